@@ -1,0 +1,16 @@
+//! Carries batches and notes between reactors, and decides when a reactor sleeps and who wakes it.
+//!
+//! Nothing here knows what a message means or makes a system call: a wakeup is a [`ReactorId`]
+//! handed to the caller.
+
+#![forbid(unsafe_code)]
+
+mod doorbell;
+mod idle;
+mod mesh;
+
+/// The loom test compiles `doorbell.rs` against its own version of this.
+use std::sync::atomic;
+
+pub use idle::{Activity, Idle, Idler, Mode};
+pub use mesh::{Endpoint, Postbox, ReactorId, mesh};

@@ -1,0 +1,261 @@
+//! Two SPSC rings for each ordered pair of reactors: one takes batches out, one brings them back.
+//!
+//! A reactor has at most a ring's worth of batches out with a peer. So the ring back always has
+//! room, an owner never waits to answer, and two reactors with full rings cannot deadlock.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crossbeam::channel::{self, Receiver, Sender};
+use crossbeam::utils::CachePadded;
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::doorbell::Doorbell;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReactorId(pub u16);
+
+impl ReactorId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+impl fmt::Display for ReactorId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Connects `reactors` endpoints, which exchange batches `B` and occasional notes `N`.
+pub fn mesh<B, N>(reactors: u16, ring_slots: usize) -> (Postbox<N>, Vec<Endpoint<B, N>>) {
+    let (senders, receivers): (Vec<_>, Vec<_>) =
+        (0..reactors).map(|_| channel::unbounded()).unzip();
+    let addresses = senders.into_iter().map(|notes| Address { notes, doorbell: <_>::default() });
+    let postbox = Postbox(addresses.collect());
+    let mut endpoints: Vec<_> = (0..reactors)
+        .zip(receivers)
+        .map(|(id, notes)| Endpoint {
+            id: ReactorId(id),
+            ring_slots,
+            links: (0..reactors).map(|_| None).collect(),
+            notes,
+            postbox: Postbox(Arc::clone(&postbox.0)),
+            to_ring: Vec::with_capacity(reactors.into()),
+        })
+        .collect();
+    for first in 0..endpoints.len() {
+        for second in 0..first {
+            let (there, back) = Link::pair(ring_slots);
+            endpoints[first].links[second] = Some(there);
+            endpoints[second].links[first] = Some(back);
+        }
+    }
+    (postbox, endpoints)
+}
+
+struct Address<N> {
+    /// Unbounded as a channel: each kind of note bounds how many of it are under way.
+    notes: Sender<N>,
+    doorbell: CachePadded<Doorbell>,
+}
+
+/// Lets a thread that is not a reactor send notes.
+pub struct Postbox<N>(Arc<[Address<N>]>);
+
+impl<N> Postbox<N> {
+    /// True if the caller must now wake the reactor.
+    #[must_use]
+    pub fn post(&self, to: ReactorId, note: N) -> bool {
+        self.deliver(to, note);
+        self.0[to.index()].doorbell.ring()
+    }
+
+    fn deliver(&self, to: ReactorId, note: N) {
+        // Fails only if the reactor is gone, and then the process is ending.
+        let _ = self.0[to.index()].notes.send(note);
+    }
+}
+
+struct Link<B> {
+    ours_out: Producer<B>,
+    ours_back: Consumer<B>,
+    theirs_in: Consumer<B>,
+    theirs_back: Producer<B>,
+    batches_out: usize,
+    to_ring: bool,
+}
+
+impl<B> Link<B> {
+    fn pair(slots: usize) -> (Self, Self) {
+        let [a_out, a_back, b_out, b_back] = [(); 4].map(|()| RingBuffer::new(slots));
+        let link = |ours_out, ours_back, theirs_in, theirs_back| Self {
+            ours_out,
+            ours_back,
+            theirs_in,
+            theirs_back,
+            batches_out: 0,
+            to_ring: false,
+        };
+        (link(a_out.0, a_back.1, b_out.1, b_back.0), link(b_out.0, b_back.1, a_out.1, a_back.0))
+    }
+}
+
+/// One reactor's ends of all its rings.
+pub struct Endpoint<B, N> {
+    id: ReactorId,
+    ring_slots: usize,
+    /// By reactor; `None` for this one.
+    links: Vec<Option<Link<B>>>,
+    notes: Receiver<N>,
+    postbox: Postbox<N>,
+    to_ring: Vec<ReactorId>,
+}
+
+impl<B, N> Endpoint<B, N> {
+    pub fn id(&self) -> ReactorId {
+        self.id
+    }
+
+    /// Every other reactor.
+    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B, N> {
+        let id = self.id;
+        (0..self.links.len() as u16).map(ReactorId).filter(move |&peer| peer != id)
+    }
+
+    /// Sends a batch of ours, or hands it back if the ring is full.
+    pub fn send(&mut self, to: ReactorId, batch: B) -> Result<(), B> {
+        let slots = self.ring_slots;
+        let link = self.link(to);
+        if link.batches_out == slots {
+            return Err(batch);
+        }
+        link.batches_out += 1;
+        assert!(link.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
+        self.published_to(to);
+        Ok(())
+    }
+
+    /// The peer's next batch, which must go back through [`Self::answer`].
+    pub fn receive(&mut self, from: ReactorId) -> Option<B> {
+        self.link(from).theirs_in.pop().ok()
+    }
+
+    pub fn answer(&mut self, to: ReactorId, batch: B) {
+        let pushed = self.link(to).theirs_back.push(batch);
+        assert!(pushed.is_ok(), "a ring holds every batch that may be out");
+        self.published_to(to);
+    }
+
+    /// The next batch of ours that the peer has answered.
+    pub fn collect(&mut self, from: ReactorId) -> Option<B> {
+        let link = self.link(from);
+        if link.batches_out == 0 {
+            return None;
+        }
+        let batch = link.ours_back.pop().ok()?;
+        link.batches_out -= 1;
+        Some(batch)
+    }
+
+    pub fn post(&mut self, to: ReactorId, note: N) {
+        self.postbox.deliver(to, note);
+        self.published_to(to);
+    }
+
+    pub fn next_note(&mut self) -> Option<N> {
+        // Cheaper than a failed `try_recv`, which fences.
+        if self.notes.is_empty() { None } else { self.notes.try_recv().ok() }
+    }
+
+    /// Call once per turn. Names the peers that were sent something and are asleep.
+    pub fn ring_peers(&mut self, mut wake: impl FnMut(ReactorId)) {
+        while let Some(peer) = self.to_ring.pop() {
+            self.link(peer).to_ring = false;
+            if self.postbox.0[peer.index()].doorbell.ring() {
+                wake(peer);
+            }
+        }
+    }
+
+    /// True if this reactor may block until it is woken. A waiting batch keeps it awake only if it
+    /// `would_serve` that peer.
+    pub fn try_sleep(&self, would_serve: impl Fn(ReactorId) -> bool) -> bool {
+        let has_batch = |peer: ReactorId| {
+            self.links[peer.index()].as_ref().is_some_and(|link| {
+                !link.ours_back.is_empty() || (!link.theirs_in.is_empty() && would_serve(peer))
+            })
+        };
+        self.doorbell().try_sleep(|| !self.notes.is_empty() || self.peers().any(has_batch))
+    }
+
+    /// Tells peers that they need not wake this reactor.
+    pub fn woke(&self) {
+        self.doorbell().woke();
+    }
+
+    fn doorbell(&self) -> &Doorbell {
+        &self.postbox.0[self.id.index()].doorbell
+    }
+
+    fn link(&mut self, peer: ReactorId) -> &mut Link<B> {
+        self.links[peer.index()].as_mut().expect("a reactor has no ring to itself")
+    }
+
+    fn published_to(&mut self, peer: ReactorId) {
+        if !std::mem::replace(&mut self.link(peer).to_ring, true) {
+            self.to_ring.push(peer);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const A: ReactorId = ReactorId(0);
+    const B: ReactorId = ReactorId(1);
+
+    fn pair() -> [Endpoint<u32, ()>; 2] {
+        mesh(2, 2).1.try_into().ok().unwrap()
+    }
+
+    fn wakeups(endpoint: &mut Endpoint<u32, ()>) -> Vec<ReactorId> {
+        let mut woken = Vec::new();
+        endpoint.ring_peers(|peer| woken.push(peer));
+        woken
+    }
+
+    #[test]
+    fn full_rings_in_both_directions_still_drain() {
+        let [mut a, mut b] = pair();
+        for (sender, to) in [(&mut a, B), (&mut b, A)] {
+            assert_eq!([1, 2, 3].map(|batch| sender.send(to, batch)), [Ok(()), Ok(()), Err(3)]);
+        }
+        for (owner, from) in [(&mut a, B), (&mut b, A)] {
+            while let Some(batch) = owner.receive(from) {
+                owner.answer(from, batch * 10);
+            }
+        }
+        assert_eq!(a.send(B, 3), Err(3), "a slot is free only once its batch is back");
+        assert_eq!([a.collect(B), a.collect(B), a.collect(B)], [Some(10), Some(20), None]);
+        assert_eq!(a.send(B, 3), Ok(()));
+    }
+
+    #[test]
+    fn only_a_sleeper_is_woken_and_only_once() {
+        let [mut a, mut b] = pair();
+        a.send(B, 1).unwrap();
+        assert_eq!(wakeups(&mut a), []);
+        assert!(!b.try_sleep(|_| true), "a batch is waiting");
+        b.receive(A).unwrap();
+
+        assert!(b.try_sleep(|_| true));
+        a.send(B, 2).unwrap();
+        a.post(B, ());
+        assert_eq!(wakeups(&mut a), [B]);
+        a.post(B, ());
+        assert_eq!(wakeups(&mut a), []);
+    }
+}

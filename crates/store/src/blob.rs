@@ -1,0 +1,168 @@
+//! Large values. The whole blocks of such a value form a blob, which is immutable and is sent from
+//! where it lies. The remainder goes into the record, so that no block is left mostly empty.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::block::Block;
+use crate::pool::{NoRoom, Pool, Purpose};
+
+// A blob's blocks count as in transit in every state but `STORED`.
+const ARRIVING: u8 = 0;
+const ARRIVING_WITH_PASS: u8 = 1;
+const STORED: u8 = 2;
+const ORPHANED: u8 = 3;
+
+/// The blocks go back to the pool with the last clone.
+#[derive(Clone)]
+pub struct Blob(Arc<Chain>);
+
+struct Chain {
+    blocks: Vec<Block>,
+    len: usize,
+    state: AtomicU8,
+    pool: Arc<Pool>,
+}
+
+impl Blob {
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.0.len
+    }
+
+    /// The bytes from `offset` on, block by block.
+    pub fn chunks(&self, offset: usize) -> impl Iterator<Item = &[u8]> {
+        let (len, block_bytes) = (self.0.len, self.0.pool.block_bytes());
+        let first = if offset < len { offset / block_bytes } else { self.0.blocks.len() };
+        self.0.blocks[first..].iter().zip(first..).map(move |(block, number)| {
+            let start = number * block_bytes;
+            &block[offset.saturating_sub(start)..block_bytes.min(len - start)]
+        })
+    }
+
+    /// Whether its item has left the cache, so that only clones keep it alive.
+    pub fn is_orphaned(&self) -> bool {
+        self.0.state.load(Relaxed) == ORPHANED
+    }
+}
+
+impl Chain {
+    fn leave_transit(&self) {
+        let (transit, blocks) = (&self.pool.transit, self.blocks.len());
+        let state = self.state.swap(STORED, Relaxed);
+        match state {
+            ARRIVING | ARRIVING_WITH_PASS => transit.arriving.fetch_sub(blocks, Relaxed),
+            ORPHANED => transit.orphaned.fetch_sub(blocks, Relaxed),
+            _ => return,
+        };
+        if state == ARRIVING_WITH_PASS {
+            transit.pass_taken.store(false, Relaxed);
+        }
+    }
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        self.leave_transit();
+        if !self.blocks.is_empty() {
+            self.pool.release(self.blocks.drain(..));
+        }
+    }
+}
+
+/// A partition's hold on a blob.
+pub(crate) struct StoredBlob(pub Blob);
+
+impl StoredBlob {
+    pub fn adopt(blob: &Blob) -> Self {
+        blob.0.leave_transit();
+        Self(blob.clone())
+    }
+}
+
+impl Drop for StoredBlob {
+    fn drop(&mut self) {
+        let chain = &self.0.0;
+        if Arc::strong_count(chain) > 1 {
+            chain.pool.transit.orphaned.fetch_add(chain.blocks.len(), Relaxed);
+            chain.state.store(ORPHANED, Relaxed);
+        }
+    }
+}
+
+/// Puts a value of known length together from parts, taking blocks only as the bytes come.
+pub struct ValueBuilder {
+    chain: Chain,
+    blob_bytes: usize,
+    tail: Vec<u8>,
+}
+
+impl ValueBuilder {
+    /// `tail` lends its capacity.
+    pub fn new(pool: Arc<Pool>, value_bytes: usize, mut tail: Vec<u8>) -> Self {
+        let remainder = value_bytes % pool.block_bytes();
+        let tail_bytes = if remainder <= pool.max_inline_bytes() { remainder } else { 0 };
+        let chain = Chain { blocks: Vec::new(), len: 0, state: AtomicU8::new(ARRIVING), pool };
+        tail.clear();
+        Self { chain, blob_bytes: value_bytes - tail_bytes, tail }
+    }
+
+    /// Whether `bytes` more may arrive within the transit limit. One value at a time may go
+    /// beyond it, so that half-received values cannot all wait for each other.
+    pub fn may_grow(&mut self, bytes: usize) -> bool {
+        let (pool, state) = (&self.chain.pool, &self.chain.state);
+        let growth = self.blocks_needed(bytes) * pool.block_bytes();
+        if growth == 0
+            || state.load(Relaxed) == ARRIVING_WITH_PASS
+            || pool.transit_bytes() + growth <= pool.transit_limit_bytes()
+        {
+            return true;
+        }
+        let got_pass = !pool.transit.pass_taken.swap(true, Relaxed);
+        if got_pass {
+            state.store(ARRIVING_WITH_PASS, Relaxed);
+        }
+        got_pass
+    }
+
+    /// Takes the blocks for `bytes` more, or none.
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), NoRoom> {
+        let needed = self.blocks_needed(bytes);
+        if needed > 0 {
+            let Chain { pool, blocks, .. } = &mut self.chain;
+            pool.take_many(needed, Purpose::Write, |block| blocks.push(block))?;
+            pool.transit.arriving.fetch_add(needed, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Adds bytes that have been reserved.
+    pub fn push(&mut self, mut part: &[u8]) {
+        let block_bytes = self.chain.pool.block_bytes();
+        while !part.is_empty() && self.chain.len < self.blob_bytes {
+            let at = self.chain.len;
+            let room = &mut self.chain.blocks[at / block_bytes][at % block_bytes..];
+            let piece;
+            (piece, part) = part.split_at(part.len().min(room.len()));
+            room[..piece.len()].copy_from_slice(piece);
+            self.chain.len += piece.len();
+        }
+        self.tail.extend_from_slice(part);
+    }
+
+    /// The pool memory that it holds.
+    pub fn held_bytes(&self) -> usize {
+        self.chain.blocks.len() * self.chain.pool.block_bytes()
+    }
+
+    /// The value's blob, if it is large, and the bytes that follow it.
+    pub fn finish(self) -> (Option<Blob>, Vec<u8>) {
+        ((self.blob_bytes > 0).then(|| Blob(Arc::new(self.chain))), self.tail)
+    }
+
+    fn blocks_needed(&self, bytes: usize) -> usize {
+        let len = self.blob_bytes.min(self.chain.len + bytes);
+        len.div_ceil(self.chain.pool.block_bytes()).saturating_sub(self.chain.blocks.len())
+    }
+}

@@ -1,0 +1,36 @@
+//! The two instructions that safe Rust does not offer.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64 as x86;
+
+pub(crate) const CACHE_LINE_BYTES: usize = 64;
+
+/// Starts loading the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no state.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}
+
+/// A bit for each of the bytes that equals `wanted`.
+#[inline(always)]
+pub(crate) fn matching_bytes(bytes: &[u8; 16], wanted: u8) -> u16 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE2 is part of x86-64, and the unaligned load reads exactly `bytes`.
+    unsafe {
+        let bytes = x86::_mm_loadu_si128(bytes.as_ptr().cast());
+        x86::_mm_movemask_epi8(x86::_mm_cmpeq_epi8(bytes, x86::_mm_set1_epi8(wanted as i8))) as u16
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    bytes.iter().rev().fold(0, |mask, &byte| mask << 1 | u16::from(byte == wanted))
+}

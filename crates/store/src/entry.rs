@@ -1,0 +1,222 @@
+//! Reading and changing one key. Every cache operation is made of these steps.
+
+use crate::blob::{Blob, StoredBlob};
+use crate::hash::Key;
+use crate::index::Position;
+use crate::log::{Address, Queue};
+use crate::partition::{Departure, Partition};
+use crate::pool::{NoRoom, Now, Purpose};
+use crate::record::{self, Expiry, Head, Header, Marks, NewHead};
+use crate::tally::Band;
+
+/// The most that one write takes: an index page and a log block.
+const BLOCKS_PER_WRITE: usize = 2;
+
+/// A key's place in a partition, with or without a live item.
+pub struct Entry<'a> {
+    partition: &'a mut Partition,
+    key: Key<'a>,
+    now: Now,
+    found: Option<(Position, Address)>,
+    had_expired: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    head: Head<'a>,
+    pub value: Value<'a>,
+}
+
+/// A value is its blob, if it has one, followed by the inline parts.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub blob: Option<&'a Blob>,
+    pub inline: [&'a [u8]; 2],
+}
+
+#[derive(Clone, Copy)]
+pub struct NewItem<'a> {
+    pub flags: u32,
+    pub expiry: Expiry,
+    pub marks: Marks,
+    pub blob: Option<&'a Blob>,
+    /// At most `Pool::max_inline_bytes`.
+    pub inline: &'a [u8],
+}
+
+impl Partition {
+    /// Looks a key up, and removes its item if that has expired.
+    #[inline(always)]
+    pub fn entry<'a>(&'a mut self, key: Key<'a>, now: Now) -> Entry<'a> {
+        let mut had_expired = false;
+        let mut found = self.index.find(key.hash, |address| {
+            let head = self.log.head(address);
+            let is_ours = head.key() == key.bytes;
+            had_expired = is_ours && head.expiry().has_passed(now.unix_seconds);
+            is_ours
+        });
+        if let Some((position, address)) = found.take_if(|_| had_expired) {
+            self.unlink(key.hash, position, address, Departure::Expired);
+        }
+        Entry { partition: self, key, now, found, had_expired }
+    }
+}
+
+impl Entry<'_> {
+    #[inline(always)]
+    pub fn item(&self) -> Option<Item<'_>> {
+        let (_, address) = self.found?;
+        let log = &self.partition.log;
+        let head = log.head(address);
+        let inline = log.parts(address, head, head.header.head_bytes());
+        Some(Item { head, value: Value { blob: self.partition.blob_of(head), inline } })
+    }
+
+    /// Whether the lookup met an item whose time had passed.
+    #[inline]
+    pub fn had_expired(&self) -> bool {
+        self.had_expired
+    }
+
+    /// Counts a use of the item, which shields it from eviction, and adds `marks`.
+    #[inline(always)]
+    pub fn note_use(&mut self, marks: Marks) {
+        let Some((_, address)) = self.found else { return };
+        let head = self.partition.log.head_mut(address);
+        let old = Header::read(head);
+        let new = old.with_hits(old.hits() + 1).with_marks(old.marks().with(marks));
+        new.accessed_at(self.now.unix_seconds).write(head);
+    }
+
+    pub fn set_expiry(&mut self, expiry: Expiry) {
+        let Some((_, address)) = self.found else { return };
+        record::write_expiry(self.partition.log.head_mut(address), expiry);
+        self.partition.log.note_expiry(address, expiry);
+    }
+
+    /// True if there was an item.
+    pub fn remove(self) -> bool {
+        let Some((position, address)) = self.found else { return false };
+        self.partition.unlink(self.key.hash, position, address, Departure::Deleted);
+        true
+    }
+
+    /// Stores an item in place of any that was there, and gives its cas id.
+    #[inline]
+    pub fn write(mut self, item: NewItem<'_>) -> Result<u64, NoRoom> {
+        assert!(item.inline.len() <= self.partition.pool.max_inline_bytes());
+        let head = NewHead {
+            key: self.key.bytes,
+            expiry: item.expiry,
+            cas: self.partition.next_cas,
+            flags: item.flags,
+            blob_number: item.blob.map(|_| self.partition.blobs.vacant_key()),
+        };
+        let layout = head.layout(item.inline.len());
+        let blob_bytes = item.blob.map_or(0, Blob::bytes);
+        let (address, hits) = match self.found {
+            Some((position, old)) => self.replace(position, old, layout, item.blob),
+            None => self.insert(layout, item.blob),
+        }
+        .map_err(|no_room| NoRoom { blocks: no_room.blocks.max(BLOCKS_PER_WRITE) })?;
+
+        let partition = self.partition;
+        let header =
+            layout.with_hits(hits).with_marks(item.marks).accessed_at(self.now.unix_seconds);
+        head.write(header, partition.log.head_mut(address));
+        partition.log.write(address, header.head_bytes(), item.inline);
+        partition.log.note_expiry(address, item.expiry);
+        let band = Band::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
+        partition.tally.add(band, header.record_bytes() + blob_bytes);
+        partition.note_record_bytes(header.record_bytes());
+        partition.next_cas += partition.cas_step;
+        Ok(head.cas)
+    }
+
+    /// Gives the new record's address and hits.
+    #[inline]
+    fn insert(&mut self, layout: Header, blob: Option<&Blob>) -> Result<(Address, u8), NoRoom> {
+        let Partition { index, log, pool, hasher, .. } = self.partition;
+        index.reserve(self.key.hash, pool, log, hasher)?;
+        let queue = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
+        let address = self.append(queue, layout, blob)?;
+        self.partition.index.insert(self.key.hash, address);
+        Ok((address, 0))
+    }
+
+    #[inline]
+    fn replace(
+        &mut self,
+        position: Position,
+        old: Address,
+        layout: Header,
+        blob: Option<&Blob>,
+    ) -> Result<(Address, u8), NoRoom> {
+        let old_head = self.partition.log.head(old);
+        let old_header = old_head.header;
+        let fits_exactly = old_header.record_bytes() == layout.record_bytes()
+            && layout.head_bytes() <= old_head.bytes.len();
+        if fits_exactly && blob.is_none() && old_head.blob_number().is_none() {
+            self.partition.discount(old);
+            // It keeps its old place in the queue, and must not be the next to go for that.
+            return Ok((old, old_header.hits().max(1)));
+        }
+        let address = self.append(self.partition.log.queue_of(old), layout, blob)?;
+        self.partition.index.redirect(position, address);
+        let (_, old_blob_bytes) = self.partition.discount(old);
+        self.partition.log.kill(old, old_header, old_blob_bytes);
+        Ok((address, old_header.hits()))
+    }
+
+    #[inline]
+    fn append(
+        &mut self,
+        queue: Queue,
+        layout: Header,
+        blob: Option<&Blob>,
+    ) -> Result<Address, NoRoom> {
+        let blob_bytes = blob.map_or(0, Blob::bytes);
+        let address =
+            self.partition.log.append(queue, layout, blob_bytes, Purpose::Write, self.now)?;
+        if let Some(blob) = blob {
+            self.partition.blobs.insert(StoredBlob::adopt(blob));
+        }
+        Ok(address)
+    }
+}
+
+impl Item<'_> {
+    #[inline(always)]
+    pub fn flags(&self) -> u32 {
+        self.head.flags()
+    }
+
+    #[inline(always)]
+    pub fn cas(&self) -> u64 {
+        self.head.cas()
+    }
+
+    pub fn expiry(&self) -> Expiry {
+        self.head.expiry()
+    }
+
+    pub fn marks(&self) -> Marks {
+        self.head.header.marks()
+    }
+
+    /// Seconds since the item was last written or used.
+    pub fn idle_seconds(&self, now: Now) -> u32 {
+        self.head.header.idle_seconds(now.unix_seconds)
+    }
+}
+
+impl<'a> Value<'a> {
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.blob.map_or(0, Blob::bytes) + self.inline[0].len() + self.inline[1].len()
+    }
+
+    pub fn chunks(self) -> impl Iterator<Item = &'a [u8]> {
+        self.blob.into_iter().flat_map(|blob| blob.chunks(0)).chain(self.inline)
+    }
+}

@@ -1,0 +1,33 @@
+//! Partitions of the cache, and the memory pool that they share.
+//!
+//! A [`Partition`] is an index over a log of records, both made of equal blocks from one [`Pool`].
+//! It has one user at a time, and reads no clock: time comes in as [`Now`].
+
+#[allow(unsafe_code)]
+mod block;
+#[allow(unsafe_code)]
+mod cpu;
+
+mod blob;
+mod bucket;
+mod entry;
+mod hash;
+mod index;
+mod log;
+mod partition;
+mod pool;
+mod reclaim;
+mod record;
+mod standing;
+mod tally;
+
+pub use blob::{Blob, ValueBuilder};
+pub use entry::{Entry, Item, NewItem, Value};
+pub use hash::{Hasher, Key, KeyHash, PartitionId};
+pub use log::Queue;
+pub use partition::Partition;
+pub use pool::{NoRoom, Now, Pool, PoolOptions};
+pub use reclaim::Pressure;
+pub use record::{Expiry, Marks};
+pub use standing::{Source, Standing};
+pub use tally::{Band, BandTally, Tally};

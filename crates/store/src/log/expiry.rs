@@ -1,0 +1,65 @@
+//! When each block is next worth sweeping for expired records.
+
+use super::BlockId;
+use crate::record::Expiry;
+
+/// Dates looked at in one step.
+const SCAN_SLICE: usize = 4096;
+
+pub(crate) struct Calendar {
+    due: Vec<Expiry>,
+    /// No block is due before this.
+    earliest: Expiry,
+    cursor: usize,
+    /// What `earliest` becomes when the cursor reaches the end.
+    earliest_this_pass: Expiry,
+}
+
+impl Calendar {
+    pub(super) fn new() -> Self {
+        Self {
+            due: Vec::new(),
+            earliest: Expiry::NEVER,
+            cursor: 0,
+            earliest_this_pass: Expiry::NEVER,
+        }
+    }
+
+    pub(super) fn add_block(&mut self) {
+        self.due.push(Expiry::NEVER);
+    }
+
+    pub(super) fn clear(&mut self, id: BlockId) {
+        self.due[id.index()] = Expiry::NEVER;
+    }
+
+    /// The block is due at `expiry` at the latest.
+    #[inline]
+    pub fn note(&mut self, id: BlockId, expiry: Expiry) {
+        for date in [&mut self.due[id.index()], &mut self.earliest, &mut self.earliest_this_pass] {
+            *date = expiry.min(*date);
+        }
+    }
+
+    pub fn is_due(&self, unix_seconds: u32) -> bool {
+        self.earliest.has_passed(unix_seconds)
+    }
+
+    /// Looks through a slice of the dates. A block that it gives has no date until the next note.
+    pub fn take_due(&mut self, unix_seconds: u32) -> Option<BlockId> {
+        for _ in 0..SCAN_SLICE {
+            let Some(date) = self.due.get_mut(self.cursor) else {
+                self.cursor = 0;
+                self.earliest = std::mem::replace(&mut self.earliest_this_pass, Expiry::NEVER);
+                return None;
+            };
+            self.cursor += 1;
+            if date.has_passed(unix_seconds) {
+                *date = Expiry::NEVER;
+                return Some(BlockId(self.cursor as u32 - 1));
+            }
+            self.earliest_this_pass = self.earliest_this_pass.min(*date);
+        }
+        None
+    }
+}

@@ -1,0 +1,396 @@
+//! Item memory: records appended to blocks, which stand in two queues by age.
+//!
+//! There are no size classes. A value may run on into the next block, so hardly a byte is lost at
+//! a block's end. A record dies in place, and a block is freed once no live record touches it.
+
+mod expiry;
+mod waste;
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+
+use self::expiry::Calendar;
+use self::waste::WasteList;
+use crate::block::Block;
+use crate::cpu::{self, CACHE_LINE_BYTES};
+use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Pool, Purpose};
+use crate::record::{Expiry, FIXED_BYTES, Head, Header};
+
+/// A block's own records, and the one that runs into it.
+pub(crate) const MAX_RECORDS_PER_BLOCK: usize = MAX_BLOCK_BYTES / FIXED_BYTES + 1;
+
+/// A record's place in its partition: block number, then offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address(pub u32);
+
+/// A block's number within its partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BlockId(u32);
+
+impl BlockId {
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The two queues of S3-FIFO.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    /// New items. Those that are not used while in it go no further.
+    Probation,
+    Main,
+}
+
+#[derive(Default)]
+struct QueueEnds {
+    oldest: Option<BlockId>,
+    newest: Option<BlockId>,
+    /// The newest block, while it takes records.
+    open: Option<BlockId>,
+    /// Its blocks, and the blobs of their records.
+    bytes: usize,
+}
+
+struct BlockInfo {
+    queue: Queue,
+    older: Option<BlockId>,
+    newer: Option<BlockId>,
+    opened_tick: u64,
+    /// Where its own records start and end.
+    start: u16,
+    end: u16,
+    /// What emptying it would copy: a record that crosses blocks counts whole in both.
+    live_bytes: u32,
+    blob_bytes: usize,
+    /// Where its last record goes on, if that is live and crosses.
+    continued_in: BlockId,
+    /// The live record that runs into it.
+    continues: Option<Address>,
+}
+
+pub(crate) struct Log {
+    pool: Arc<Pool>,
+    offset_bits: u32,
+    /// Apart from `info`, because reads need only this.
+    blocks: Vec<Option<Block>>,
+    info: Vec<BlockInfo>,
+    unused_ids: Vec<BlockId>,
+    queues: [QueueEnds; 2],
+    waste: WasteList,
+    calendar: Calendar,
+    sample_cursor: usize,
+}
+
+impl Log {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self {
+            offset_bits: pool.block_bytes().ilog2(),
+            blocks: Vec::new(),
+            info: Vec::new(),
+            unused_ids: Vec::new(),
+            queues: Default::default(),
+            waste: WasteList::new(&pool),
+            calendar: Calendar::new(),
+            sample_cursor: 0,
+            pool,
+        }
+    }
+
+    #[inline(always)]
+    pub fn head(&self, address: Address) -> Head<'_> {
+        let (id, offset) = self.locate(address);
+        Head::new(&self.block(id)[offset..])
+    }
+
+    #[inline(always)]
+    pub fn head_mut(&mut self, address: Address) -> &mut [u8] {
+        let (id, offset) = self.locate(address);
+        &mut self.block_mut(id)[offset..]
+    }
+
+    /// The record's bytes from `from` on. The second part is empty unless it crosses blocks.
+    #[inline(always)]
+    pub fn parts<'a>(&'a self, address: Address, head: Head<'a>, from: usize) -> [&'a [u8]; 2] {
+        let end = head.header.record_bytes();
+        if end <= head.bytes.len() {
+            return [&head.bytes[from..end], &[]];
+        }
+        let next = self.info[self.locate(address).0.index()].continued_in;
+        [&head.bytes[from..], &self.block(next)[..end - head.bytes.len()]]
+    }
+
+    /// Writes into a record from `from` on, which lies within its head or right after it.
+    #[inline]
+    pub fn write(&mut self, address: Address, from: usize, bytes: &[u8]) {
+        let room = &mut self.head_mut(address)[from..];
+        let (here, beyond) = bytes.split_at(bytes.len().min(room.len()));
+        room[..here.len()].copy_from_slice(here);
+        if !beyond.is_empty() {
+            let next = self.info[self.locate(address).0.index()].continued_in;
+            self.block_mut(next)[..beyond.len()].copy_from_slice(beyond);
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, address: Address, bytes: usize) {
+        let (id, offset) = self.locate(address);
+        let start = self.block(id).as_ptr();
+        let mut line = offset & !(CACHE_LINE_BYTES - 1);
+        while line < offset + bytes {
+            cpu::prefetch(start.wrapping_add(line));
+            line += CACHE_LINE_BYTES;
+        }
+    }
+
+    /// Finds room for a record at the young end of a queue. The caller writes it.
+    #[inline]
+    pub fn append(
+        &mut self,
+        queue: Queue,
+        header: Header,
+        blob_bytes: usize,
+        purpose: Purpose,
+        now: Now,
+    ) -> Result<Address, NoRoom> {
+        let (block_bytes, record_bytes) = (self.pool.block_bytes(), header.record_bytes());
+        let usable = self.queues[queue as usize].open.filter(|&open| {
+            usize::from(self.info[open.index()].end) + header.head_bytes() <= block_bytes
+                && !self.is_overdue(open, purpose, now)
+        });
+        let id = match usable {
+            Some(open) => open,
+            None => self.open_block(queue, purpose, now)?,
+        };
+        let offset = usize::from(self.info[id.index()].end);
+        let address = Address(id.0 << self.offset_bits | offset as u32);
+        if offset + record_bytes > block_bytes {
+            let next = self.open_block(queue, purpose, now)?;
+            let info = &mut self.info[next.index()];
+            info.start = (offset + record_bytes - block_bytes) as u16;
+            info.end = info.start;
+            info.live_bytes = record_bytes as u32;
+            info.continues = Some(address);
+            self.info[id.index()].continued_in = next;
+        }
+        let info = &mut self.info[id.index()];
+        if offset == 0 {
+            info.opened_tick = now.tick;
+        }
+        info.end = block_bytes.min(offset + record_bytes) as u16;
+        info.live_bytes += record_bytes as u32;
+        info.blob_bytes += blob_bytes;
+        self.queues[queue as usize].bytes += blob_bytes;
+        Ok(address)
+    }
+
+    /// Marks a record dead, and frees the blocks that this leaves empty.
+    #[inline]
+    pub fn kill(&mut self, address: Address, header: Header, blob_bytes: usize) {
+        header.dead().write(self.head_mut(address));
+        let (id, offset) = self.locate(address);
+        let info = &mut self.info[id.index()];
+        info.blob_bytes -= blob_bytes;
+        self.queues[info.queue as usize].bytes -= blob_bytes;
+        if offset + header.record_bytes() > self.pool.block_bytes() {
+            let next = info.continued_in;
+            self.info[next.index()].continues = None;
+            self.discount(next, header.record_bytes());
+        }
+        self.discount(id, header.record_bytes());
+    }
+
+    #[inline]
+    pub fn queue_of(&self, address: Address) -> Queue {
+        self.info[self.locate(address).0.index()].queue
+    }
+
+    /// The live records that touch a block.
+    pub fn live_records(&self, id: BlockId) -> ArrayVec<Address, MAX_RECORDS_PER_BLOCK> {
+        let (info, block) = (&self.info[id.index()], self.block(id));
+        // Each header tells where the next is, so without this the misses come one at a time.
+        self.prefetch(Address(id.0 << self.offset_bits), info.end.into());
+        let mut records: ArrayVec<_, _> = info.continues.into_iter().collect();
+        let mut offset = usize::from(info.start);
+        while offset < info.end.into() {
+            let header = Header::read(&block[offset..]);
+            if !header.is_dead() {
+                records.push(Address(id.0 << self.offset_bits | offset as u32));
+            }
+            offset += header.record_bytes();
+        }
+        records
+    }
+
+    /// Stops appending to a block that is about to be emptied.
+    pub fn close(&mut self, id: BlockId) {
+        let queue = &mut self.queues[self.info[id.index()].queue as usize];
+        if queue.open == Some(id) {
+            queue.open = None;
+            self.discount(id, 0);
+        }
+    }
+
+    pub fn holds(&self, id: BlockId) -> bool {
+        self.blocks[id.index()].is_some()
+    }
+
+    pub fn oldest(&self, queue: Queue) -> Option<BlockId> {
+        self.queues[queue as usize].oldest
+    }
+
+    pub fn oldest_tick(&self, queue: Queue) -> Option<u64> {
+        self.oldest(queue).map(|id| self.info[id.index()].opened_tick)
+    }
+
+    pub fn queue_bytes(&self, queue: Queue) -> usize {
+        self.queues[queue as usize].bytes
+    }
+
+    /// Some full block, far from the one given last time.
+    pub fn sample(&mut self) -> Option<BlockId> {
+        const LARGE_PRIME: usize = 1_000_003;
+        self.sample_cursor = (self.sample_cursor + LARGE_PRIME).checked_rem(self.blocks.len())?;
+        let id = BlockId(self.sample_cursor as u32);
+        (self.holds(id) && !self.is_open(id)).then_some(id)
+    }
+
+    /// A block that is worth emptying for its dead bytes alone.
+    pub fn most_wasteful(&mut self) -> Option<BlockId> {
+        let (blocks, info, queues) = (&self.blocks, &self.info, &self.queues);
+        self.waste.take_best(|id| {
+            let info = &info[id.index()];
+            let full = blocks[id.index()].is_some() && queues[info.queue as usize].open != Some(id);
+            full.then_some(info)
+        })
+    }
+
+    pub fn has_waste(&self) -> bool {
+        !self.waste.is_empty()
+    }
+
+    #[inline]
+    pub fn note_expiry(&mut self, address: Address, expiry: Expiry) {
+        if expiry != Expiry::NEVER {
+            self.calendar.note(self.locate(address).0, expiry);
+        }
+    }
+
+    pub fn calendar(&self) -> &Calendar {
+        &self.calendar
+    }
+
+    pub fn calendar_mut(&mut self) -> &mut Calendar {
+        &mut self.calendar
+    }
+
+    pub fn into_blocks(self) -> impl Iterator<Item = Block> {
+        self.blocks.into_iter().flatten()
+    }
+
+    /// A block is evicted whole, so its records should be of about one age and not outweigh it
+    /// by far. Both can fail when most of what is written goes into blobs.
+    #[inline(always)]
+    fn is_overdue(&self, id: BlockId, purpose: Purpose, now: Now) -> bool {
+        let (info, capacity) = (&self.info[id.index()], self.pool.capacity_blocks());
+        let fresh_write = purpose == Purpose::Write && info.queue == Queue::Probation;
+        let age = now.tick.saturating_sub(info.opened_tick);
+        (fresh_write && info.end > 0 && age > (capacity as u64 / 32).max(64))
+            || info.blob_bytes >> self.offset_bits >= (capacity / 64).clamp(8, 256)
+    }
+
+    #[cold]
+    fn open_block(&mut self, queue: Queue, purpose: Purpose, now: Now) -> Result<BlockId, NoRoom> {
+        // Addresses have 32 bits. `Partition::MAX_BYTES` keeps partitions far below that.
+        if self.unused_ids.is_empty() && self.blocks.len() >> (32 - self.offset_bits) != 0 {
+            return Err(NoRoom { blocks: self.pool.free_blocks() + 1 });
+        }
+        let block = self.pool.take(purpose)?;
+        let id = self.unused_ids.pop().unwrap_or(BlockId(self.blocks.len() as u32));
+        let ends = &mut self.queues[queue as usize];
+        let info = BlockInfo {
+            queue,
+            older: ends.newest.replace(id),
+            newer: None,
+            opened_tick: now.tick,
+            start: 0,
+            end: 0,
+            live_bytes: 0,
+            blob_bytes: 0,
+            continued_in: id,
+            continues: None,
+        };
+        match info.older {
+            Some(older) => self.info[older.index()].newer = Some(id),
+            None => ends.oldest = Some(id),
+        }
+        ends.bytes += block.len();
+        let closed = ends.open.replace(id);
+        if id.index() == self.blocks.len() {
+            self.blocks.push(Some(block));
+            self.info.push(info);
+            self.calendar.add_block();
+            self.waste.add_block();
+        } else {
+            self.blocks[id.index()] = Some(block);
+            self.info[id.index()] = info;
+        }
+        if let Some(closed) = closed {
+            self.discount(closed, 0);
+        }
+        Ok(id)
+    }
+
+    #[inline]
+    fn discount(&mut self, id: BlockId, dead_bytes: usize) {
+        let is_open = self.is_open(id);
+        let info = &mut self.info[id.index()];
+        info.live_bytes -= dead_bytes as u32;
+        match (is_open, info.live_bytes) {
+            // Kept, so that a key that comes and goes does not visit the pool each time.
+            (true, 0) => (info.start, info.end) = (0, 0),
+            (true, _) => {}
+            (false, 0) => self.free(id),
+            (false, _) => self.waste.consider(id, info),
+        }
+    }
+
+    fn free(&mut self, id: BlockId) {
+        let BlockInfo { queue, older, newer, .. } = self.info[id.index()];
+        let ends = &mut self.queues[queue as usize];
+        match older {
+            Some(older) => self.info[older.index()].newer = newer,
+            None => ends.oldest = newer,
+        }
+        match newer {
+            Some(newer) => self.info[newer.index()].older = older,
+            None => ends.newest = older,
+        }
+        ends.bytes -= self.pool.block_bytes();
+        self.calendar.clear(id);
+        self.unused_ids.push(id);
+        self.pool.release(self.blocks[id.index()].take());
+    }
+
+    #[inline(always)]
+    fn is_open(&self, id: BlockId) -> bool {
+        self.queues[self.info[id.index()].queue as usize].open == Some(id)
+    }
+
+    #[inline(always)]
+    fn locate(&self, address: Address) -> (BlockId, usize) {
+        let offset = address.0 & ((1 << self.offset_bits) - 1);
+        (BlockId(address.0 >> self.offset_bits), offset as usize)
+    }
+
+    #[inline(always)]
+    fn block(&self, id: BlockId) -> &[u8] {
+        self.blocks[id.index()].as_ref().expect("a live record's block is held")
+    }
+
+    #[inline(always)]
+    fn block_mut(&mut self, id: BlockId) -> &mut [u8] {
+        self.blocks[id.index()].as_mut().expect("a live record's block is held")
+    }
+}

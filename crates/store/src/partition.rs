@@ -1,0 +1,168 @@
+use std::num::NonZeroU16;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::blob::{Blob, StoredBlob};
+use crate::block::Block;
+use crate::cpu::CACHE_LINE_BYTES;
+use crate::hash::{Hasher, KeyHash, PartitionId};
+use crate::index::{Index, Position};
+use crate::log::{Address, Log, Queue};
+use crate::pool::Pool;
+use crate::record::{Expiry, Head, Marks};
+use crate::tally::{Band, BandTally, Tally};
+
+/// Beyond this, the CPU's own prefetcher has caught on.
+const MAX_PREFETCH_BYTES: usize = 8 * CACHE_LINE_BYTES;
+
+/// The items of one share of the keys.
+///
+/// Invariant: it has one user at a time. It may be sent to another thread, with no item copied.
+pub struct Partition {
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) hasher: Hasher,
+    pub(crate) index: Index,
+    pub(crate) log: Log,
+    pub(crate) blobs: Slab<StoredBlob>,
+    /// Flushed memory that is yet to go back to the pool.
+    pub(crate) debris: Vec<Debris>,
+    pub(crate) tally: Tally,
+    /// Ids rise by the number of partitions from our own number, so no two partitions share one.
+    pub(crate) next_cas: u64,
+    pub(crate) cas_step: u64,
+    /// A moving average, times 16. A record's length is unknown until its first line has come.
+    recent_record_bytes: usize,
+}
+
+pub(crate) struct Debris {
+    pub blocks: Box<dyn Iterator<Item = Block> + Send>,
+    pub blobs: slab::IntoIter<StoredBlob>,
+}
+
+/// Why an item leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Departure {
+    Deleted,
+    Expired,
+    Evicted,
+}
+
+impl Partition {
+    /// A partition addresses 4 GiB of records. Give it a share of the budget no larger than this.
+    pub const MAX_BYTES: usize = 2 << 30;
+
+    pub fn new(id: PartitionId, partitions: NonZeroU16, pool: Arc<Pool>, hasher: Hasher) -> Self {
+        Self {
+            hasher,
+            index: Index::new(pool.block_bytes()),
+            log: Log::new(Arc::clone(&pool)),
+            blobs: Slab::new(),
+            debris: Vec::new(),
+            tally: Tally::default(),
+            next_cas: u64::from(id.0) + 1,
+            cas_step: partitions.get().into(),
+            recent_record_bytes: 0,
+            pool,
+        }
+    }
+
+    /// The first of two steps that hide a lookup's cache misses behind other requests.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: KeyHash) {
+        self.index.prefetch(hash);
+    }
+
+    /// The second step, once the bucket has had time to arrive.
+    #[inline(always)]
+    pub fn prefetch_item(&self, hash: KeyHash) {
+        let Some(bucket) = self.index.home(hash) else { return };
+        for slot in bucket.candidates(hash) {
+            self.log.prefetch(bucket.address(slot), self.recent_record_bytes / 16);
+        }
+    }
+
+    /// Drops every item at once. Their memory returns through [`Self::upkeep`].
+    pub fn flush(&mut self) {
+        if !self.holds_memory() {
+            return;
+        }
+        let index = std::mem::replace(&mut self.index, Index::new(self.pool.block_bytes()));
+        let log = std::mem::replace(&mut self.log, Log::new(Arc::clone(&self.pool)));
+        self.debris.push(Debris {
+            blocks: Box::new(index.into_blocks().chain(log.into_blocks())),
+            blobs: std::mem::take(&mut self.blobs).into_iter(),
+        });
+        self.tally.forget_items();
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    /// Zeroes the counts of past events.
+    pub fn reset_tally(&mut self) {
+        self.tally.forget_history();
+    }
+
+    pub fn index_bytes(&self) -> usize {
+        self.index.blocks() * self.pool.block_bytes()
+    }
+
+    /// Records come only after the index has a page.
+    pub(crate) fn holds_memory(&self) -> bool {
+        self.index.blocks() > 0
+    }
+
+    #[inline]
+    pub(crate) fn note_record_bytes(&mut self, bytes: usize) {
+        self.recent_record_bytes += bytes.min(MAX_PREFETCH_BYTES);
+        self.recent_record_bytes -= self.recent_record_bytes / 17;
+    }
+
+    #[inline(always)]
+    pub(crate) fn blob_of(&self, head: Head<'_>) -> Option<&Blob> {
+        head.blob_number().map(|number| &self.blobs[number].0)
+    }
+
+    /// Takes an item out of the index and the log. Gives the bytes that it held.
+    #[inline]
+    pub(crate) fn unlink(
+        &mut self,
+        hash: KeyHash,
+        position: Position,
+        address: Address,
+        why: Departure,
+    ) -> usize {
+        let on_probation = self.log.queue_of(address) == Queue::Probation;
+        self.index.remove(hash, position, why == Departure::Evicted && on_probation);
+        let head = self.log.head(address);
+        let unfetched = u64::from(!head.header.marks().contains(Marks::FETCHED));
+        let had_expiry = u64::from(head.expiry() != Expiry::NEVER);
+        let header = head.header;
+        let (band, blob_bytes) = self.discount(address);
+        match why {
+            Departure::Deleted => {}
+            Departure::Expired => {
+                band.expired += 1;
+                band.expired_unfetched += unfetched;
+            }
+            Departure::Evicted => {
+                band.evicted += 1;
+                band.evicted_unfetched += unfetched;
+                band.evicted_with_expiry += had_expiry;
+            }
+        }
+        self.log.kill(address, header, blob_bytes);
+        header.record_bytes() + blob_bytes
+    }
+
+    /// Takes a record out of the tally and lets go of its blob, whose size it gives.
+    #[inline]
+    pub(crate) fn discount(&mut self, address: Address) -> (&mut BandTally, usize) {
+        let head = self.log.head(address);
+        let blob_bytes = head.blob_number().map_or(0, |number| self.blobs.remove(number).0.bytes());
+        let band = Band::for_item(head.header.key_bytes(), head.header.inline_bytes() + blob_bytes);
+        (self.tally.remove(band, head.header.record_bytes() + blob_bytes), blob_bytes)
+    }
+}

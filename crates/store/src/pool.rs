@@ -1,0 +1,200 @@
+//! The one memory budget. Logs, index pages and large values all take their blocks from here.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, MutexGuard};
+
+use crossbeam::utils::CachePadded;
+
+use crate::block::{Block, Region};
+
+const MIN_BLOCK_BYTES: usize = 4 << 10;
+/// A block is the unit of eviction and of index growth, so this bounds the longest step.
+pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 10;
+/// With this many each, the partitions' half-filled blocks waste about 1% of the budget.
+const BLOCKS_PER_PARTITION: usize = 256;
+/// What a block's bookkeeping takes on the heap. It counts towards the budget too.
+const BLOCK_OVERHEAD_BYTES: usize = 96;
+/// Emptying a block can fill this many others before it frees its own.
+const RESERVE_PER_OWNER: usize = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PoolOptions {
+    pub limit_bytes: usize,
+    pub partitions: usize,
+    /// How many threads may be reclaiming at once.
+    pub owners: usize,
+    /// False under `-M`.
+    pub evictions: bool,
+}
+
+/// A write needs this many free blocks. Nothing was changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoRoom {
+    pub blocks: usize,
+}
+
+/// The two clocks of the store.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub unix_seconds: u32,
+    /// Blocks handed out so far. Ages are measured on this, so that they compare across
+    /// partitions at any rate of writing.
+    pub tick: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Write,
+    /// Moving records in order to free a block. This may use the reserve.
+    Reclaim,
+}
+
+pub struct Pool {
+    block_bytes: usize,
+    /// In blocks. Written under the lock of the stock.
+    capacity: AtomicUsize,
+    reserve: usize,
+    evictions: bool,
+    stock: CachePadded<Stock>,
+    pub(crate) transit: CachePadded<Transit>,
+}
+
+#[derive(Default)]
+struct Stock {
+    shelf: Mutex<Shelf>,
+    /// Written under the lock, read without it.
+    used: AtomicUsize,
+    tick: AtomicU64,
+}
+
+#[derive(Default)]
+struct Shelf {
+    free: Vec<Block>,
+    region: Option<Region>,
+}
+
+/// Blocks of large values that no partition holds, and that eviction therefore cannot free.
+#[derive(Default)]
+pub(crate) struct Transit {
+    pub arriving: AtomicUsize,
+    pub orphaned: AtomicUsize,
+    /// Whether some arriving value has leave to exceed the transit limit.
+    pub pass_taken: AtomicBool,
+}
+
+impl Pool {
+    pub fn new(options: PoolOptions) -> Self {
+        let even_share = options.limit_bytes / (options.partitions * BLOCKS_PER_PARTITION);
+        let block_bytes = 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2();
+        let capacity = options.limit_bytes / (block_bytes + BLOCK_OVERHEAD_BYTES);
+        Self {
+            block_bytes,
+            capacity: AtomicUsize::new(capacity),
+            reserve: (options.owners * RESERVE_PER_OWNER).min(capacity / 8),
+            evictions: options.evictions,
+            stock: CachePadded::default(),
+            transit: CachePadded::default(),
+        }
+    }
+
+    #[inline]
+    pub fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    /// The longest value that lies wholly in its record. The rest of a block is for the key.
+    #[inline]
+    pub fn max_inline_bytes(&self) -> usize {
+        self.block_bytes - self.block_bytes / 8
+    }
+
+    pub fn capacity_blocks(&self) -> usize {
+        self.capacity.load(Relaxed)
+    }
+
+    pub fn used_blocks(&self) -> usize {
+        self.stock.used.load(Relaxed)
+    }
+
+    /// The blocks that writes may still take.
+    #[inline]
+    pub fn free_blocks(&self) -> usize {
+        self.capacity_blocks().saturating_sub(self.reserve + self.used_blocks())
+    }
+
+    pub fn evictions_allowed(&self) -> bool {
+        self.evictions
+    }
+
+    #[inline]
+    pub fn now(&self, unix_seconds: u32) -> Now {
+        Now { unix_seconds, tick: self.stock.tick.load(Relaxed) }
+    }
+
+    /// What large values outside the cache should stay under.
+    pub fn transit_limit_bytes(&self) -> usize {
+        self.capacity_blocks() / 4 * self.block_bytes
+    }
+
+    /// Bytes of values that are half received, or that only an unfinished send keeps alive.
+    pub fn transit_bytes(&self) -> usize {
+        self.transit.arriving.load(Relaxed) * self.block_bytes + self.orphaned_bytes()
+    }
+
+    /// Bytes of values that only an unfinished send keeps alive.
+    pub fn orphaned_bytes(&self) -> usize {
+        self.transit.orphaned.load(Relaxed) * self.block_bytes
+    }
+
+    pub(crate) fn take(&self, purpose: Purpose) -> Result<Block, NoRoom> {
+        let mut taken = None;
+        self.take_many(1, purpose, |block| taken = Some(block))?;
+        taken.ok_or(NoRoom { blocks: 1 })
+    }
+
+    /// Hands over all of `count` blocks or none. They hold whatever their last user left.
+    pub(crate) fn take_many(
+        &self,
+        count: usize,
+        purpose: Purpose,
+        receive: impl FnMut(Block),
+    ) -> Result<(), NoRoom> {
+        let no_room = NoRoom { blocks: count };
+        let mut shelf = self.shelf();
+        let used = self.used_blocks() + count;
+        let kept = if purpose == Purpose::Write { self.reserve } else { 0 };
+        if used + kept > self.capacity_blocks() {
+            return Err(no_room);
+        }
+        while shelf.free.len() < count {
+            match shelf.region.as_mut().and_then(|region| region.cut(self.block_bytes)) {
+                Some(block) => shelf.free.push(block),
+                None => {
+                    let Ok(region) = Region::map() else {
+                        // The kernel grants less than the budget, so what we have is the budget.
+                        self.capacity.store(self.used_blocks() + shelf.free.len(), Relaxed);
+                        return Err(no_room);
+                    };
+                    shelf.region = Some(region);
+                }
+            }
+        }
+        let first = shelf.free.len() - count;
+        shelf.free.drain(first..).for_each(receive);
+        self.stock.used.store(used, Relaxed);
+        self.stock.tick.store(self.stock.tick.load(Relaxed) + count as u64, Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn release(&self, blocks: impl IntoIterator<Item = Block>) {
+        let mut shelf = self.shelf();
+        let before = shelf.free.len();
+        shelf.free.extend(blocks);
+        self.stock.used.store(self.used_blocks() - (shelf.free.len() - before), Relaxed);
+    }
+
+    fn shelf(&self) -> MutexGuard<'_, Shelf> {
+        self.stock.shelf.lock().expect("nothing panics while it holds the pool")
+    }
+}

@@ -1,0 +1,195 @@
+//! Giving memory back, one block's worth of work at a time.
+//!
+//! Eviction is S3-FIFO (Yang et al., SOSP 2023) with blocks as queue entries: the oldest block is
+//! emptied, and its records that were used in the meantime move to the young end of the main queue.
+
+use arrayvec::ArrayVec;
+
+use crate::hash::KeyHash;
+use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
+use crate::partition::{Departure, Partition};
+use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
+use crate::record::Expiry;
+use crate::standing::{Source, Standing};
+
+/// Blocks of a flushed partition that go back in one step.
+const DEBRIS_SLICE: usize = 256;
+
+/// How far eviction departs from its policy. A long run of used items frees nothing, and a waiting
+/// write must not have to sit it out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pressure {
+    Normal,
+    /// Take unused items of any age.
+    AnyAge,
+    /// Take the oldest items, used or not.
+    AnyItem,
+}
+
+/// What happens to the live records of a block that is emptied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Spare {
+    All,
+    Used,
+    None,
+}
+
+impl Partition {
+    pub fn standing(&self, now: Now) -> Standing {
+        let queues = [Queue::Probation, Queue::Main];
+        Standing {
+            has_slack: self.log.has_waste() || self.needs_upkeep(now),
+            queue_bytes: queues.map(|queue| self.log.queue_bytes(queue) as u64),
+            oldest_tick: queues.map(|queue| self.log.oldest_tick(queue).unwrap_or(Standing::EMPTY)),
+        }
+    }
+
+    /// Whether there is work that is worth doing even when memory is plentiful.
+    pub fn needs_upkeep(&self, now: Now) -> bool {
+        !self.debris.is_empty()
+            || self.log.calendar().is_due(now.unix_seconds)
+            || self.index.is_sparse()
+            || (self.index.len() == 0 && self.holds_memory())
+    }
+
+    /// One step of that work. Gives the bytes gained.
+    pub fn upkeep(&mut self, now: Now) -> usize {
+        if self.index.len() == 0 {
+            self.flush();
+        }
+        if !self.debris.is_empty() {
+            self.clear_debris()
+        } else if self.index.is_sparse() {
+            let block = self.index.shrink(&self.log, &self.hasher);
+            let gained = block.as_ref().map_or(0, |block| block.len());
+            self.pool.release(block);
+            gained
+        } else if let Some(block) = self.log.calendar_mut().take_due(now.unix_seconds) {
+            self.sweep(block, now)
+        } else {
+            0
+        }
+    }
+
+    /// One step towards a free block. Gives the bytes gained.
+    pub fn reclaim(&mut self, source: Source, pressure: Pressure, now: Now) -> usize {
+        let (block, spare) = match (source, pressure) {
+            (Source::Slack, _) if self.debris.is_empty() && self.log.has_waste() => {
+                (self.log.most_wasteful(), Spare::All)
+            }
+            (Source::Slack, _) => return self.upkeep(now),
+            (Source::Oldest(queue), Pressure::Normal) => (self.log.oldest(queue), Spare::Used),
+            (Source::Oldest(_), Pressure::AnyAge) => (self.log.sample(), Spare::Used),
+            (Source::Oldest(queue), Pressure::AnyItem) => (self.log.oldest(queue), Spare::None),
+        };
+        block.map_or(0, |block| self.empty(block, spare, now))
+    }
+
+    fn clear_debris(&mut self) -> usize {
+        let Some(debris) = self.debris.last_mut() else { return 0 };
+        let slice_bytes = DEBRIS_SLICE * self.pool.block_bytes();
+        let blocks: ArrayVec<_, DEBRIS_SLICE> = debris.blocks.by_ref().take(DEBRIS_SLICE).collect();
+        let mut gained = blocks.len() * self.pool.block_bytes();
+        self.pool.release(blocks);
+        while gained < slice_bytes {
+            let Some((_, blob)) = debris.blobs.next() else {
+                self.debris.pop();
+                break;
+            };
+            gained += blob.0.bytes();
+        }
+        gained
+    }
+
+    /// Removes a block's expired records, and sets the date of its next sweep.
+    fn sweep(&mut self, block: BlockId, now: Now) -> usize {
+        let mut expired = self.log.live_records(block);
+        let mut dates = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
+        expired.retain(|&mut address| {
+            let expiry = self.log.head(address).expiry();
+            let has_passed = expiry.has_passed(now.unix_seconds);
+            if !has_passed && expiry != Expiry::NEVER {
+                dates.push(expiry);
+            }
+            has_passed
+        });
+        if !dates.is_empty() {
+            // Coming back for each record would read the block again and again.
+            let first_eighth = dates.len() / 8;
+            self.log.calendar_mut().note(block, *dates.select_nth_unstable(first_eighth).1);
+        }
+        let records = self.hash_and_prefetch(&expired);
+        records.into_iter().map(|(at, hash)| self.drop_record(at, hash, Departure::Expired)).sum()
+    }
+
+    fn empty(&mut self, block: BlockId, spare: Spare, now: Now) -> usize {
+        self.log.close(block);
+        if !self.log.holds(block) {
+            return self.pool.block_bytes();
+        }
+        let (mut moved_bytes, mut dropped_bytes) = (0, 0);
+        for (address, hash) in self.hash_and_prefetch(&self.log.live_records(block)) {
+            let head = self.log.head(address);
+            let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
+            if head.expiry().has_passed(now.unix_seconds) {
+                dropped_bytes += self.drop_record(address, hash, Departure::Expired);
+                continue;
+            }
+            let destination = match (spare, self.log.queue_of(address)) {
+                (Spare::All, queue) => Some((queue, hits)),
+                (Spare::Used, Queue::Probation) if hits > 0 => Some((Queue::Main, 0)),
+                (Spare::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
+                _ => None,
+            };
+            match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
+                Some(Ok(())) => moved_bytes += record_bytes,
+                // Even the reserve is gone. Compaction can wait, but eviction has to free something.
+                Some(Err(_)) if spare == Spare::All => return dropped_bytes,
+                _ => dropped_bytes += self.drop_record(address, hash, Departure::Evicted),
+            }
+        }
+        match spare {
+            Spare::All => dropped_bytes.max(self.pool.block_bytes().saturating_sub(moved_bytes)),
+            Spare::Used | Spare::None => dropped_bytes,
+        }
+    }
+
+    fn hash_and_prefetch(
+        &self,
+        records: &[Address],
+    ) -> ArrayVec<(Address, KeyHash), MAX_RECORDS_PER_BLOCK> {
+        let hashed = records.iter().map(|&at| (at, self.hasher.hash(self.log.head(at).key())));
+        hashed.inspect(|&(_, hash)| self.index.prefetch(hash)).collect()
+    }
+
+    fn drop_record(&mut self, address: Address, hash: KeyHash, why: Departure) -> usize {
+        let (position, _) = self.index.find(hash, |at| at == address).expect("it is live");
+        self.unlink(hash, position, address, why)
+    }
+
+    fn relocate(
+        &mut self,
+        from: Address,
+        hash: KeyHash,
+        queue: Queue,
+        hits: u8,
+        now: Now,
+    ) -> Result<(), NoRoom> {
+        let head = self.log.head(from);
+        let (header, expiry) = (head.header, head.expiry());
+        let blob_bytes = self.blob_of(head).map_or(0, |blob| blob.bytes());
+        let mut record = ArrayVec::<u8, MAX_BLOCK_BYTES>::new();
+        for part in self.log.parts(from, head, 0) {
+            record.try_extend_from_slice(part).expect("a record is shorter than a block");
+        }
+        header.with_hits(hits).write(&mut record);
+
+        let to = self.log.append(queue, header, blob_bytes, Purpose::Reclaim, now)?;
+        self.log.write(to, 0, &record);
+        self.log.note_expiry(to, expiry);
+        let (position, _) = self.index.find(hash, |at| at == from).expect("it is live");
+        self.index.redirect(position, to);
+        self.log.kill(from, header, blob_bytes);
+        Ok(())
+    }
+}

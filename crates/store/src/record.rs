@@ -1,0 +1,323 @@
+//! How an item lies in the log.
+//!
+//! | Bytes | Field |
+//! | --- | --- |
+//! | 8 | [`Header`]: lengths, bits, and the second of last access |
+//! | 4 | expiry |
+//! | 4 | low half of the cas id |
+//! | 1 to 255 | key |
+//! | 0, 1, 2 or 4 | high half of the cas id |
+//! | 0, 1, 2 or 4 | client flags |
+//! | 0 or 4 | blob number |
+//! | the rest | the value, or what follows its blob |
+//!
+//! Everything before the value is the record's head, which never crosses a block boundary.
+
+use std::ops::Range;
+
+const EXPIRY: Range<usize> = 8..12;
+const CAS_LOW: Range<usize> = 12..16;
+pub(crate) const FIXED_BYTES: usize = 16;
+pub(crate) const MAX_HEAD_BYTES: usize = FIXED_BYTES + 255 + 12;
+pub(crate) const MAX_HITS: u8 = 3;
+
+/// The Unix second from which an item is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Expiry(pub u32);
+
+impl Expiry {
+    pub const NEVER: Self = Self(u32::MAX);
+
+    #[inline(always)]
+    pub fn has_passed(self, unix_seconds: u32) -> bool {
+        self.0 <= unix_seconds
+    }
+}
+
+/// Facts about an item that clients can see and the store only keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks(u8);
+
+impl Marks {
+    pub const FETCHED: Self = Self(1);
+    pub const STALE: Self = Self(2);
+    pub const WIN_SENT: Self = Self(4);
+    pub const BINARY_KEY: Self = Self(8);
+
+    #[inline]
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Field {
+    shift: u32,
+    bits: u32,
+}
+
+impl Field {
+    const fn then(self, bits: u32) -> Self {
+        Self { shift: self.shift + self.bits, bits }
+    }
+
+    const fn max(self) -> u64 {
+        (1 << self.bits) - 1
+    }
+}
+
+const KEY_BYTES: Field = Field { shift: 0, bits: 8 };
+const INLINE_BYTES: Field = KEY_BYTES.then(14);
+const CAS_WIDTH: Field = INLINE_BYTES.then(2);
+const FLAGS_WIDTH: Field = CAS_WIDTH.then(2);
+const HAS_BLOB: Field = FLAGS_WIDTH.then(1);
+const DEAD: Field = HAS_BLOB.then(1);
+const HITS: Field = DEAD.then(2);
+const MARKS: Field = HITS.then(4);
+/// Wraps after 34 years.
+const ACCESSED: Field = MARKS.then(30);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Header(u64);
+
+impl Header {
+    #[inline(always)]
+    pub fn read(head: &[u8]) -> Self {
+        Self(u64::from_le_bytes(*head.first_chunk().expect("a record starts with its header")))
+    }
+
+    #[inline(always)]
+    pub fn write(self, head: &mut [u8]) {
+        head[..8].copy_from_slice(&self.0.to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn get(self, field: Field) -> usize {
+        ((self.0 >> field.shift) & field.max()) as usize
+    }
+
+    #[inline(always)]
+    fn set(self, field: Field, value: u64) -> Self {
+        Self(self.0 & !(field.max() << field.shift) | (value & field.max()) << field.shift)
+    }
+
+    #[inline(always)]
+    pub fn key_bytes(self) -> usize {
+        self.get(KEY_BYTES)
+    }
+
+    #[inline(always)]
+    pub fn inline_bytes(self) -> usize {
+        self.get(INLINE_BYTES)
+    }
+
+    #[inline(always)]
+    fn cas_high_at(self) -> usize {
+        FIXED_BYTES + self.key_bytes()
+    }
+
+    #[inline(always)]
+    fn flags_at(self) -> usize {
+        self.cas_high_at() + width_bytes(self.get(CAS_WIDTH))
+    }
+
+    #[inline(always)]
+    fn blob_at(self) -> usize {
+        self.flags_at() + width_bytes(self.get(FLAGS_WIDTH))
+    }
+
+    #[inline(always)]
+    pub fn head_bytes(self) -> usize {
+        self.blob_at() + self.get(HAS_BLOB) * size_of::<u32>()
+    }
+
+    #[inline(always)]
+    pub fn record_bytes(self) -> usize {
+        self.head_bytes() + self.inline_bytes()
+    }
+
+    #[inline(always)]
+    pub fn is_dead(self) -> bool {
+        self.get(DEAD) == 1
+    }
+
+    pub fn dead(self) -> Self {
+        self.set(DEAD, 1)
+    }
+
+    /// Uses since the record was last spared, up to [`MAX_HITS`].
+    #[inline(always)]
+    pub fn hits(self) -> u8 {
+        self.get(HITS) as u8
+    }
+
+    #[inline(always)]
+    pub fn with_hits(self, hits: u8) -> Self {
+        self.set(HITS, hits.min(MAX_HITS).into())
+    }
+
+    #[inline(always)]
+    pub fn marks(self) -> Marks {
+        Marks(self.get(MARKS) as u8)
+    }
+
+    #[inline(always)]
+    pub fn with_marks(self, marks: Marks) -> Self {
+        self.set(MARKS, marks.0.into())
+    }
+
+    #[inline(always)]
+    pub fn accessed_at(self, unix_seconds: u32) -> Self {
+        self.set(ACCESSED, unix_seconds.into())
+    }
+
+    pub fn idle_seconds(self, unix_seconds: u32) -> u32 {
+        unix_seconds.wrapping_sub(self.get(ACCESSED) as u32) & ACCESSED.max() as u32
+    }
+}
+
+#[inline(always)]
+fn width_bytes(code: usize) -> usize {
+    (1 << code) >> 1
+}
+
+#[inline(always)]
+fn width_code(number: u32) -> u64 {
+    u64::from(number > 0) + u64::from(number > 0xff) + u64::from(number > 0xffff)
+}
+
+#[inline(always)]
+fn read_number(bytes: &[u8]) -> u32 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u32::from(byte))
+}
+
+#[inline(always)]
+fn write_number(bytes: &mut [u8], number: u32) {
+    bytes.iter_mut().zip(number.to_le_bytes()).for_each(|(place, byte)| *place = byte);
+}
+
+/// The head of a record in the log.
+#[derive(Clone, Copy)]
+pub(crate) struct Head<'a> {
+    pub header: Header,
+    /// From the start of the record to the end of its block.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Head<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { header: Header::read(bytes), bytes }
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> &'a [u8] {
+        &self.bytes[FIXED_BYTES..self.header.cas_high_at()]
+    }
+
+    #[inline(always)]
+    pub fn expiry(self) -> Expiry {
+        Expiry(read_number(&self.bytes[EXPIRY]))
+    }
+
+    #[inline(always)]
+    pub fn cas(self) -> u64 {
+        let high = read_number(&self.bytes[self.header.cas_high_at()..self.header.flags_at()]);
+        u64::from(high) << 32 | u64::from(read_number(&self.bytes[CAS_LOW]))
+    }
+
+    #[inline(always)]
+    pub fn flags(self) -> u32 {
+        read_number(&self.bytes[self.header.flags_at()..self.header.blob_at()])
+    }
+
+    #[inline(always)]
+    pub fn blob_number(self) -> Option<usize> {
+        (self.header.get(HAS_BLOB) == 1)
+            .then(|| read_number(&self.bytes[self.header.blob_at()..][..4]) as usize)
+    }
+}
+
+#[inline]
+pub(crate) fn write_expiry(head: &mut [u8], expiry: Expiry) {
+    write_number(&mut head[EXPIRY], expiry.0);
+}
+
+/// A head that is yet to be written.
+pub(crate) struct NewHead<'a> {
+    pub key: &'a [u8],
+    pub expiry: Expiry,
+    pub cas: u64,
+    pub flags: u32,
+    pub blob_number: Option<usize>,
+}
+
+impl NewHead<'_> {
+    /// The header that says how long each field is.
+    #[inline]
+    pub fn layout(&self, inline_bytes: usize) -> Header {
+        assert!(
+            self.key.len() as u64 <= KEY_BYTES.max() && inline_bytes as u64 <= INLINE_BYTES.max()
+        );
+        Header(0)
+            .set(KEY_BYTES, self.key.len() as u64)
+            .set(INLINE_BYTES, inline_bytes as u64)
+            .set(CAS_WIDTH, width_code((self.cas >> 32) as u32))
+            .set(FLAGS_WIDTH, width_code(self.flags))
+            .set(HAS_BLOB, self.blob_number.is_some().into())
+    }
+
+    #[inline]
+    pub fn write(&self, header: Header, head: &mut [u8]) {
+        header.write(head);
+        write_expiry(head, self.expiry);
+        write_number(&mut head[CAS_LOW], self.cas as u32);
+        head[FIXED_BYTES..header.cas_high_at()].copy_from_slice(self.key);
+        write_number(&mut head[header.cas_high_at()..header.flags_at()], (self.cas >> 32) as u32);
+        write_number(&mut head[header.flags_at()..header.blob_at()], self.flags);
+        if let Some(number) = self.blob_number {
+            write_number(&mut head[header.blob_at()..header.head_bytes()], number as u32);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn every_field_reads_back(
+            key in prop::collection::vec(any::<u8>(), 1..=255),
+            (cas, cas_shift) in (any::<u64>(), 0..64),
+            (flags, flags_shift) in (any::<u32>(), 0..32),
+            blob_number in prop::option::of(0..u32::MAX as usize),
+            (expiry, now, marks, inline_bytes) in (any::<u32>(), 0..u32::MAX - 9, 0..16u8, 0..16384usize),
+        ) {
+            let (cas, flags, expiry) = (cas >> cas_shift, flags >> flags_shift, Expiry(expiry));
+            let new = NewHead { key: &key, expiry, cas, flags, blob_number };
+            let header = new.layout(inline_bytes).with_hits(2).with_marks(Marks(marks));
+            let mut bytes = vec![0xaa; header.head_bytes()];
+            new.write(header.accessed_at(now), &mut bytes);
+
+            let head = Head::new(&bytes);
+            prop_assert_eq!(
+                (head.key(), head.expiry(), head.cas(), head.flags(), head.blob_number()),
+                (&key[..], expiry, cas, flags, blob_number)
+            );
+            let header = head.header;
+            prop_assert_eq!(
+                (header.inline_bytes(), header.hits(), header.marks(), header.is_dead()),
+                (inline_bytes, 2, Marks(marks), false)
+            );
+            prop_assert_eq!(header.idle_seconds(now + 9), 9);
+        }
+    }
+}

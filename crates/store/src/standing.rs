@@ -1,0 +1,61 @@
+//! Whose memory goes next. The same rule picks among reactors and among one reactor's partitions,
+//! so that together they evict like a single S3-FIFO.
+
+use crate::log::Queue;
+
+/// Probation is kept to this share of all item memory.
+const PROBATION_PERCENT: u64 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Flushed, expired or dead bytes, which cost no live item.
+    Slack,
+    Oldest(Queue),
+}
+
+/// What a partition, or several together, could give up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub has_slack: bool,
+    /// By [`Queue`].
+    pub queue_bytes: [u64; 2],
+    /// By [`Queue`]; [`Self::EMPTY`] if it has no block.
+    pub oldest_tick: [u64; 2],
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self { has_slack: false, queue_bytes: [0; 2], oldest_tick: [Self::EMPTY; 2] }
+    }
+}
+
+impl Standing {
+    pub const EMPTY: u64 = u64::MAX;
+
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            has_slack: self.has_slack || other.has_slack,
+            queue_bytes: [0, 1].map(|q| self.queue_bytes[q] + other.queue_bytes[q]),
+            oldest_tick: [0, 1].map(|q| self.oldest_tick[q].min(other.oldest_tick[q])),
+        }
+    }
+
+    /// The queue to evict from, given the standing of the whole server.
+    pub fn queue_to_evict(&self) -> Option<Queue> {
+        match self.queue_bytes {
+            [0, 0] => None,
+            [new, main] if new * 100 > (new + main) * PROBATION_PERCENT => Some(Queue::Probation),
+            _ => Some(Queue::Main),
+        }
+    }
+
+    /// Lower for a better place to take from `source`; `None` if there is nothing to take.
+    pub fn rank(&self, source: Source) -> Option<u64> {
+        match source {
+            Source::Slack => self.has_slack.then_some(0),
+            Source::Oldest(queue) => {
+                Some(self.oldest_tick[queue as usize]).filter(|&tick| tick != Self::EMPTY)
+            }
+        }
+    }
+}
