@@ -1,0 +1,48 @@
+//! Where each reactor shows what memory it could give up. Only eviction reads this, and it needs
+//! no more than a hint, so the fields of one notice may be of different moments.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use crossbeam::utils::CachePadded;
+use tessera_steering::ReactorId;
+use tessera_store::Standing;
+
+pub(crate) struct Board(Box<[CachePadded<Notice>]>);
+
+#[derive(Default)]
+struct Notice {
+    flush_epoch: AtomicU32,
+    has_slack: AtomicBool,
+    queue_bytes: [AtomicU64; 2],
+    oldest_tick: [AtomicU64; 2],
+}
+
+impl Board {
+    pub fn new(reactors: usize) -> Self {
+        let board = Self((0..reactors).map(|_| CachePadded::default()).collect());
+        (0..reactors).for_each(|id| board.show(ReactorId(id as u16), Standing::default(), 0));
+        board
+    }
+
+    pub fn show(&self, reactor: ReactorId, standing: Standing, flush_epoch: u32) {
+        let notice = &self.0[reactor.index()];
+        notice.flush_epoch.store(flush_epoch, Relaxed);
+        notice.has_slack.store(standing.has_slack, Relaxed);
+        for queue in 0..2 {
+            notice.queue_bytes[queue].store(standing.queue_bytes[queue], Relaxed);
+            notice.oldest_tick[queue].store(standing.oldest_tick[queue], Relaxed);
+        }
+    }
+
+    /// A reactor that has slept through a flush has slack without knowing it.
+    pub fn read(&self, reactor: ReactorId, flush_epoch: u32) -> Standing {
+        let notice = &self.0[reactor.index()];
+        let missed_flush = notice.flush_epoch.load(Relaxed) != flush_epoch;
+        Standing {
+            has_slack: missed_flush || notice.has_slack.load(Relaxed),
+            queue_bytes: notice.queue_bytes.each_ref().map(|bytes| bytes.load(Relaxed)),
+            oldest_tick: notice.oldest_tick.each_ref().map(|tick| tick.load(Relaxed)),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+use std::time::Duration;
+
+pub(crate) const MILLISECOND_NS: u64 = 1_000_000;
+const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
+
+/// The time at the start of this turn. Unix time is derived from the monotonic clock, so a step
+/// of the wall clock expires nothing.
+pub(crate) struct Clock {
+    pub ns: u64,
+    pub unix_seconds: u32,
+    pub next_second_ns: u64,
+}
+
+impl Clock {
+    pub fn new(started: Duration) -> Self {
+        let next_second_ns = SECOND_NS - u64::from(started.subsec_nanos());
+        Self { ns: 0, unix_seconds: started.as_secs() as u32, next_second_ns }
+    }
+
+    /// True if a new second has begun.
+    #[inline]
+    pub fn advance(&mut self, now_ns: u64) -> bool {
+        self.ns = now_ns;
+        let Some(beyond) = now_ns.checked_sub(self.next_second_ns) else { return false };
+        let seconds = beyond / SECOND_NS + 1;
+        self.unix_seconds += seconds as u32;
+        self.next_second_ns += seconds * SECOND_NS;
+        true
+    }
+}

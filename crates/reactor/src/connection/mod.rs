@@ -1,0 +1,107 @@
+//! One client's state.
+
+mod overlap;
+mod replies;
+mod table;
+mod unparsed;
+mod upload;
+
+use tessera_protocol::text::Parser;
+use tessera_steering::ReactorId;
+use tessera_store::Blob;
+
+pub(crate) use self::overlap::Overlap;
+use self::replies::Replies;
+pub use self::table::ConnectionId;
+pub(crate) use self::table::{Connections, Ticket};
+use self::unparsed::Unparsed;
+pub(crate) use self::upload::Upload;
+
+/// What keeps a connection's next request from being taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// It has not arrived in full.
+    #[default]
+    Input,
+    /// Earlier requests must be answered, or their replies sent.
+    Replies,
+    /// The batch for its owner is full, and cannot leave yet.
+    Lane(ReactorId),
+    /// Too many large values are half received or half sent.
+    Transit,
+    /// It has had its share of this turn, or waits for eviction.
+    NextTurn,
+    /// Nothing: it stands in the queue to go on.
+    Queued,
+    /// There will be none.
+    Forever,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum SocketState {
+    #[default]
+    Receiving,
+    Paused,
+    /// The driver has been told to close it.
+    Closing,
+    /// The driver is done with it. Only requests in flight keep the connection's id in use.
+    Closed,
+}
+
+#[derive(Default)]
+pub(crate) struct Connection {
+    pub parser: Parser,
+    pub unparsed: Option<Box<Unparsed>>,
+    pub upload: Option<Box<Upload>>,
+    pub overlap: Overlap,
+    pub replies: Replies,
+    pub wait: Wait,
+    pub socket: SocketState,
+    /// How many more requests it may make in this turn.
+    pub quota: u16,
+    pub input_ended: bool,
+    pub is_sending: bool,
+    /// On the list of connections to settle at the end of the turn.
+    is_touched: bool,
+    /// On the list of connections that hold large values.
+    pub is_watched: bool,
+    /// The large values that are with the driver.
+    pub sending_blobs: Vec<Blob>,
+    /// When it last got further with a large value.
+    pub progressed_ns: u64,
+}
+
+impl Connection {
+    /// What the requests in flight have in common once `next` is among them, if it may go now.
+    #[inline(always)]
+    pub fn admit(&self, next: Overlap) -> Result<Overlap, Wait> {
+        match self.replies.in_flight() {
+            _ if !self.replies.has_credit() => None,
+            0 => Some(next),
+            _ => self.overlap.join(next),
+        }
+        .ok_or(Wait::Replies)
+    }
+
+    #[inline]
+    pub fn unparsed(&self) -> &[u8] {
+        self.unparsed.as_ref().map_or(&[], |unparsed| unparsed.bytes())
+    }
+
+    pub fn holds_large_values(&self) -> bool {
+        self.upload.is_some() || self.blobs().next().is_some()
+    }
+
+    pub fn arriving_bytes(&self) -> usize {
+        let builder = self.upload.as_ref().and_then(|upload| upload.builder.as_ref());
+        builder.map_or(0, |builder| builder.held_bytes())
+    }
+
+    pub fn orphaned_bytes(&self) -> usize {
+        self.blobs().filter(|blob| blob.is_orphaned()).map(Blob::bytes).sum()
+    }
+
+    fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.sending_blobs.iter().chain(self.replies.blobs())
+    }
+}

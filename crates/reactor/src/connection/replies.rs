@@ -1,0 +1,160 @@
+//! Puts a connection's replies back into request order, and limits how many it may be owed.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use tessera_store::{Blob, NoRoom};
+
+use crate::outbound::Outbound;
+use crate::spares::{Reusable, Spares};
+
+/// No request is taken while the replies that are unsent or expected come to more than this.
+const CREDIT_BYTES: usize = 64 << 10;
+const MAX_IN_FLIGHT: u32 = 128;
+
+pub(crate) struct Replies {
+    next_request: u32,
+    next_reply: u32,
+    /// In order and ready to send.
+    ready: Option<Box<Outbound>>,
+    early: Option<Box<Early>>,
+    /// In `ready`, in `early` and with the driver.
+    backlog_bytes: usize,
+    /// A decaying maximum: a reply's size is unknown until its owner has written it.
+    expected_bytes: usize,
+}
+
+/// Replies that have overtaken an earlier one.
+#[derive(Default)]
+pub(crate) struct Early {
+    /// Emptied only when all have left. It counts as backlog, which makes that happen.
+    text: Outbound,
+    /// From `next_reply` on.
+    places: VecDeque<Option<Range<usize>>>,
+}
+
+pub(crate) struct ReplySpares {
+    pub outbound: Spares<Outbound>,
+    pub early: Spares<Early>,
+}
+
+impl Default for Replies {
+    fn default() -> Self {
+        Self {
+            next_request: 0,
+            next_reply: 0,
+            ready: None,
+            early: None,
+            backlog_bytes: 0,
+            expected_bytes: CREDIT_BYTES / 4,
+        }
+    }
+}
+
+impl Replies {
+    #[inline(always)]
+    pub fn in_flight(&self) -> u32 {
+        self.next_request.wrapping_sub(self.next_reply)
+    }
+
+    #[inline(always)]
+    pub fn has_credit(&self) -> bool {
+        let in_flight = self.in_flight();
+        in_flight < MAX_IN_FLIGHT
+            && self.backlog_bytes + in_flight as usize * self.expected_bytes < CREDIT_BYTES
+    }
+
+    /// Every request is answered, and every answer sent.
+    pub fn is_settled(&self) -> bool {
+        self.in_flight() == 0 && self.backlog_bytes == 0
+    }
+
+    /// The number of a new request.
+    #[inline(always)]
+    pub fn enlist(&mut self) -> u32 {
+        let number = self.next_request;
+        self.next_request = number.wrapping_add(1);
+        number
+    }
+
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        number: u32,
+        spares: &mut ReplySpares,
+        write: impl FnOnce(&mut Outbound) -> Result<(), NoRoom>,
+    ) -> Result<(), NoRoom> {
+        let ahead = number.wrapping_sub(self.next_reply) as usize;
+        let out = match ahead {
+            0 => self.ready.get_or_insert_with(|| spares.outbound.take()),
+            _ => &mut self.early.get_or_insert_with(|| spares.early.take()).text,
+        };
+        let (start, bytes_before) = (out.bytes.len(), out.total_bytes());
+        write(out)?;
+        let (end, reply_bytes) = (out.bytes.len(), out.total_bytes() - bytes_before);
+        self.backlog_bytes += reply_bytes;
+        self.expected_bytes = (self.expected_bytes / 4 * 3).max(reply_bytes.min(CREDIT_BYTES));
+        if self.early.is_some() {
+            self.reorder(ahead, start..end, spares);
+        } else {
+            self.next_reply = number.wrapping_add(1);
+        }
+        Ok(())
+    }
+
+    /// What there is to send. It stays on the account until [`Self::sent`].
+    #[inline]
+    pub fn take_ready(&mut self, spares: &mut ReplySpares) -> Option<Box<Outbound>> {
+        let ready = self.ready.take()?;
+        if ready.bytes.is_empty() {
+            spares.outbound.put(ready);
+            return None;
+        }
+        Some(ready)
+    }
+
+    #[inline]
+    pub fn sent(&mut self, outbound: Box<Outbound>, spares: &mut ReplySpares) {
+        self.backlog_bytes -= outbound.total_bytes();
+        spares.outbound.put(outbound);
+    }
+
+    /// The large values that are not yet with the driver.
+    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        let early = self.early.iter().map(|early| &early.text);
+        self.ready.as_deref().into_iter().chain(early).flat_map(Outbound::blobs)
+    }
+
+    fn reorder(&mut self, ahead: usize, place: Range<usize>, spares: &mut ReplySpares) {
+        let Some(early) = &mut self.early else { return };
+        if ahead > 0 {
+            early.places.resize(early.places.len().max(ahead + 1), None);
+            early.places[ahead] = Some(place);
+            return;
+        }
+        let ready = self.ready.as_mut().expect("a reply was just written there");
+        let bytes_before = ready.total_bytes();
+        loop {
+            early.places.pop_front();
+            self.next_reply = self.next_reply.wrapping_add(1);
+            let Some(Some(place)) = early.places.front() else { break };
+            ready.copy_reply(&early.text, place.clone());
+        }
+        self.backlog_bytes += ready.total_bytes() - bytes_before;
+        if let Some(early) = self.early.take_if(|early| early.places.is_empty()) {
+            self.backlog_bytes -= early.text.total_bytes();
+            spares.early.put(early);
+        }
+    }
+}
+
+impl Reusable for Early {
+    fn clear(&mut self) {
+        self.text.clear();
+        self.places.clear();
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.text.heap_bytes() + self.places.capacity() * size_of::<Option<Range<usize>>>()
+    }
+}

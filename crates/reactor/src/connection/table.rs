@@ -1,0 +1,179 @@
+//! A reactor's connections, and the lists of those that need attention.
+
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+use tessera_store::NoRoom;
+
+use super::replies::ReplySpares;
+use super::unparsed::Unparsed;
+use super::{Connection, Wait};
+use crate::batch::Destination;
+use crate::outbound::Outbound;
+use crate::spares::Spares;
+
+/// What one connection may ask in one turn, so that a deep pipeline delays the others little.
+const REQUESTS_PER_TURN: u16 = 256;
+const SPARE_OUTBOUND_BYTES: usize = 2 << 20;
+const SPARE_EARLY_BYTES: usize = 512 << 10;
+const SPARE_UNPARSED_BYTES: usize = 512 << 10;
+
+/// A small number, unique within a reactor. It is used again only when the driver has reported
+/// the close and all its requests are back, so nothing late can reach the next tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConnectionId(pub u32);
+
+impl ConnectionId {
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where a request's reply belongs.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    connection: ConnectionId,
+    number: u32,
+}
+
+pub(crate) struct Connections {
+    table: Slab<Connection>,
+    /// Those to settle at the end of this turn.
+    touched: Vec<ConnectionId>,
+    /// Those that can go on parsing in this turn.
+    pub queued: Vec<ConnectionId>,
+    /// Those that go on in the next.
+    pub deferred: Vec<ConnectionId>,
+    pub spare_unparsed: Spares<Unparsed>,
+    spares: ReplySpares,
+}
+
+impl Connections {
+    pub fn new() -> Self {
+        Self {
+            table: Slab::new(),
+            touched: Vec::new(),
+            queued: Vec::new(),
+            deferred: Vec::new(),
+            spare_unparsed: Spares::new(SPARE_UNPARSED_BYTES),
+            spares: ReplySpares {
+                outbound: Spares::new(SPARE_OUTBOUND_BYTES),
+                early: Spares::new(SPARE_EARLY_BYTES),
+            },
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn open(&mut self) -> ConnectionId {
+        ConnectionId(self.table.insert(Connection::default()) as u32)
+    }
+
+    pub fn remove(&mut self, id: ConnectionId) {
+        self.table.remove(id.index());
+    }
+
+    /// Lists the connection for the end of the turn.
+    #[inline(always)]
+    pub fn touch(&mut self, id: ConnectionId) -> &mut Connection {
+        let connection = &mut self.table[id.index()];
+        touch(connection, id, &mut self.touched);
+        connection
+    }
+
+    pub fn has_touched(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    /// Exchanges the touched connections, in the order of touching, for an empty list.
+    pub fn swap_touched(&mut self, empty: &mut Vec<ConnectionId>) {
+        std::mem::swap(&mut self.touched, empty);
+        empty.iter().for_each(|id| self.table[id.index()].is_touched = false);
+    }
+
+    /// Lets connections go on that were on a list of waiters.
+    pub fn release(&mut self, waiters: &mut Vec<ConnectionId>) {
+        for id in waiters.drain(..) {
+            self.touch(id).wait = Wait::Queued;
+            self.queued.push(id);
+        }
+    }
+
+    #[inline(always)]
+    pub fn ticket(&mut self, id: ConnectionId) -> Ticket {
+        Ticket { connection: id, number: self[id].replies.enlist() }
+    }
+
+    /// Writes a reply that cannot fail.
+    #[inline(always)]
+    pub fn answer(&mut self, ticket: Ticket, write: impl FnOnce(&mut Outbound)) {
+        let written = self.reply(ticket, |out| {
+            write(out);
+            Ok(())
+        });
+        debug_assert!(written.is_ok());
+    }
+
+    #[inline]
+    pub fn take_output(&mut self, id: ConnectionId) -> Option<Box<Outbound>> {
+        self.table[id.index()].replies.take_ready(&mut self.spares)
+    }
+
+    /// Takes back what [`Self::take_output`] gave.
+    #[inline]
+    pub fn return_output(&mut self, id: ConnectionId, outbound: Box<Outbound>) {
+        let connection = &mut self.table[id.index()];
+        connection.replies.sent(outbound, &mut self.spares);
+        replies_moved(connection, id, &mut self.queued);
+    }
+}
+
+impl Destination for Connections {
+    #[inline(always)]
+    fn reply(
+        &mut self,
+        Ticket { connection: id, number }: Ticket,
+        write: impl FnOnce(&mut Outbound) -> Result<(), NoRoom>,
+    ) -> Result<(), NoRoom> {
+        let connection = &mut self.table[id.index()];
+        touch(connection, id, &mut self.touched);
+        connection.replies.write(number, &mut self.spares, write)?;
+        replies_moved(connection, id, &mut self.queued);
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn touch(connection: &mut Connection, id: ConnectionId, touched: &mut Vec<ConnectionId>) {
+    if !connection.is_touched {
+        (connection.is_touched, connection.quota) = (true, REQUESTS_PER_TURN);
+        touched.push(id);
+    }
+}
+
+#[inline(always)]
+fn replies_moved(connection: &mut Connection, id: ConnectionId, queued: &mut Vec<ConnectionId>) {
+    if connection.wait == Wait::Replies {
+        connection.wait = Wait::Queued;
+        queued.push(id);
+    }
+}
+
+impl Index<ConnectionId> for Connections {
+    type Output = Connection;
+
+    #[inline(always)]
+    fn index(&self, id: ConnectionId) -> &Connection {
+        &self.table[id.index()]
+    }
+}
+
+impl IndexMut<ConnectionId> for Connections {
+    #[inline(always)]
+    fn index_mut(&mut self, id: ConnectionId) -> &mut Connection {
+        &mut self.table[id.index()]
+    }
+}

@@ -1,0 +1,119 @@
+//! Batches: sending ours, executing what we own, and taking in the answers.
+
+use tessera_steering::{Activity, ReactorId};
+use tessera_store::NoRoom;
+
+use super::Reactor;
+use crate::batch::{Batch, Requests};
+use crate::room::Progress;
+use crate::stats::Counter;
+
+impl Reactor {
+    /// Tries to get a full batch out of the way.
+    #[inline(never)]
+    pub(super) fn dispatch(&mut self, owner: ReactorId) {
+        if owner == self.id() { self.execute_own_batch() } else { self.publish_batch(owner) }
+    }
+
+    #[inline]
+    pub(super) fn publish_batches(&mut self) {
+        self.mesh.peers().for_each(|peer| self.publish_batch(peer));
+    }
+
+    #[inline]
+    fn publish_batch(&mut self, peer: ReactorId) {
+        let requests = self.lanes.publish(peer, &mut self.mesh);
+        if requests > 0 {
+            self.counters()[Counter::Received] += requests as u64;
+            self.counters()[Counter::Forwarded] += requests as u64;
+            self.note_activity(Activity::Steered);
+            self.connections.release(self.lanes.waiters(peer));
+        }
+    }
+
+    /// Our own requests are batched too, so that their cache misses overlap.
+    pub(super) fn execute_own_batch(&mut self) {
+        let id = self.id();
+        if self.lanes.filling(id).jobs.is_empty() {
+            return;
+        }
+        while let Err(lack) = self.shard.execute(
+            self.lanes.filling(id),
+            &mut self.connections,
+            self.clock.unix_seconds,
+        ) {
+            let mut requests = std::mem::take(self.lanes.filling(id));
+            let may_go_on = self.resolve(lack, &mut requests);
+            *self.lanes.filling(id) = requests;
+            if !may_go_on {
+                return;
+            }
+        }
+        let requests = self.lanes.filling(id);
+        self.shard.operations.counters[Counter::Received] += requests.jobs.len() as u64;
+        requests.clear();
+        self.connections.release(self.lanes.waiters(id));
+        self.pay_for_writes();
+    }
+
+    pub(super) fn serve_peers(&mut self) {
+        for peer in self.mesh.peers() {
+            // A peer can refill its ring as fast as we answer.
+            for _ in 0..self.server.options.ring_slots {
+                let next = self.unfinished[peer.index()].take().or_else(|| self.mesh.receive(peer));
+                let Some(mut batch) = next else { break };
+                if !self.execute_for_peer(&mut batch) {
+                    self.unfinished[peer.index()] = Some(batch);
+                    break;
+                }
+                self.mesh.answer(peer, batch);
+                self.note_activity(Activity::Steered);
+                self.pay_for_writes();
+            }
+        }
+    }
+
+    pub(super) fn collect_answers(&mut self) {
+        for peer in self.mesh.peers() {
+            while let Some(batch) = self.mesh.collect(peer) {
+                for (ticket, place) in batch.replies() {
+                    self.connections
+                        .answer(ticket, |out| out.copy_reply(&batch.answers.text, place));
+                }
+                self.lanes.recycle(batch);
+                self.note_activity(Activity::Steered);
+            }
+        }
+    }
+
+    /// True if the whole batch is done.
+    fn execute_for_peer(&mut self, Batch { requests, answers }: &mut Batch) -> bool {
+        while let Err(lack) = self.shard.execute(requests, answers, self.clock.unix_seconds) {
+            if !self.resolve(lack, requests) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Deals with a write that has no room. True if the batch can go on now.
+    #[cold]
+    fn resolve(&mut self, lack: NoRoom, requests: &mut Requests) -> bool {
+        match self.make_room(lack.blocks) {
+            Progress::Made => true,
+            Progress::Exhausted => {
+                requests.refuse_next();
+                true
+            }
+            Progress::Working | Progress::Waiting => false,
+        }
+    }
+
+    #[inline]
+    fn pay_for_writes(&mut self) {
+        if self.shard.operations.has_written {
+            let (room, site) = self.room();
+            room.top_up(site);
+        }
+    }
+}

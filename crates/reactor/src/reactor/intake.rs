@@ -1,0 +1,228 @@
+//! From a connection's bytes to requests in batches, for as long as nothing makes it wait.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_protocol::{Command, Error, Reply, Request, Style, text};
+use tessera_steering::{Activity, ReactorId};
+use tessera_store::{KeyHash, PartitionId};
+
+use super::Reactor;
+use crate::connection::{ConnectionId, Overlap, Ticket, Upload, Wait};
+use crate::room::Progress;
+use crate::stats::Counter;
+
+/// A request's leave to join a batch.
+struct Seat {
+    hash: KeyHash,
+    partition: PartitionId,
+    owner: ReactorId,
+    ticket: Ticket,
+}
+
+impl Reactor {
+    /// The driver has its buffer back when this returns.
+    #[inline]
+    pub fn received(&mut self, id: ConnectionId, mut bytes: &[u8]) {
+        self.counters()[Counter::BytesRead] += bytes.len() as u64;
+        self.note_activity(Activity::Local);
+        let connection = self.connections.touch(id);
+        let (wait, is_behind) = (connection.wait, connection.unparsed.is_some());
+        if wait == Wait::Input && !is_behind {
+            bytes = &bytes[self.take_requests(id, bytes)..];
+        }
+        if bytes.is_empty() || self.connections[id].wait == Wait::Forever {
+            return;
+        }
+        let unparsed = self.connections[id].unparsed.take();
+        let mut unparsed = unparsed.unwrap_or_else(|| self.connections.spare_unparsed.take());
+        unparsed.extend(bytes);
+        self.connections[id].unparsed = Some(unparsed);
+        if wait == Wait::Input && is_behind {
+            self.take_unparsed(id);
+        }
+    }
+
+    pub(super) fn resume_queued(&mut self) {
+        let mut queued = std::mem::take(&mut self.worklist);
+        std::mem::swap(&mut queued, &mut self.connections.queued);
+        for id in queued.drain(..) {
+            self.connections.touch(id).wait = Wait::Input;
+            self.take_unparsed(id);
+        }
+        self.worklist = queued;
+    }
+
+    fn take_unparsed(&mut self, id: ConnectionId) {
+        let Some(mut unparsed) = self.connections[id].unparsed.take() else { return };
+        unparsed.consume(self.take_requests(id, unparsed.bytes()));
+        if unparsed.bytes().is_empty() || self.connections[id].wait == Wait::Forever {
+            self.connections.spare_unparsed.put(unparsed);
+        } else {
+            self.connections[id].unparsed = Some(unparsed);
+        }
+    }
+
+    /// Gives the bytes taken, and leaves the connection waiting for whatever stopped it.
+    #[inline(never)]
+    fn take_requests(&mut self, id: ConnectionId, input: &[u8]) -> usize {
+        let connection = &self.connections[id];
+        let (mut parser, mut quota, mut rest) = (connection.parser, connection.quota, input);
+        let limits = self.server.limits;
+        let wait = loop {
+            let Some(step) = parser.parse(rest, &limits) else { break Wait::Input };
+            if quota == 0 {
+                self.counters()[Counter::ConnYields] += 1;
+                self.must_go_on = true;
+                break Wait::NextTurn;
+            }
+            let taken = match step.request {
+                Request::Command(command) => self.take_command(id, command),
+                other => self.take_other(id, other),
+            };
+            if let Err(wait) = taken {
+                break wait;
+            }
+            (parser, quota, rest) = (step.next, quota - 1, &rest[step.consumed..]);
+        };
+        let connection = &mut self.connections[id];
+        (connection.parser, connection.quota, connection.wait) = (parser, quota, wait);
+        if let Some(waiters) = self.waiters(wait) {
+            waiters.push(id);
+        }
+        input.len() - rest.len()
+    }
+
+    /// The list of those who wait for the same, if there is one.
+    #[inline]
+    pub(super) fn waiters(&mut self, wait: Wait) -> Option<&mut Vec<ConnectionId>> {
+        match wait {
+            Wait::Input | Wait::Replies | Wait::Forever => None,
+            Wait::Lane(owner) => Some(self.lanes.waiters(owner)),
+            Wait::Transit => Some(&mut self.stalls.waiters),
+            Wait::NextTurn => Some(&mut self.connections.deferred),
+            Wait::Queued => Some(&mut self.connections.queued),
+        }
+    }
+
+    #[inline(always)]
+    fn take_command(&mut self, id: ConnectionId, command: Command<'_>) -> Result<(), Wait> {
+        let seat = self.find_seat(id, command)?;
+        self.lanes.filling(seat.owner).push(command, seat.hash, seat.partition, seat.ticket);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn find_seat(&mut self, id: ConnectionId, command: Command<'_>) -> Result<Seat, Wait> {
+        let hash = self.server.hasher.hash(command.key);
+        let (partition, owner) = self.lanes.route(hash);
+        if self.lanes.filling(owner).is_full() {
+            self.dispatch(owner);
+            if self.lanes.filling(owner).is_full() {
+                return Err(Wait::Lane(owner));
+            }
+        }
+        let connection = &mut self.connections[id];
+        connection.overlap = connection.admit(Overlap::of(command.operation, owner))?;
+        Ok(Seat { hash, partition, owner, ticket: self.connections.ticket(id) })
+    }
+
+    #[inline(never)]
+    fn take_other(&mut self, id: ConnectionId, request: Request<'_>) -> Result<(), Wait> {
+        match request {
+            Request::Command(command) => self.take_command(id, command),
+            Request::Skipped => Ok(()),
+            Request::Answered(reply, style) => self.answer_now(id, reply, style),
+            Request::Admin(admin, style) => self.take_admin(id, admin, style),
+            Request::Quit => Err(Wait::Forever),
+            Request::ValueStart { command, value_bytes } => {
+                let upload = Upload::new(command, value_bytes, &self.server.pool);
+                self.connections[id].upload = Some(Box::new(upload));
+                self.note_large_value(id);
+                Ok(())
+            }
+            Request::ValuePart(part) => {
+                let mut upload = self.connections[id].upload.take().expect(NO_UPLOAD);
+                let taken = self.take_value_part(id, &mut upload, part);
+                self.connections[id].upload = Some(upload);
+                taken
+            }
+            Request::ValueEnd { intact } => {
+                let mut upload = self.connections[id].upload.take().expect(NO_UPLOAD);
+                let taken = self.take_value_end(id, &mut upload, intact);
+                taken.inspect_err(|_| self.connections[id].upload = Some(upload))
+            }
+        }
+    }
+
+    /// A ticket for a request that involves no owner.
+    pub(super) fn plain_ticket(&mut self, id: ConnectionId) -> Result<Ticket, Wait> {
+        let has_credit = self.connections[id].replies.has_credit();
+        if has_credit { Ok(self.connections.ticket(id)) } else { Err(Wait::Replies) }
+    }
+
+    pub(super) fn answer_now(
+        &mut self,
+        id: ConnectionId,
+        reply: Reply,
+        style: Style,
+    ) -> Result<(), Wait> {
+        let ticket = self.plain_ticket(id)?;
+        self.connections.answer(ticket, |out| text::write_reply(&mut out.bytes, reply, style));
+        Ok(())
+    }
+
+    fn take_value_part(
+        &mut self,
+        id: ConnectionId,
+        upload: &mut Upload,
+        part: &[u8],
+    ) -> Result<(), Wait> {
+        let Some(builder) = &mut upload.builder else { return Ok(()) };
+        if !builder.may_grow(part.len()) {
+            self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
+            return Err(Wait::Transit);
+        }
+        let held_bytes = builder.held_bytes();
+        while let Err(lack) = builder.reserve(part.len()) {
+            match self.make_room(lack.blocks) {
+                Progress::Made => {}
+                Progress::Working | Progress::Waiting => return Err(Wait::NextTurn),
+                Progress::Exhausted => {
+                    upload.refuse();
+                    return Ok(());
+                }
+            }
+        }
+        builder.push(part);
+        // Only a whole block counts as progress, or a trickle could hold memory for ever.
+        if builder.held_bytes() > held_bytes {
+            self.connections[id].progressed_ns = self.clock.ns;
+            let (room, site) = self.room();
+            room.top_up(site);
+        }
+        Ok(())
+    }
+
+    fn take_value_end(
+        &mut self,
+        id: ConnectionId,
+        upload: &mut Upload,
+        intact: bool,
+    ) -> Result<(), Wait> {
+        let Upload { key, operation, style, builder } = upload;
+        if !intact && builder.is_some() {
+            return self.answer_now(id, Reply::Error(Error::BadDataChunk), *style);
+        }
+        let command = Command { operation: *operation, key, value: &[], style: *style };
+        let seat = self.find_seat(id, command)?;
+        let (blob, tail) = builder.take().map(|builder| builder.finish()).unwrap_or_default();
+        let requests = self.lanes.filling(seat.owner);
+        requests.push(Command { value: &tail, ..command }, seat.hash, seat.partition, seat.ticket);
+        if let Some(blob) = blob {
+            requests.attach(blob);
+        }
+        Ok(())
+    }
+}
+
+const NO_UPLOAD: &str = "a value's parts follow its start";

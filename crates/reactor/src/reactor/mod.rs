@@ -1,0 +1,245 @@
+//! A reactor, as its driver sees it.
+//!
+//! A turn is [`Reactor::begin_turn`], any number of reports from the sockets,
+//! [`Reactor::finish_turn`], the actions that this gives, and [`Reactor::rest`].
+
+mod admin;
+mod dispatch;
+mod intake;
+mod sockets;
+
+use std::sync::Arc;
+
+use tessera_steering::{Activity, Idle, Idler, ReactorId};
+
+use crate::batch::Batch;
+use crate::clock::Clock;
+use crate::connection::{ConnectionId, Connections};
+use crate::lanes::Lanes;
+use crate::note::Note;
+use crate::outbound::Outbound;
+use crate::room::{Progress, Room, Site};
+use crate::server::{Mesh, Server, Socket};
+use crate::shard::Shard;
+use crate::stalls::{RETRY_EVERY_NS, Stalls};
+use crate::stats::{Counter, Counters, Survey};
+
+const NOTES_PER_TURN: usize = 64;
+
+/// What the driver is to do.
+pub enum Action {
+    /// Start receiving from a new socket.
+    Open(ConnectionId, Socket),
+    /// Send all of this, then call [`Reactor::sent`]. A connection has one send at a time.
+    Send {
+        id: ConnectionId,
+        outbound: Box<Outbound>,
+        /// If not, the report may wait until something else ends the driver's sleep.
+        report_promptly: bool,
+    },
+    /// Stop receiving. What is already under way may still be reported.
+    Pause(ConnectionId),
+    Resume(ConnectionId),
+    /// Give up any send, close the socket, then call [`Reactor::closed`].
+    Close(ConnectionId),
+    /// End that reactor's sleep.
+    Wake(ReactorId),
+}
+
+/// How the driver is to wait for the next turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// There is work left, so look at the sockets and go on.
+    None,
+    Spin,
+    /// Offer the CPU to other threads, then go on.
+    Yield,
+    /// Block until a socket or a peer has something, or this time has come.
+    Sleep {
+        until_ns: u64,
+    },
+}
+
+pub struct Reactor {
+    server: Arc<Server>,
+    mesh: Mesh,
+    clock: Clock,
+    connections: Connections,
+    lanes: Lanes,
+    shard: Shard,
+    /// By peer: its batch, while a write in it waits for room.
+    unfinished: Vec<Option<Box<Batch>>>,
+    room: Room,
+    stalls: Stalls,
+    survey: Survey,
+    idler: Idler,
+    actions: Vec<Action>,
+    /// Lends its capacity to whatever list of connections is being worked off.
+    worklist: Vec<ConnectionId>,
+    activity: Activity,
+    /// Something is left for the next turn.
+    must_go_on: bool,
+    /// A write waits for memory that may come free without anybody telling us.
+    must_retry: bool,
+    needs_upkeep: bool,
+}
+
+impl Reactor {
+    pub(crate) fn new(server: Arc<Server>, mesh: Mesh) -> Self {
+        let options = &server.options;
+        let reactors = options.reactor_cpus.len();
+        let lanes = Lanes::new(reactors as u16, options.partitions);
+        Self {
+            clock: Clock::new(options.started),
+            connections: Connections::new(),
+            shard: Shard::new(Arc::clone(&server), lanes.partitions_of(mesh.id()).collect()),
+            unfinished: (0..reactors).map(|_| None).collect(),
+            room: Room::new(Arc::clone(&server)),
+            stalls: Stalls::default(),
+            survey: Survey::default(),
+            idler: Idler::new(options.steering, options.spin_us, options.crowded),
+            actions: Vec::new(),
+            worklist: Vec::new(),
+            activity: Activity::None,
+            must_go_on: false,
+            must_retry: false,
+            needs_upkeep: false,
+            lanes,
+            mesh,
+            server,
+        }
+    }
+
+    pub fn id(&self) -> ReactorId {
+        self.mesh.id()
+    }
+
+    /// `now_ns` is monotonic, and counts from the same moment on all reactors.
+    #[inline]
+    pub fn begin_turn(&mut self, now_ns: u64) {
+        self.mesh.woke();
+        self.needs_upkeep |= self.clock.advance(now_ns);
+        (self.activity, self.must_go_on, self.must_retry) = (Activity::None, false, false);
+        if !self.connections.deferred.is_empty() {
+            std::mem::swap(&mut self.worklist, &mut self.connections.deferred);
+            self.connections.release(&mut self.worklist);
+        }
+    }
+
+    /// Does the turn's work, and appends what the driver is to do to `actions`.
+    pub fn finish_turn(&mut self, actions: &mut Vec<Action>) {
+        // Peers come first, so that they work while we do.
+        self.publish_batches();
+        self.read_notes();
+        self.serve_peers();
+        self.watch_stalls();
+        loop {
+            self.execute_own_batch();
+            self.collect_answers();
+            self.publish_batches();
+            // Ends, because each connection has a quota for the turn.
+            if self.connections.queued.is_empty() {
+                break;
+            }
+            self.resume_queued();
+        }
+        self.settle_connections();
+        self.keep_house();
+
+        let (own_actions, counters) = (&mut self.actions, &mut self.shard.operations.counters);
+        self.mesh.ring_peers(|peer| {
+            counters[Counter::Wakeups] += 1;
+            actions.push(Action::Wake(peer));
+        });
+        actions.append(own_actions);
+    }
+
+    /// Call when the actions are done. After [`Rest::Sleep`], peers will wake this reactor.
+    pub fn rest(&mut self, now_ns: u64) -> Rest {
+        if self.activity != Activity::None {
+            self.counters()[Counter::BusyNs] += now_ns - self.clock.ns;
+        }
+        let idle = self.idler.after_turn(self.activity, self.clock.ns, now_ns);
+        if self.must_go_on || self.connections.has_touched() {
+            return Rest::None;
+        }
+        match idle {
+            Idle::Spin => Rest::Spin,
+            Idle::Yield => Rest::Yield,
+            Idle::Sleep if self.mesh.try_sleep(|peer| self.unfinished[peer.index()].is_none()) => {
+                let retry_ns = self.must_retry.then_some(now_ns + RETRY_EVERY_NS);
+                let deadlines = [retry_ns, self.stalls.next_check_ns()].into_iter().flatten();
+                Rest::Sleep { until_ns: deadlines.fold(self.clock.next_second_ns, u64::min) }
+            }
+            Idle::Sleep => Rest::None,
+        }
+    }
+
+    fn read_notes(&mut self) {
+        for _ in 0..NOTES_PER_TURN {
+            let Some(note) = self.mesh.next_note() else { return };
+            self.note_activity(Activity::Local);
+            match note {
+                Note::Connection(socket) => self.open(socket),
+                Note::MakeRoom { asker, need } => {
+                    let (room, site) = self.room();
+                    room.help(asker, need, site);
+                }
+                Note::RoomMade => self.room.peer_answered(),
+                Note::SendSnapshot { asker, then_reset } => {
+                    let snapshot = self.snapshot(then_reset);
+                    self.mesh.post(asker, Note::Snapshot(Box::new(snapshot)));
+                }
+                Note::Snapshot(snapshot) => self.add_snapshot(*snapshot),
+            }
+        }
+    }
+
+    fn watch_stalls(&mut self) {
+        if self.stalls.next_check_ns().is_some_and(|due_ns| due_ns <= self.clock.ns) {
+            for id in self.stalls.check(&mut self.connections, &self.server, self.clock.ns) {
+                self.counters()[Counter::StalledKicks] += 1;
+                self.abort(id);
+            }
+            self.connections.release(&mut self.stalls.waiters);
+        }
+    }
+
+    /// Sweeps a little, and lets peers see what has changed.
+    fn keep_house(&mut self) {
+        if self.needs_upkeep {
+            let now = self.shard.catch_up(self.clock.unix_seconds);
+            self.needs_upkeep = self.shard.upkeep(now);
+            self.must_go_on |= self.needs_upkeep;
+            self.shard.operations.has_written = true;
+        }
+        if std::mem::take(&mut self.shard.operations.has_written) {
+            let (room, site) = self.room();
+            room.show_standing(site);
+        }
+    }
+
+    /// For a write that is waiting. Sees to it that there is another turn unless it is settled.
+    fn make_room(&mut self, blocks: usize) -> Progress {
+        let (room, site) = self.room();
+        let progress = room.make(blocks, site);
+        self.must_go_on |= progress == Progress::Working;
+        self.must_retry |= progress == Progress::Waiting;
+        progress
+    }
+
+    #[inline]
+    fn room(&mut self) -> (&mut Room, Site<'_>) {
+        (&mut self.room, Site { shard: &mut self.shard, mesh: &mut self.mesh, clock: &self.clock })
+    }
+
+    #[inline(always)]
+    fn counters(&mut self) -> &mut Counters {
+        &mut self.shard.operations.counters
+    }
+
+    #[inline(always)]
+    fn note_activity(&mut self, activity: Activity) {
+        self.activity = self.activity.max(activity);
+    }
+}

@@ -1,0 +1,182 @@
+//! Keeps blocks free in the pool. Writers pay for that as they write, and ask the owner of the
+//! oldest data when that is another reactor.
+
+use std::sync::Arc;
+
+use tessera_steering::ReactorId;
+use tessera_store::{Now, Pressure, Source, Standing};
+
+use crate::clock::{Clock, MILLISECOND_NS};
+use crate::note::Note;
+use crate::server::{Mesh, Server};
+use crate::shard::Shard;
+
+/// Each step empties one block.
+const STEPS_PER_CALL: usize = 4;
+/// After this many steps that freed nothing, a waiting write counts for more than the policy.
+const PATIENCE_STEPS: u32 = 32;
+/// Memory that is merely between two reactors shows up within this time.
+const EXHAUSTION_GRACE_NS: u64 = 2 * MILLISECOND_NS;
+const MAX_ORPHAN_PAUSE_NS: u64 = 100 * MILLISECOND_NS;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    free_blocks: usize,
+    /// A write is waiting.
+    urgent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Made,
+    /// Call again in the next turn.
+    Working,
+    /// Call again when a peer has answered, or a little later.
+    Waiting,
+    Exhausted,
+}
+
+pub(crate) struct Room {
+    server: Arc<Server>,
+    /// Kept free, so that writes seldom wait.
+    headroom_blocks: usize,
+    awaits_peer: bool,
+    fruitless_steps: u32,
+    exhausted_since_ns: Option<u64>,
+    orphans_since_ns: Option<u64>,
+}
+
+/// The parts of a reactor that making room works on.
+pub(crate) struct Site<'a> {
+    pub shard: &'a mut Shard,
+    pub mesh: &'a mut Mesh,
+    pub clock: &'a Clock,
+}
+
+impl Room {
+    pub fn new(server: Arc<Server>) -> Self {
+        Self {
+            headroom_blocks: (server.pool.capacity_blocks() / 256).clamp(2, 64),
+            server,
+            awaits_peer: false,
+            fruitless_steps: 0,
+            exhausted_since_ns: None,
+            orphans_since_ns: None,
+        }
+    }
+
+    /// Call after writes.
+    #[inline]
+    pub fn top_up(&mut self, site: Site<'_>) {
+        if self.server.pool.free_blocks() < self.headroom_blocks {
+            self.work(Need { free_blocks: self.headroom_blocks, urgent: false }, None, site);
+        }
+    }
+
+    /// For a write that is waiting.
+    pub fn make(&mut self, blocks: usize, site: Site<'_>) -> Progress {
+        let now_ns = site.clock.ns;
+        let progress = self.work(Need { free_blocks: blocks, urgent: true }, None, site);
+        if progress != Progress::Exhausted || !self.server.pool.evictions_allowed() {
+            self.exhausted_since_ns = None;
+            return progress;
+        }
+        if now_ns < *self.exhausted_since_ns.get_or_insert(now_ns) + EXHAUSTION_GRACE_NS {
+            return Progress::Waiting;
+        }
+        self.exhausted_since_ns = None;
+        Progress::Exhausted
+    }
+
+    pub fn help(&mut self, asker: ReactorId, need: Need, Site { shard, mesh, clock }: Site<'_>) {
+        self.work(need, Some(asker), Site { shard, mesh, clock });
+        self.show_standing(Site { shard, mesh, clock });
+        mesh.post(asker, Note::RoomMade);
+    }
+
+    pub fn peer_answered(&mut self) {
+        self.awaits_peer = false;
+    }
+
+    pub fn show_standing(&self, Site { shard, mesh, clock }: Site<'_>) {
+        if mesh.peers().next().is_some() {
+            let now = shard.catch_up(clock.unix_seconds);
+            self.server.board.show(mesh.id(), shard.standing(now), shard.flush_epoch());
+        }
+    }
+
+    #[cold]
+    fn work(&mut self, need: Need, asker: Option<ReactorId>, site: Site<'_>) -> Progress {
+        let Site { shard, mesh, clock } = site;
+        for _ in 0..STEPS_PER_CALL {
+            if self.server.pool.free_blocks() >= need.free_blocks {
+                return Progress::Made;
+            }
+            let now = shard.catch_up(clock.unix_seconds);
+            let (ours, epoch) = (shard.standing(now), shard.flush_epoch());
+            let peers = mesh.peers().map(|peer| self.server.board.read(peer, epoch));
+            let all = peers.fold(ours, Standing::merge);
+            let pressure = self.pressure(need);
+            let Some(source) = self.source(all, pressure) else { return Progress::Exhausted };
+            if source != Source::Slack && self.pauses_for_orphans(clock.ns) {
+                return Progress::Waiting;
+            }
+            if !is_our_turn(ours, all, source, now) {
+                if asker.is_none() {
+                    self.ask_peer(need, source, epoch, mesh);
+                }
+                return Progress::Waiting;
+            }
+            let gained = shard.reclaim(source, pressure, now);
+            shard.operations.has_written = true;
+            self.fruitless_steps = if gained > 0 { 0 } else { self.fruitless_steps + 1 };
+        }
+        let is_made = self.server.pool.free_blocks() >= need.free_blocks;
+        if is_made { Progress::Made } else { Progress::Working }
+    }
+
+    fn pressure(&self, need: Need) -> Pressure {
+        match self.fruitless_steps / PATIENCE_STEPS {
+            _ if !need.urgent || !self.server.pool.evictions_allowed() => Pressure::Normal,
+            0 => Pressure::Normal,
+            1 => Pressure::AnyAge,
+            _ => Pressure::AnyItem,
+        }
+    }
+
+    fn source(&self, all: Standing, pressure: Pressure) -> Option<Source> {
+        let victims = all.queue_to_evict().filter(|_| self.server.pool.evictions_allowed());
+        let prefers_slack = pressure == Pressure::Normal || victims.is_none();
+        if all.has_slack && prefers_slack {
+            Some(Source::Slack)
+        } else {
+            victims.map(Source::Oldest)
+        }
+    }
+
+    fn ask_peer(&mut self, need: Need, source: Source, flush_epoch: u32, mesh: &mut Mesh) {
+        let rank = |peer| Some((self.server.board.read(peer, flush_epoch).rank(source)?, peer));
+        if !self.awaits_peer
+            && let Some((_, peer)) = mesh.peers().filter_map(rank).min()
+        {
+            mesh.post(peer, Note::MakeRoom { asker: mesh.id(), need });
+            self.awaits_peer = true;
+        }
+    }
+
+    /// Evicting a value that is being sent frees nothing. When that has happened too often, the
+    /// stalled readers are about to be closed, and going on would empty the cache for no gain.
+    fn pauses_for_orphans(&mut self, now_ns: u64) -> bool {
+        if !crate::stalls::too_many_orphans(&self.server, 0) {
+            self.orphans_since_ns = None;
+            return false;
+        }
+        now_ns < *self.orphans_since_ns.get_or_insert(now_ns) + MAX_ORPHAN_PAUSE_NS
+    }
+}
+
+/// Our own data goes if it is nearly the oldest, so that under even load nobody has to ask.
+fn is_our_turn(ours: Standing, all: Standing, source: Source, now: Now) -> bool {
+    let age = |standing: Standing| standing.rank(source).map(|tick| now.tick.saturating_sub(tick));
+    age(ours).zip(age(all)).is_some_and(|(ours, oldest)| ours * 4 >= oldest * 3)
+}

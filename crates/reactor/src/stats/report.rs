@@ -1,0 +1,195 @@
+//! The `stats` groups, under memcached's names.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_protocol::text::{self, StatsWriter};
+use tessera_protocol::{Reply, StatsGroup, Style};
+use tessera_store::{Band, BandTally, Tally};
+
+use super::counters::StoreCounts;
+use super::{Counter, Counters, Snapshot};
+use crate::clock::Clock;
+use crate::server::{Server, VERSION};
+
+pub(crate) struct Report<'a> {
+    server: &'a Server,
+    clock: &'a Clock,
+    snapshots: &'a [Snapshot],
+    counters: Counters,
+    tally: Tally,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(server: &'a Server, clock: &'a Clock, snapshots: &'a [Snapshot]) -> Self {
+        let (mut counters, mut tally) = (Counters::default(), Tally::default());
+        for snapshot in snapshots {
+            counters += &snapshot.counters;
+            tally += &snapshot.tally;
+        }
+        Self { server, clock, snapshots, counters, tally }
+    }
+
+    pub fn write(&self, group: StatsGroup, style: Style, out: &mut Vec<u8>) {
+        let write_group = match group {
+            StatsGroup::Reset => return text::write_reply(out, Reply::Reset, style),
+            StatsGroup::General => Self::general,
+            StatsGroup::Settings => Self::settings,
+            StatsGroup::Items => Self::items,
+            StatsGroup::Slabs => Self::slabs,
+            StatsGroup::Sizes => Self::sizes,
+            StatsGroup::Reactors => Self::reactors,
+        };
+        let mut writer = StatsWriter::new(out);
+        write_group(self, &mut writer);
+        writer.finish();
+    }
+
+    fn general(&self, out: &mut StatsWriter<'_>) {
+        let Server { options, process, census, .. } = self.server;
+        let count = |counter| self.counters[counter];
+        let (stores, items) = (self.counters.all_stores(), self.tally.total());
+        out.stat("pid", process.id());
+        out.stat("uptime", u64::from(self.clock.unix_seconds) - options.started.as_secs());
+        out.stat("time", self.clock.unix_seconds);
+        out.stat("version", VERSION);
+        out.stat("pointer_size", usize::BITS);
+        for (name, time) in ["rusage_user", "rusage_system"].into_iter().zip(process.cpu_time()) {
+            out.stat(name, format_args!("{}.{:06}", time.as_secs(), time.subsec_micros()));
+        }
+        for (name, value) in [
+            ("max_connections", options.max_connections),
+            ("curr_connections", census.open.load(Relaxed)),
+            ("total_connections", count(Counter::TotalConnections)),
+            ("rejected_connections", census.rejected.load(Relaxed)),
+            ("stalled_kicks", count(Counter::StalledKicks)),
+            ("cmd_get", count(Counter::GetHits) + count(Counter::GetMisses)),
+            ("cmd_set", stores.cmd_set),
+            ("cmd_flush", count(Counter::CmdFlush)),
+            ("cmd_touch", count(Counter::TouchHits) + count(Counter::TouchMisses)),
+            ("get_hits", count(Counter::GetHits)),
+            ("get_misses", count(Counter::GetMisses)),
+            ("get_expired", count(Counter::GetExpired)),
+            ("delete_misses", count(Counter::DeleteMisses)),
+            ("delete_hits", count(Counter::DeleteHits)),
+            ("incr_misses", count(Counter::IncrMisses)),
+            ("incr_hits", count(Counter::IncrHits)),
+            ("decr_misses", count(Counter::DecrMisses)),
+            ("decr_hits", count(Counter::DecrHits)),
+            ("cas_misses", count(Counter::CasMisses)),
+            ("cas_hits", stores.cas_hits),
+            ("cas_badval", stores.cas_badval),
+            ("touch_hits", count(Counter::TouchHits)),
+            ("touch_misses", count(Counter::TouchMisses)),
+            ("store_too_large", count(Counter::StoreTooLarge)),
+            ("store_no_memory", count(Counter::StoreNoMemory)),
+            ("bytes_read", count(Counter::BytesRead)),
+            ("bytes_written", count(Counter::BytesWritten)),
+            ("limit_maxbytes", options.memory_bytes as u64),
+            ("threads", self.snapshots.len() as u64),
+            ("conn_yields", count(Counter::ConnYields)),
+            ("hash_bytes", self.snapshots.iter().map(|one| one.index_bytes as u64).sum()),
+            ("bytes", items.bytes),
+            ("curr_items", items.items),
+            ("total_items", count(Counter::TotalItems)),
+            ("expired_unfetched", items.expired_unfetched),
+            ("evicted_unfetched", items.evicted_unfetched),
+            ("evictions", items.evicted),
+            ("reclaimed", items.expired),
+        ] {
+            out.stat(name, value);
+        }
+    }
+
+    fn settings(&self, out: &mut StatsWriter<'_>) {
+        let options = &self.server.options;
+        out.stat("maxbytes", options.memory_bytes);
+        out.stat("maxconns", options.max_connections);
+        out.stat("verbosity", self.server.process.verbosity());
+        out.stat("evictions", if options.evictions { "on" } else { "off" });
+        out.stat("num_threads", self.snapshots.len());
+        out.stat("cas_enabled", "yes");
+        out.stat("item_size_max", options.max_item_bytes);
+        out.stat("flush_enabled", "yes");
+        out.stat("partition_mode", "shared-nothing");
+        out.stat("partition_count", options.partitions);
+        out.stat("scheduler_policy", "queue-affinity");
+        for (name, value) in &options.other_settings {
+            out.stat(name, value);
+        }
+    }
+
+    fn items(&self, out: &mut StatsWriter<'_>) {
+        for (class, band) in self.classes() {
+            let tally = self.tally.band(band);
+            if tally == BandTally::default() {
+                continue;
+            }
+            for (name, value) in [
+                ("number", tally.items),
+                ("mem_requested", tally.bytes),
+                ("evicted", tally.evicted),
+                ("evicted_nonzero", tally.evicted_with_expiry),
+                ("reclaimed", tally.expired),
+                ("expired_unfetched", tally.expired_unfetched),
+                ("evicted_unfetched", tally.evicted_unfetched),
+            ] {
+                out.stat(format_args!("items:{class}:{name}"), value);
+            }
+        }
+    }
+
+    fn slabs(&self, out: &mut StatsWriter<'_>) {
+        const PAGE_BYTES: u64 = 1 << 20;
+        for (class, band) in self.classes() {
+            let (tally, stores) = (self.tally.band(band), self.counters.stores(band));
+            for (name, value) in [
+                ("chunk_size", band.max_item_bytes()),
+                ("total_pages", tally.bytes.div_ceil(PAGE_BYTES)),
+                ("total_chunks", tally.items),
+                ("used_chunks", tally.items),
+                ("cmd_set", stores.cmd_set),
+                ("cas_hits", stores.cas_hits),
+                ("cas_badval", stores.cas_badval),
+            ] {
+                out.stat(format_args!("{class}:{name}"), value);
+            }
+        }
+        out.stat("active_slabs", self.classes().count());
+        out.stat("total_malloced", self.server.pool.used_blocks() * self.server.pool.block_bytes());
+    }
+
+    fn sizes(&self, out: &mut StatsWriter<'_>) {
+        out.stat("sizes_status", "disabled");
+    }
+
+    fn reactors(&self, out: &mut StatsWriter<'_>) {
+        for snapshot in self.snapshots {
+            let (id, count) = (snapshot.reactor, |counter| snapshot.counters[counter] as i64);
+            let cpu = self.server.options.reactor_cpus[id.index()];
+            for (name, value) in [
+                ("cpu", cpu.map_or(-1, |cpu| cpu as i64)),
+                ("active", i64::from(snapshot.partitions > 0)),
+                ("connections", snapshot.connections as i64),
+                ("partitions", snapshot.partitions as i64),
+                ("received", count(Counter::Received)),
+                ("executed", count(Counter::Executed)),
+                ("forwarded", count(Counter::Forwarded)),
+                ("wakeups", count(Counter::Wakeups)),
+                // A connection stays where it was first placed.
+                ("migrations", 0),
+                ("busy_us", count(Counter::BusyNs) / 1000),
+            ] {
+                out.stat(format_args!("reactor{id}_{name}"), value);
+            }
+        }
+    }
+
+    /// The size bands that have been used, numbered from 1 like slab classes.
+    fn classes(&self) -> impl Iterator<Item = (usize, Band)> {
+        let is_used = |&band: &Band| {
+            self.tally.band(band) != BandTally::default()
+                || self.counters.stores(band) != StoreCounts::default()
+        };
+        Band::all().filter(is_used).map(|band| (band.index() + 1, band))
+    }
+}

@@ -1,0 +1,58 @@
+//! Gathers a snapshot from every reactor. One round at a time answers all who asked before it.
+
+use tessera_protocol::{StatsGroup, Style};
+use tessera_steering::ReactorId;
+use tessera_store::Tally;
+
+use super::Counters;
+use crate::connection::Ticket;
+
+pub(crate) struct Snapshot {
+    pub reactor: ReactorId,
+    pub counters: Counters,
+    pub tally: Tally,
+    pub index_bytes: usize,
+    pub partitions: usize,
+    pub connections: usize,
+}
+
+pub(crate) struct Question {
+    pub ticket: Ticket,
+    pub group: StatsGroup,
+    pub style: Style,
+}
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    this_round: Vec<Question>,
+    /// The round under way may have missed commands that these have seen finish.
+    next_round: Vec<Question>,
+    snapshots: Vec<Snapshot>,
+}
+
+impl Survey {
+    pub fn ask(&mut self, question: Question) {
+        self.next_round.push(question);
+    }
+
+    /// The questions of a new round, if one is wanted and none is under way.
+    pub fn start(&mut self) -> Option<&[Question]> {
+        (self.this_round.is_empty() && !self.next_round.is_empty()).then(|| {
+            std::mem::swap(&mut self.this_round, &mut self.next_round);
+            &self.this_round[..]
+        })
+    }
+
+    /// Gives the round, with snapshots in reactor order, when this one completes it.
+    pub fn add(
+        &mut self,
+        one: Snapshot,
+        reactors: usize,
+    ) -> Option<(Vec<Question>, Vec<Snapshot>)> {
+        self.snapshots.push(one);
+        (self.snapshots.len() == reactors).then(|| {
+            self.snapshots.sort_by_key(|snapshot| snapshot.reactor);
+            (std::mem::take(&mut self.this_round), std::mem::take(&mut self.snapshots))
+        })
+    }
+}
