@@ -99,3 +99,9 @@ impl Reusable for Outbound {
         self.bytes.capacity()
     }
 }
+
+impl From<Vec<u8>> for Outbound {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}

@@ -1,0 +1,177 @@
+//! What both io_uring drivers have to track: which operations are under way on each socket, and
+//! so what to start next and when the socket may be closed.
+
+use std::net::TcpStream;
+
+use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
+
+use crate::{into_stream, place};
+
+/// Starts operations whose results come back as [`Event`]s.
+pub(crate) trait Operations {
+    type Stream;
+
+    fn adopt(stream: TcpStream) -> Self::Stream;
+    /// Ends every operation on the stream soon.
+    fn shut_down(stream: &Self::Stream);
+    fn receive(&mut self, id: ConnectionId, stream: &Self::Stream);
+    fn cancel_receive(&mut self, id: ConnectionId);
+    fn send(&mut self, id: ConnectionId, stream: &Self::Stream, data: Box<Outbound>, how: Attempt);
+    fn wake(&mut self, peer: ReactorId);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    First {
+        report_promptly: bool,
+    },
+    /// The socket did not take everything last time.
+    Again,
+}
+
+pub(crate) enum Event<'a> {
+    Received(ConnectionId, &'a [u8]),
+    /// If input has not ended, receiving can be started again.
+    ReceiveEnded {
+        id: ConnectionId,
+        input_ended: bool,
+    },
+    /// `None` if the socket has failed, else the bytes that it took.
+    Sent(ConnectionId, Box<Outbound>, Option<usize>),
+}
+
+pub(crate) struct Sockets<O: Operations> {
+    table: Vec<Option<Socket<O::Stream>>>,
+    /// Looked at after the turn's actions, which may change what is wanted.
+    changed: Vec<ConnectionId>,
+}
+
+struct Socket<S> {
+    stream: S,
+    receiving: Receiving,
+    is_paused: bool,
+    is_sending: bool,
+    is_closing: bool,
+    unsent: Option<Box<Outbound>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Receiving {
+    No,
+    Yes,
+    Cancelled,
+    NeverAgain,
+}
+
+impl<O: Operations> Sockets<O> {
+    pub fn new() -> Self {
+        Self { table: Vec::new(), changed: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn report(&mut self, event: Event<'_>, reactor: &mut Reactor) {
+        match event {
+            Event::Received(id, bytes) => reactor.received(id, bytes),
+            Event::ReceiveEnded { id, input_ended } => {
+                self.socket(id).receiving =
+                    if input_ended { Receiving::NeverAgain } else { Receiving::No };
+                if input_ended {
+                    reactor.input_ended(id);
+                }
+                self.changed.push(id);
+            }
+            Event::Sent(id, mut outbound, taken) => {
+                let socket = self.socket(id);
+                socket.is_sending = false;
+                outbound.advance(taken.unwrap_or(0));
+                if !socket.is_closing && (taken.is_none() || outbound.unsent_bytes() == 0) {
+                    return reactor.sent(id, outbound);
+                }
+                socket.unsent = Some(outbound);
+                reactor.send_progressed(id);
+                self.changed.push(id);
+            }
+        }
+    }
+
+    /// Starts what the reactor asks for, and whatever the turn's events call for.
+    #[inline]
+    pub fn apply(&mut self, actions: &mut Vec<Action>, operations: &mut O, reactor: &mut Reactor) {
+        for action in actions.drain(..) {
+            match action {
+                Action::Send { id, outbound, report_promptly } => {
+                    let socket = self.socket(id);
+                    socket.is_sending = true;
+                    operations.send(
+                        id,
+                        &socket.stream,
+                        outbound,
+                        Attempt::First { report_promptly },
+                    );
+                }
+                Action::Wake(peer) => operations.wake(peer),
+                Action::Open(id, socket) => {
+                    *place(&mut self.table, id.index()) = Some(Socket {
+                        stream: O::adopt(into_stream(socket)),
+                        receiving: Receiving::No,
+                        is_paused: false,
+                        is_sending: false,
+                        is_closing: false,
+                        unsent: None,
+                    });
+                    self.changed.push(id);
+                }
+                Action::Pause(id) | Action::Resume(id) => {
+                    self.socket(id).is_paused = matches!(action, Action::Pause(_));
+                    self.changed.push(id);
+                }
+                Action::Close(id) => {
+                    let socket = self.socket(id);
+                    socket.is_closing = true;
+                    if socket.is_busy() {
+                        O::shut_down(&socket.stream);
+                    }
+                    self.changed.push(id);
+                }
+            }
+        }
+        for id in self.changed.drain(..) {
+            let place = &mut self.table[id.index()];
+            // The kernel holds a socket for as long as an operation does, whatever we close.
+            if place.take_if(|socket| socket.is_closing && !socket.is_busy()).is_some() {
+                reactor.closed(id);
+            } else if let Some(socket) = place.as_mut().filter(|socket| !socket.is_closing) {
+                socket.follow_up(id, operations);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn socket(&mut self, id: ConnectionId) -> &mut Socket<O::Stream> {
+        self.table[id.index()].as_mut().expect("a socket outlives its operations")
+    }
+}
+
+impl<S> Socket<S> {
+    fn is_busy(&self) -> bool {
+        self.is_sending || matches!(self.receiving, Receiving::Yes | Receiving::Cancelled)
+    }
+
+    fn follow_up(&mut self, id: ConnectionId, operations: &mut impl Operations<Stream = S>) {
+        if let Some(outbound) = self.unsent.take() {
+            self.is_sending = true;
+            operations.send(id, &self.stream, outbound, Attempt::Again);
+        }
+        match (self.receiving, self.is_paused) {
+            (Receiving::No, false) => {
+                self.receiving = Receiving::Yes;
+                operations.receive(id, &self.stream);
+            }
+            (Receiving::Yes, true) => {
+                self.receiving = Receiving::Cancelled;
+                operations.cancel_receive(id);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The loops that connect reactors to the kernel. Each owns its thread and calls the reactor.
+//!
+//! Nothing here knows a protocol or the store.
+
+mod acceptor;
+mod completion;
+mod epoll;
+mod tokio_driver;
+mod uring;
+mod waking;
+
+use std::convert::Infallible;
+use std::net::TcpStream;
+use std::{fmt, io};
+
+use tessera_reactor::{Reactor, Socket};
+
+pub use acceptor::{accept_until_signal, listen};
+pub use waking::Wakers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    IoUring,
+    TokioUring,
+    Epoll,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::IoUring => "io-uring",
+            Self::TokioUring => "tokio-uring",
+            Self::Epoll => "epoll",
+        })
+    }
+}
+
+/// A loop that has what it needs from the kernel. It must stay on the thread that prepared it.
+pub struct Driver(Kind);
+
+enum Kind {
+    IoUring(Box<uring::Prepared>),
+    TokioUring(tokio_driver::Prepared),
+    Epoll(epoll::Prepared),
+}
+
+impl Driver {
+    /// Fails if the backend does not work here. That is found by trying, never from a version.
+    pub fn prepare(backend: Backend) -> io::Result<Self> {
+        Ok(Self(match backend {
+            Backend::IoUring => Kind::IoUring(Box::new(uring::Prepared::new()?)),
+            Backend::TokioUring => Kind::TokioUring(tokio_driver::Prepared::new()?),
+            Backend::Epoll => Kind::Epoll(epoll::Prepared::new()?),
+        }))
+    }
+
+    /// Returns only if the kernel fails the loop itself.
+    pub fn run(self, reactor: Reactor, wakers: &Wakers) -> io::Result<Infallible> {
+        match self.0 {
+            Kind::IoUring(driver) => driver.run(reactor, wakers),
+            Kind::TokioUring(driver) => driver.run(reactor, wakers),
+            Kind::Epoll(driver) => driver.run(reactor, wakers),
+        }
+    }
+}
+
+fn into_stream(socket: Socket) -> TcpStream {
+    *socket.downcast().expect("the acceptor hands over TCP streams")
+}
+
+/// The place at `index`, in a table that grows as needed.
+fn place<T>(table: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
+    if index >= table.len() {
+        table.resize_with(index + 1, || None);
+    }
+    &mut table[index]
+}

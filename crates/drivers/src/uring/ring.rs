@@ -1,0 +1,288 @@
+//! A safe face for one io_uring. Whatever the kernel may read stays in here until it is done.
+//!
+//! A reply's first send is *quick*: it may not wait, and reports only if it falls short. The kernel
+//! runs it within the call that submits it, so silence means success. That saves a completion per
+//! request, and lets the same call go on to wait for the next requests.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+
+use io_uring::squeue::{Entry, Flags};
+use io_uring::types::Fd;
+use io_uring::{CompletionQueue, EnterFlags, IoUring, SubmissionQueue, Submitter, cqueue, opcode};
+use nix::libc;
+use tessera_reactor::{ConnectionId, Outbound};
+
+use super::buffers::{self, Buffers};
+use crate::completion::{Attempt, Event};
+use crate::place;
+
+/// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
+const SUBMISSION_ENTRIES: [u32; 2] = [1024, 64];
+/// A receive ends after this much, so that one client cannot take all buffers before a pause bites.
+const RECEIVE_LIMIT_BYTES: u32 = 32 << 10;
+const CHUNKS_PER_SEND: usize = 128;
+
+// An operation's `user_data` is its kind, with a connection or descriptor in the high half.
+const RECEIVE: u32 = 0;
+const SEND: u32 = 1;
+const WATCH: u32 = 2;
+const CANCEL: u32 = 3;
+const SIGNAL: u32 = 4;
+
+/// It lives as long as the process: the kernel tears a ring down later, at a time of its choosing.
+pub(super) struct Ring {
+    submitter: Submitter<'static>,
+    submissions: SubmissionQueue<'static>,
+    completions: CompletionQueue<'static>,
+    /// Entries that found the submission queue full.
+    backlog: Vec<Entry>,
+    reaped: Vec<cqueue::Entry>,
+    buffers: Buffers,
+    /// By connection.
+    lent: ManuallyDrop<Vec<Option<Lent>>>,
+    quick_sends: Vec<ConnectionId>,
+    owes_report: bool,
+    receive_limit_bytes: u32,
+    enter_flags: EnterFlags,
+}
+
+struct Lent {
+    outbound: Box<Outbound>,
+    is_quick: bool,
+    _message: Option<Box<(libc::msghdr, Vec<libc::iovec>)>>,
+}
+
+impl Ring {
+    pub fn new() -> io::Result<Self> {
+        let build = |entries: u32| {
+            let mut builder = IoUring::builder();
+            builder.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
+            builder.setup_submit_all().setup_cqsize(4 * entries).build(entries)
+        };
+        let ring = build(SUBMISSION_ENTRIES[0]).or_else(|_| build(SUBMISSION_ENTRIES[1]))?;
+        let mut enter_flags = EnterFlags::GETEVENTS;
+        // Or an idle server shows as waiting for a disk.
+        enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
+        let buffers = Buffers::register(&ring.submitter())?;
+        let (mut submitter, submissions, completions) = Box::leak(Box::new(ring)).split();
+        submitter.register_ring_fd()?;
+        Ok(Self {
+            submitter,
+            submissions,
+            completions,
+            backlog: Vec::new(),
+            reaped: Vec::new(),
+            buffers,
+            lent: ManuallyDrop::default(),
+            quick_sends: Vec::new(),
+            owes_report: false,
+            receive_limit_bytes: RECEIVE_LIMIT_BYTES,
+            enter_flags,
+        })
+    }
+
+    /// For kernels before 6.17, which refuse a receive that has a limit.
+    pub fn drop_receive_limit(&mut self) {
+        self.receive_limit_bytes = 0;
+    }
+
+    pub fn receive(&mut self, id: ConnectionId, socket: BorrowedFd<'_>) {
+        let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP);
+        let receive = receive.total_len(self.receive_limit_bytes).build();
+        // SAFETY: it writes only to the provided buffers.
+        unsafe { self.push(receive.user_data(token(RECEIVE, id.0))) };
+    }
+
+    pub fn cancel_receive(&mut self, id: ConnectionId) {
+        let cancel = opcode::AsyncCancel::new(token(RECEIVE, id.0)).build();
+        // SAFETY: it refers to no memory.
+        unsafe { self.push(cancel.flags(Flags::SKIP_SUCCESS).user_data(token(CANCEL, id.0))) };
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        id: ConnectionId,
+        socket: BorrowedFd<'_>,
+        data: Box<Outbound>,
+        how: Attempt,
+    ) {
+        let fd = Fd(socket.as_raw_fd());
+        let mut lent = Lent { outbound: data, is_quick: false, _message: None };
+        let entry = match (lent.outbound.unsent_slice(), how) {
+            (Some(bytes), Attempt::First { report_promptly }) => {
+                lent.is_quick = true;
+                self.quick_sends.push(id);
+                self.owes_report |= report_promptly;
+                // With WAITALL, a short send counts as a failure, and so is reported.
+                let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | libc::MSG_WAITALL;
+                let send = opcode::Send::new(fd, bytes.as_ptr(), bytes.len() as u32);
+                send.flags(flags).build().flags(Flags::SKIP_SUCCESS)
+            }
+            _ => {
+                let message = lent._message.insert(message(&lent.outbound));
+                opcode::SendMsg::new(fd, &message.0).flags(libc::MSG_NOSIGNAL as u32).build()
+            }
+        };
+        let place = place(&mut self.lent, id.index());
+        assert!(place.is_none(), "a connection has one send at a time");
+        *place = Some(lent);
+        // SAFETY: all that it reads lies on the heap behind `lent`, which nothing touches until
+        // `reap` finds the send ended.
+        unsafe { self.push(entry.user_data(token(SEND, id.0))) };
+    }
+
+    /// From now on, each signal on this descriptor ends a wait. It must stay open.
+    pub fn watch(&mut self, wakeup: BorrowedFd<'_>) {
+        self.watch_raw(wakeup.as_raw_fd());
+    }
+
+    pub fn signal(&mut self, eventfd: BorrowedFd<'_>) {
+        static ONE: [u8; 8] = 1u64.to_ne_bytes();
+        let write = opcode::Write::new(Fd(eventfd.as_raw_fd()), ONE.as_ptr(), 8).build();
+        // SAFETY: it reads a static.
+        unsafe { self.push(write.flags(Flags::SKIP_SUCCESS).user_data(token(SIGNAL, 0))) };
+    }
+
+    #[inline]
+    pub fn submit_and_wait(&mut self) -> io::Result<()> {
+        self.enter(u32::from(!self.owes_report && self.backlog.is_empty()))
+    }
+
+    /// Makes no system call if there is nothing to submit and nothing has happened.
+    #[inline]
+    pub fn submit_and_poll(&mut self) -> io::Result<()> {
+        let is_quiet = self.submissions.is_empty() && !self.submissions.taskrun();
+        if is_quiet { Ok(()) } else { self.enter(0) }
+    }
+
+    /// Reports sends before receives, so that connections have their credit back by then.
+    #[inline]
+    pub fn reap(&mut self, mut report: impl FnMut(Event<'_>)) -> io::Result<()> {
+        self.take_completions()?;
+        let mut reaped = std::mem::take(&mut self.reaped);
+        for completion in reaped.iter().filter(|one| one.user_data() as u32 != RECEIVE) {
+            let (subject, result) = ((completion.user_data() >> 32) as u32, completion.result());
+            match completion.user_data() as u32 {
+                SEND => {
+                    let lent = self.lent[subject as usize].take().expect("it was lent");
+                    let may_retry = matches!(-result, libc::EAGAIN | libc::EINTR);
+                    let taken = usize::try_from(result).ok().or(may_retry.then_some(0));
+                    report(Event::Sent(ConnectionId(subject), lent.outbound, taken));
+                }
+                WATCH | SIGNAL if result < 0 => return Err(io::Error::from_raw_os_error(-result)),
+                WATCH if !cqueue::more(completion.flags()) => self.watch_raw(subject as RawFd),
+                _ => {}
+            }
+        }
+        self.settle_quick_sends(&mut report);
+        for completion in reaped.drain(..).filter(|one| one.user_data() as u32 == RECEIVE) {
+            let id = ConnectionId((completion.user_data() >> 32) as u32);
+            let (result, flags) = (completion.result(), completion.flags());
+            if let Some(number) = cqueue::buffer_select(flags) {
+                let (len, read) =
+                    (result.max(0) as usize, |bytes: &[u8]| report(Event::Received(id, bytes)));
+                // SAFETY: this completion named the buffer, and is looked at only once.
+                unsafe { self.buffers.consume(number, len, read) };
+            }
+            if !cqueue::more(flags) {
+                let may_retry = matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR);
+                report(Event::ReceiveEnded { id, input_ended: result <= 0 && !may_retry });
+            }
+        }
+        self.buffers.publish();
+        self.reaped = reaped;
+        Ok(())
+    }
+
+    /// Quick sends that were submitted and have not reported went out whole.
+    #[inline]
+    fn settle_quick_sends(&mut self, report: &mut impl FnMut(Event<'_>)) {
+        if !self.submissions.is_empty() || !self.backlog.is_empty() {
+            return;
+        }
+        self.owes_report = false;
+        for id in self.quick_sends.drain(..) {
+            if let Some(Lent { outbound, .. }) = self.lent[id.index()].take_if(|lent| lent.is_quick)
+            {
+                let taken = outbound.unsent_bytes();
+                report(Event::Sent(id, outbound, Some(taken)));
+            }
+        }
+    }
+
+    /// Takes every completion, including those that the queue had no room for.
+    #[inline]
+    fn take_completions(&mut self) -> io::Result<()> {
+        loop {
+            self.completions.sync();
+            self.reaped.extend(&mut self.completions);
+            self.completions.sync();
+            if !self.submissions.cq_overflow() {
+                return Ok(());
+            }
+            self.enter(0)?;
+        }
+    }
+
+    fn watch_raw(&mut self, wakeup: RawFd) {
+        let poll = opcode::PollAdd::new(Fd(wakeup), libc::POLLIN as u32).multi(true).build();
+        // SAFETY: it refers to no memory.
+        unsafe { self.push(poll.user_data(token(WATCH, wakeup as u32))) };
+    }
+
+    /// # Safety
+    ///
+    /// The memory that `entry` refers to stays valid until the operation has ended.
+    #[inline(always)]
+    unsafe fn push(&mut self, entry: Entry) {
+        // SAFETY: the caller's promise.
+        if !self.backlog.is_empty() || unsafe { self.submissions.push(&entry) }.is_err() {
+            self.backlog.push(entry);
+        }
+    }
+
+    /// The library's own `submit` leaves out `GETEVENTS`, without which deferred work never runs.
+    #[inline]
+    fn enter(&mut self, wait_for: u32) -> io::Result<()> {
+        self.submissions.sync();
+        let (count, flags) = (self.submissions.len() as u32, self.enter_flags.bits());
+        // SAFETY: no argument is passed, and `push` vouches for the entries.
+        let entered =
+            unsafe { self.submitter.enter::<libc::sigset_t>(count, wait_for, flags, None) };
+        self.submissions.sync();
+        if !self.backlog.is_empty() {
+            let room = self.submissions.capacity() - self.submissions.len();
+            let moved = self.backlog.len().min(room);
+            // SAFETY: these entries came through `push`.
+            unsafe { self.submissions.push_multiple(&self.backlog[..moved]) }.expect("they fit");
+            self.backlog.drain(..moved);
+            if moved > 0 {
+                return self.enter(0);
+            }
+        }
+        match entered.as_ref().map_err(io::Error::raw_os_error) {
+            Err(Some(libc::EINTR | libc::EAGAIN | libc::EBUSY)) => Ok(()),
+            _ => entered.map(drop),
+        }
+    }
+}
+
+#[inline(always)]
+fn token(kind: u32, subject: u32) -> u64 {
+    u64::from(subject) << 32 | u64::from(kind)
+}
+
+fn message(outbound: &Outbound) -> Box<(libc::msghdr, Vec<libc::iovec>)> {
+    let to_iovec = |chunk: &[u8]| libc::iovec {
+        iov_base: chunk.as_ptr().cast_mut().cast(),
+        iov_len: chunk.len(),
+    };
+    let mut chunks: Vec<_> = outbound.unsent_chunks().take(CHUNKS_PER_SEND).map(to_iovec).collect();
+    // SAFETY: `msghdr` is integers and pointers, for which zero is valid.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    (header.msg_iov, header.msg_iovlen) = (chunks.as_mut_ptr(), chunks.len() as _);
+    Box::new((header, chunks))
+}

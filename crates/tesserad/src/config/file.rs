@@ -1,0 +1,136 @@
+//! From a TOML file to settings that know their line.
+
+use std::io::Read;
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use super::{LISTENER_ADDRESS, Origin, Setting, keys};
+use crate::failure::Failure;
+
+/// So that a wrong path, such as a device, gets an error and not all our memory.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+struct Source<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+pub fn read(path: &Path) -> Result<Vec<Setting>, Failure> {
+    let refusal = |why: String| Failure::Usage(format!("cannot read {}: {why}", path.display()));
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| refusal(cause.to_string()))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(refusal("it is over 1 MiB, which is too large for a configuration".into()));
+    }
+    let text = decode(&bytes).map_err(refusal)?;
+    let source = Source { path, text: text.trim_start_matches('\u{feff}') };
+    let table = DeTable::parse(source.text).map_err(|error| source.syntax_error(&error))?;
+    let mut settings = Vec::new();
+    source.collect("", table.get_ref(), &mut settings)?;
+    settings.sort_by_key(|(offset, _)| *offset);
+    Ok(settings.into_iter().map(|(_, setting)| setting).collect())
+}
+
+/// A value as it would be written after a flag. `None` for tables and nested lists.
+pub fn plain_text(value: &DeValue<'_>) -> Option<String> {
+    Some(match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+            .map_or_else(|_| number.to_string(), |number| number.to_string()),
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(truth) => truth.to_string(),
+        DeValue::Datetime(date) => date.to_string(),
+        DeValue::Array(list) if list.iter().any(|item| item.get_ref().is_array()) => return None,
+        DeValue::Array(list) => {
+            let items = list.iter().map(|item| plain_text(item.get_ref()));
+            items.collect::<Option<Vec<_>>>()?.join(",")
+        }
+        DeValue::Table(_) => return None,
+    })
+}
+
+/// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let read_unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            return str::from_utf8(bytes).map(String::from).map_err(|error| {
+                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+                format!("line {line} is not UTF-8; save the file in that encoding")
+            });
+        }
+    };
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let units: Vec<_> = pairs.iter().copied().map(read_unit).collect();
+    let text = String::from_utf16(&units).ok().filter(|_| odd_byte.is_empty());
+    text.ok_or_else(|| "it is not valid UTF-16; save the file as UTF-8".into())
+}
+
+impl Source<'_> {
+    /// Adds each setting under `table`, with its offset in the file.
+    fn collect(
+        &self,
+        prefix: &str,
+        table: &DeTable<'_>,
+        settings: &mut Vec<(usize, Setting)>,
+    ) -> Result<(), Failure> {
+        for (name, value) in table {
+            let (offset, key) = (name.span().start, format!("{prefix}{}", name.get_ref()));
+            let (origin, inner_prefix) = (self.origin(offset), format!("{key}."));
+            let is_section = keys::names().any(|known| known.starts_with(&inner_prefix));
+            match value.get_ref() {
+                DeValue::Array(listeners) if key == "listener" => {
+                    for listener in listeners.iter() {
+                        let Some(table) = listener.get_ref().as_table().filter(|t| !t.is_empty())
+                        else {
+                            let problem = format!("each [[listener]] needs {LISTENER_ADDRESS}");
+                            return Err(self.origin(listener.span().start).failure(problem));
+                        };
+                        self.collect(&inner_prefix, table, settings)?;
+                    }
+                }
+                DeValue::Table(inner) if is_section || (prefix.is_empty() && !inner.is_empty()) => {
+                    self.collect(&inner_prefix, inner, settings)?;
+                }
+                value => {
+                    let known = keys::find(&key).map_err(|problem| origin.failure(problem))?;
+                    let text = plain_text(value).ok_or_else(|| {
+                        let allowed = known.allowed;
+                        origin.failure(format!("{key} cannot be nested; allowed: {allowed}"))
+                    })?;
+                    settings.push((offset, Setting { key, text, origin }));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows the line, and what its key allows if that can be told: most often quotes are missing.
+    fn syntax_error(&self, error: &toml::de::Error) -> Failure {
+        let offset = error.span().map_or(0, |span| span.start);
+        let before = || self.text.lines().take(self.line_of(offset));
+        let line = before().last().unwrap_or_default().trim();
+        let header = before().filter_map(|line| line.trim().strip_prefix('[')).last();
+        let section = header.and_then(|rest| rest.trim_start_matches('[').split(']').next());
+        let name = line.split('=').next().unwrap_or_default().trim();
+        let key = keys::find(&section.map_or(name.into(), |section| format!("{section}.{name}")));
+        let advice = key.map_or(String::new(), |key| {
+            format!("; {} allows, with text in quotes: {}", key.name, key.allowed)
+        });
+        let shown: String = line.chars().take(80).filter(|letter| !letter.is_control()).collect();
+        let cause = error.message().replace('\n', ", ");
+        self.origin(offset).failure(format_args!("`{shown}` is not valid TOML ({cause}){advice}"))
+    }
+
+    fn origin(&self, offset: usize) -> Origin {
+        Origin::File { path: self.path.into(), line: self.line_of(offset) }
+    }
+
+    fn line_of(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+}

@@ -1,0 +1,29 @@
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// Why the server does not start. Each is one message, for an operator who has nothing else.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    System(String),
+}
+
+impl Failure {
+    /// For `map_err`.
+    pub fn system<E: Into<io::Error>>(what: impl Display) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System(format!("{what}: {}", cause.into()))
+    }
+
+    /// The exit codes are those of `sysexits.h`, as memcached's are.
+    pub fn report(self) -> ExitCode {
+        // A closed pipe leaves nobody to tell.
+        let _ = writeln!(io::stderr(), "tesserad: {self}");
+        ExitCode::from(match self {
+            Self::Usage(_) => 64,
+            Self::System(_) => 71,
+        })
+    }
+}

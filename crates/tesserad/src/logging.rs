@@ -1,0 +1,32 @@
+//! Logs go to standard error. Clients can change the level with `verbosity`.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracing::Level;
+use tracing_subscriber::filter::dynamic_filter_fn;
+use tracing_subscriber::prelude::*;
+
+pub static VERBOSITY: AtomicU32 = AtomicU32::new(0);
+
+pub fn start(verbosity: u32) {
+    VERBOSITY.store(verbosity, Relaxed);
+    let is_wanted = dynamic_filter_fn(|event, _| {
+        *event.level()
+            <= match VERBOSITY.load(Relaxed) {
+                0 => Level::INFO,
+                1 => Level::DEBUG,
+                _ => Level::TRACE,
+            }
+    });
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry()
+        .with(lines.log_internal_errors(false).with_filter(is_wanted))
+        .init();
+
+    // A reactor that is gone takes its partitions along, and the others would wait for it for ever.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("stopping, because of a bug in tesserad: {panic}");
+        std::process::abort();
+    }));
+}

@@ -1,0 +1,171 @@
+//! Settles what the configuration leaves to the machine, and checks keys against each other.
+
+use std::fmt;
+use std::num::NonZeroU16;
+
+use tessera_host::{Cpus, Host};
+use tessera_reactor::MAX_PARTITION_BYTES;
+
+use crate::config::{Config, ReactorCount, Size};
+use crate::failure::Failure;
+
+/// Charts start us on large shared nodes without `-t`, so the default stays modest.
+const MAX_DEFAULT_REACTORS: usize = 8;
+const BYTES_PER_DEFAULT_REACTOR: usize = 16 << 20;
+/// Enough to shift load in small steps.
+const PARTITIONS_PER_REACTOR: usize = 8;
+/// A partition in use keeps three blocks partly empty, so a small budget gets fewer partitions.
+const BYTES_PER_DEFAULT_PARTITION: usize = 256 << 10;
+const MIN_PARTITION_BYTES: usize = 32 << 10;
+
+pub struct Machine {
+    mask: Cpus,
+    isolated: Option<Cpus>,
+    quota: Option<usize>,
+}
+
+pub struct Plan {
+    pub reactors: usize,
+    /// Where reactors may run.
+    pub cpus: Cpus,
+    pub pinned: bool,
+    /// There are more reactors than CPUs to run them at once.
+    pub crowded: bool,
+    pub partitions: NonZeroU16,
+    memory: Size,
+}
+
+impl Machine {
+    pub fn of_this_process() -> Result<Self, Failure> {
+        let host = Host::new("/");
+        let mask = Cpus::of_this_thread().map_err(Failure::system("cannot read the CPU mask"))?;
+        Ok(Self { mask, isolated: host.isolated_cpus(), quota: host.cpu_quota() })
+    }
+}
+
+impl Plan {
+    pub fn new(config: &Config, machine: &Machine) -> Result<Self, Failure> {
+        let Config { memory, max_item, .. } = *config;
+        if max_item.0 > memory.0 / 2 {
+            let problem = format!(
+                "is {max_item}, but may be at most half of memory.limit, which is {memory}; \
+                 lower -I or raise -m"
+            );
+            return Err(config.objection("memory.max_item_size", problem));
+        }
+        let cpus = cpus(config, machine)?;
+        let usable = cpus.count().min(machine.quota.unwrap_or(usize::MAX));
+        let reactors = match (config.reactors, &config.cpus) {
+            (Some(ReactorCount::Exactly(count)), _) => count,
+            (Some(ReactorCount::OnePerCpu), _) | (None, Some(_)) => {
+                cpus.count().min(ReactorCount::MAX)
+            }
+            (None, None) => {
+                usable.min(memory.0 / BYTES_PER_DEFAULT_REACTOR).clamp(1, MAX_DEFAULT_REACTORS)
+            }
+        };
+        Ok(Self {
+            // Otherwise two servers on one host would both pile on the first CPUs.
+            pinned: config.pin.unwrap_or(config.cpus.is_some() || reactors == cpus.count()),
+            crowded: reactors > usable,
+            partitions: partitions(config, reactors)?,
+            reactors,
+            cpus,
+            memory,
+        })
+    }
+
+    /// By reactor: the CPU that it is pinned to.
+    pub fn reactor_cpus(&self) -> Vec<Option<usize>> {
+        let cpus = self.cpus.iter().cycle().take(self.reactors);
+        cpus.map(|cpu| self.pinned.then_some(cpu)).collect()
+    }
+}
+
+fn cpus(config: &Config, machine: &Machine) -> Result<Cpus, Failure> {
+    let Some(named) = &config.cpus else { return Ok(machine.mask.clone()) };
+    let mut allowed = machine.mask.clone();
+    machine.isolated.iter().for_each(|isolated| allowed.add(isolated));
+    match named.iter().find(|&cpu| !allowed.contains(cpu)) {
+        None => Ok(named.clone()),
+        Some(cpu) => Err(config.objection(
+            "reactors.cpus",
+            format_args!(
+                "names CPU {cpu}, but this process may only use CPUs {allowed}; \
+                 choose from those or widen its cpuset"
+            ),
+        )),
+    }
+}
+
+fn partitions(config: &Config, reactors: usize) -> Result<NonZeroU16, Failure> {
+    let memory = config.memory;
+    let fewest = reactors.max(memory.0.div_ceil(MAX_PARTITION_BYTES));
+    let most = memory.0 / MIN_PARTITION_BYTES;
+    if reactors > most {
+        let problem =
+            format!("is {reactors}, but {memory} allows 1 to {most}; lower -t or raise -m");
+        return Err(config.objection("reactors.count", problem));
+    }
+    let each = (memory.0 / reactors / BYTES_PER_DEFAULT_PARTITION).min(PARTITIONS_PER_REACTOR);
+    let automatic = fewest.max(each * reactors).next_multiple_of(reactors);
+    let count = config.partitions.map_or(automatic, usize::from);
+    let checked = u16::try_from(count).ok().and_then(NonZeroU16::new);
+    checked.filter(|_| (fewest..=most).contains(&count)).ok_or_else(|| {
+        let problem = format!(
+            "is {count}, but {reactors} reactors and {memory} allow {fewest} to {most}, or auto"
+        );
+        config.objection("partition.count", problem)
+    })
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count| if count == 1 { "" } else { "s" };
+        write!(f, "{} reactor{}", self.reactors, plural(self.reactors))?;
+        let cpus = if self.pinned { self.cpus.first(self.reactors) } else { self.cpus.clone() };
+        let placed = if self.pinned { "pinned to" } else { "unpinned on" };
+        write!(f, " {placed} CPU{} {cpus}, ", plural(cpus.count()))?;
+        let partitions = self.partitions.get().into();
+        write!(f, "{} in {partitions} partition{}", self.memory, plural(partitions))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli;
+
+    #[test]
+    fn defaults_follow_the_machine() {
+        for (flags, mask, quota, expected) in [
+            ("", "0-1", None, "2 reactors pinned to CPUs 0-1, 64 MiB in 16 partitions"),
+            ("", "0-63", None, "4 reactors unpinned on CPUs 0-63, 64 MiB in 32 partitions"),
+            ("-m 8g", "0-63", None, "8 reactors unpinned on CPUs 0-63, 8 GiB in 64 partitions"),
+            ("-m 8g", "0-63", Some(2), "2 reactors unpinned on CPUs 0-63, 8 GiB in 16 partitions"),
+            ("-m 2", "0-3", None, "1 reactor unpinned on CPUs 0-3, 2 MiB in 8 partitions"),
+            ("-m 2 -t 4", "0-3", None, "4 reactors pinned to CPUs 0-3, 2 MiB in 8 partitions"),
+            ("-t all", "4-15", None, "12 reactors pinned to CPUs 4-15, 64 MiB in 96 partitions"),
+            ("-t 1 -m 100g", "3", None, "1 reactor pinned to CPU 3, 100 GiB in 50 partitions"),
+            (
+                "--set reactors.cpus=2,70-71",
+                "0-3",
+                None,
+                "3 reactors pinned to CPUs 2,70-71, 64 MiB in 24 partitions",
+            ),
+            (
+                "-t 2 --set reactors.pin=true",
+                "4-9",
+                None,
+                "2 reactors pinned to CPUs 4-5, 64 MiB in 16 partitions",
+            ),
+        ] {
+            let arguments = ["tesserad"].into_iter().chain(flags.split_whitespace());
+            let settings = cli::parse(arguments.map(Into::into)).unwrap().settings;
+            let config = Config::load(None, &settings).unwrap();
+            let (mask, isolated) = (Cpus::parse(mask).unwrap(), Cpus::parse("70-79"));
+            let plan = Plan::new(&config, &Machine { mask, isolated, quota }).unwrap();
+            assert_eq!(plan.to_string(), expected, "{flags}");
+        }
+    }
+}
