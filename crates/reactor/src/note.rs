@@ -1,4 +1,5 @@
 use tessera_steering::ReactorId;
+use tessera_store::Source;
 
 use crate::room::Need;
 use crate::server::Socket;
@@ -10,7 +11,7 @@ use crate::stats::Snapshot;
 /// before it asks again.
 pub(crate) enum Note {
     Connection(Socket),
-    MakeRoom { asker: ReactorId, need: Need },
+    MakeRoom { asker: ReactorId, need: Need, source: Source },
     RoomMade,
     SendSnapshot { asker: ReactorId, then_reset: bool },
     Snapshot(Box<Snapshot>),

@@ -13,7 +13,7 @@ use crate::shard::Shard;
 
 /// Each step empties one block.
 const STEPS_PER_CALL: usize = 4;
-/// After this many steps that freed nothing, a waiting write counts for more than the policy.
+/// When a write has waited through this many fruitless steps, it counts for more than the policy.
 const PATIENCE_STEPS: u32 = 32;
 /// Memory that is merely between two reactors shows up within this time.
 const EXHAUSTION_GRACE_NS: u64 = 2 * MILLISECOND_NS;
@@ -69,14 +69,14 @@ impl Room {
     #[inline]
     pub fn top_up(&mut self, site: Site<'_>) {
         if self.server.pool.free_blocks() < self.headroom_blocks {
-            self.work(Need { free_blocks: self.headroom_blocks, urgent: false }, None, site);
+            self.work(Need { free_blocks: self.headroom_blocks, urgent: false }, site);
         }
     }
 
     /// For a write that is waiting.
     pub fn make(&mut self, blocks: usize, site: Site<'_>) -> Progress {
         let now_ns = site.clock.ns;
-        let progress = self.work(Need { free_blocks: blocks, urgent: true }, None, site);
+        let progress = self.work(Need { free_blocks: blocks, urgent: true }, site);
         if progress != Progress::Exhausted || !self.server.pool.evictions_allowed() {
             self.exhausted_since_ns = None;
             return progress;
@@ -88,8 +88,15 @@ impl Room {
         Progress::Exhausted
     }
 
-    pub fn help(&mut self, asker: ReactorId, need: Need, Site { shard, mesh, clock }: Site<'_>) {
-        self.work(need, Some(asker), Site { shard, mesh, clock });
+    /// The asker chooses the source. If both did, each could keep pointing at the other.
+    pub fn help(&mut self, asker: ReactorId, need: Need, source: Source, site: Site<'_>) {
+        let Site { shard, mesh, clock } = site;
+        for _ in 0..STEPS_PER_CALL {
+            if self.server.pool.free_blocks() < need.free_blocks {
+                let now = shard.catch_up(clock.unix_seconds);
+                self.step(source, need, shard, now);
+            }
+        }
         self.show_standing(Site { shard, mesh, clock });
         mesh.post(asker, Note::RoomMade);
     }
@@ -106,8 +113,7 @@ impl Room {
     }
 
     #[cold]
-    fn work(&mut self, need: Need, asker: Option<ReactorId>, site: Site<'_>) -> Progress {
-        let Site { shard, mesh, clock } = site;
+    fn work(&mut self, need: Need, Site { shard, mesh, clock }: Site<'_>) -> Progress {
         for _ in 0..STEPS_PER_CALL {
             if self.server.pool.free_blocks() >= need.free_blocks {
                 return Progress::Made;
@@ -116,23 +122,26 @@ impl Room {
             let (ours, epoch) = (shard.standing(now), shard.flush_epoch());
             let peers = mesh.peers().map(|peer| self.server.board.read(peer, epoch));
             let all = peers.fold(ours, Standing::merge);
-            let pressure = self.pressure(need);
-            let Some(source) = self.source(all, pressure) else { return Progress::Exhausted };
+            let Some(source) = self.source(all, self.pressure(need)) else {
+                return Progress::Exhausted;
+            };
             if source != Source::Slack && self.pauses_for_orphans(clock.ns) {
                 return Progress::Waiting;
             }
             if !is_our_turn(ours, all, source, now) {
-                if asker.is_none() {
-                    self.ask_peer(need, source, epoch, mesh);
-                }
-                return Progress::Waiting;
+                return self.ask_peer(need, source, epoch, mesh);
             }
-            let gained = shard.reclaim(source, pressure, now);
-            shard.operations.has_written = true;
-            self.fruitless_steps = if gained > 0 { 0 } else { self.fruitless_steps + 1 };
+            self.step(source, need, shard, now);
         }
         let is_made = self.server.pool.free_blocks() >= need.free_blocks;
         if is_made { Progress::Made } else { Progress::Working }
+    }
+
+    fn step(&mut self, source: Source, need: Need, shard: &mut Shard, now: Now) {
+        let gained = shard.reclaim(source, self.pressure(need), now);
+        shard.operations.has_written = true;
+        let fruitless_steps = self.fruitless_steps.saturating_add(need.urgent.into());
+        self.fruitless_steps = if gained > 0 { 0 } else { fruitless_steps };
     }
 
     fn pressure(&self, need: Need) -> Pressure {
@@ -154,14 +163,14 @@ impl Room {
         }
     }
 
-    fn ask_peer(&mut self, need: Need, source: Source, flush_epoch: u32, mesh: &mut Mesh) {
-        let rank = |peer| Some((self.server.board.read(peer, flush_epoch).rank(source)?, peer));
-        if !self.awaits_peer
-            && let Some((_, peer)) = mesh.peers().filter_map(rank).min()
-        {
-            mesh.post(peer, Note::MakeRoom { asker: mesh.id(), need });
-            self.awaits_peer = true;
+    fn ask_peer(&mut self, need: Need, source: Source, epoch: u32, mesh: &mut Mesh) -> Progress {
+        let rank = |peer| Some((self.server.board.read(peer, epoch).rank(source)?, peer));
+        // The board may have changed since we looked.
+        let Some((_, peer)) = mesh.peers().filter_map(rank).min() else { return Progress::Working };
+        if !std::mem::replace(&mut self.awaits_peer, true) {
+            mesh.post(peer, Note::MakeRoom { asker: mesh.id(), need, source });
         }
+        Progress::Waiting
     }
 
     /// Evicting a value that is being sent frees nothing. When that has happened too often, the

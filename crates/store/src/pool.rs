@@ -91,7 +91,8 @@ impl Pool {
         Self {
             block_bytes,
             capacity: AtomicUsize::new(capacity),
-            reserve: (options.owners * RESERVE_PER_OWNER).min(capacity / 8),
+            // A partition's first move to the main queue opens a block there for good.
+            reserve: (options.owners * RESERVE_PER_OWNER + options.partitions).min(capacity / 8),
             evictions: options.evictions,
             stock: CachePadded::default(),
             transit: CachePadded::default(),

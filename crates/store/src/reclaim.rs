@@ -79,7 +79,7 @@ impl Partition {
             }
             (Source::Slack, _) => return self.upkeep(now),
             (Source::Oldest(queue), Pressure::Normal) => (self.log.oldest(queue), Spare::Used),
-            (Source::Oldest(_), Pressure::AnyAge) => (self.log.sample(), Spare::Used),
+            (Source::Oldest(queue), Pressure::AnyAge) => (self.log.sample(queue), Spare::Used),
             (Source::Oldest(queue), Pressure::AnyItem) => (self.log.oldest(queue), Spare::None),
         };
         block.map_or(0, |block| self.empty(block, spare, now))

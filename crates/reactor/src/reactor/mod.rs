@@ -181,11 +181,15 @@ impl Reactor {
             self.note_activity(Activity::Local);
             match note {
                 Note::Connection(socket) => self.open(socket),
-                Note::MakeRoom { asker, need } => {
+                Note::MakeRoom { asker, need, source } => {
                     let (room, site) = self.room();
-                    room.help(asker, need, site);
+                    room.help(asker, need, source, site);
                 }
-                Note::RoomMade => self.room.peer_answered(),
+                Note::RoomMade => {
+                    self.room.peer_answered();
+                    // A value that arrived earlier in this turn may be waiting for just this.
+                    self.must_go_on |= self.must_retry;
+                }
                 Note::SendSnapshot { asker, then_reset } => {
                     let snapshot = self.snapshot(then_reset);
                     self.mesh.post(asker, Note::Snapshot(Box::new(snapshot)));

@@ -248,12 +248,17 @@ impl Log {
         self.queues[queue as usize].bytes
     }
 
-    /// Some full block, far from the one given last time.
-    pub fn sample(&mut self) -> Option<BlockId> {
+    /// Some full block of the queue, far from the one given last time.
+    pub fn sample(&mut self, queue: Queue) -> Option<BlockId> {
         const LARGE_PRIME: usize = 1_000_003;
-        self.sample_cursor = (self.sample_cursor + LARGE_PRIME).checked_rem(self.blocks.len())?;
-        let id = BlockId(self.sample_cursor as u32);
-        (self.holds(id) && !self.is_open(id)).then_some(id)
+        const TRIES: usize = 32;
+        (0..TRIES).find_map(|_| {
+            self.sample_cursor =
+                (self.sample_cursor + LARGE_PRIME).checked_rem(self.blocks.len())?;
+            let id = BlockId(self.sample_cursor as u32);
+            (self.holds(id) && !self.is_open(id) && self.info[id.index()].queue == queue)
+                .then_some(id)
+        })
     }
 
     /// A block that is worth emptying for its dead bytes alone.

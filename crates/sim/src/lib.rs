@@ -1,0 +1,128 @@
+//! Real reactors under a driver that has no sockets, threads or clock.
+//!
+//! The caller decides which reactor turns next and how the network cuts up the bytes, so a run can
+//! be replayed from a seed, and a benchmark measures the server and not the kernel.
+
+#![forbid(unsafe_code)]
+
+mod node;
+mod wire;
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use tessera_reactor::{Entrance, Options, Process, SteeringMode};
+
+use crate::node::Node;
+pub use crate::wire::{Wire, WireId};
+
+/// The Unix time at which virtual time is zero.
+pub const STARTED: Duration = Duration::from_secs(1_700_000_000);
+
+/// `tesserad`'s defaults, with a fixed hash seed and no spinning.
+pub fn options(reactors: u16) -> Options {
+    Options {
+        reactor_cpus: vec![None; reactors.into()],
+        partitions: NonZeroU16::new(8 * reactors).expect("a server has a reactor"),
+        memory_bytes: 64 << 20,
+        max_item_bytes: 1 << 20,
+        evictions: true,
+        max_connections: 1024,
+        steering: SteeringMode::Eventfd,
+        spin_us: 0,
+        ring_slots: 16,
+        crowded: false,
+        hash_seed: 1,
+        started: STARTED,
+        other_settings: Vec::new(),
+    }
+}
+
+pub struct Simulation {
+    entrance: Entrance,
+    nodes: Vec<Node>,
+    wires: Vec<Wire>,
+    pub now_ns: u64,
+}
+
+impl Simulation {
+    /// What a turn takes in [`Self::settle`].
+    const TURN_NS: u64 = 1000;
+
+    pub fn new(options: Options) -> Self {
+        let (entrance, seeds) = tessera_reactor::build(options, Box::new(NoProcess));
+        let nodes = seeds.into_iter().map(|seed| Node::new(seed.into_reactor())).collect();
+        Self { entrance, nodes, wires: Vec::new(), now_ns: 0 }
+    }
+
+    pub fn connect(&mut self) -> WireId {
+        let id = WireId(self.wires.len());
+        self.wires.push(Wire::default());
+        if let Some(sleeper) = self.entrance.admit(Box::new(id)) {
+            self.nodes[sleeper.index()].wake();
+        }
+        id
+    }
+
+    pub fn wire(&mut self, id: WireId) -> &mut Wire {
+        &mut self.wires[id.0]
+    }
+
+    pub fn reactors(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether a real driver would be out of its sleep.
+    pub fn is_runnable(&self, reactor: usize) -> bool {
+        self.nodes[reactor].is_runnable(&self.wires, self.now_ns)
+    }
+
+    /// One turn. `cut` is told how many bytes a read or send could move, and says how many it does.
+    pub fn turn(&mut self, reactor: usize, cut: impl FnMut(usize) -> usize) {
+        let mut woken = self.nodes[reactor].turn(&mut self.wires, self.now_ns, cut);
+        woken.drain(..).for_each(|peer| self.nodes[peer.index()].wake());
+        self.nodes[reactor].woken = woken;
+    }
+
+    /// Turns the reactors in rotation, over a perfect network, until all of them sleep.
+    pub fn settle(&mut self) {
+        let (mut reactor, mut sleepers) = (0, 0);
+        while sleepers < self.reactors() {
+            sleepers += 1;
+            if self.is_runnable(reactor) {
+                self.turn(reactor, |bytes| bytes);
+                self.now_ns += Self::TURN_NS;
+                sleepers = 0;
+            }
+            reactor = (reactor + 1) % self.reactors();
+        }
+    }
+
+    /// Lets time go by, with each reactor waking when its alarm rings.
+    pub fn pass(&mut self, time: Duration) {
+        let end_ns = self.now_ns + time.as_nanos() as u64;
+        self.settle();
+        while self.now_ns < end_ns {
+            self.now_ns = self.nodes.iter().filter_map(Node::alarm_ns).fold(end_ns, u64::min);
+            self.settle();
+        }
+    }
+}
+
+struct NoProcess;
+
+impl Process for NoProcess {
+    fn id(&self) -> u32 {
+        0
+    }
+
+    fn cpu_time(&self) -> [Duration; 2] {
+        [Duration::ZERO; 2]
+    }
+
+    fn verbosity(&self) -> u32 {
+        0
+    }
+
+    fn set_verbosity(&self, _: u32) {}
+}

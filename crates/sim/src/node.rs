@@ -1,0 +1,164 @@
+//! The in-memory driver of one reactor.
+
+use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId, Rest};
+
+use crate::wire::{Wire, WireId};
+
+/// What the real drivers take from one socket in one turn.
+const RECEIVE_BYTES: usize = 32 << 10;
+
+pub(crate) struct Node {
+    reactor: Reactor,
+    /// By connection.
+    sockets: Vec<Option<Socket>>,
+    /// `None` while awake.
+    alarm_ns: Option<u64>,
+    actions: Vec<Action>,
+    /// Lends its capacity to [`Self::turn`].
+    pub woken: Vec<ReactorId>,
+}
+
+struct Socket {
+    wire: WireId,
+    is_paused: bool,
+    input_ended: bool,
+    unsent: Option<Box<Outbound>>,
+}
+
+impl Node {
+    pub fn new(reactor: Reactor) -> Self {
+        Self {
+            reactor,
+            sockets: Vec::new(),
+            alarm_ns: None,
+            actions: Vec::new(),
+            woken: Vec::new(),
+        }
+    }
+
+    pub fn wake(&mut self) {
+        self.alarm_ns = None;
+    }
+
+    pub fn alarm_ns(&self) -> Option<u64> {
+        self.alarm_ns
+    }
+
+    pub fn is_runnable(&self, wires: &[Wire], now_ns: u64) -> bool {
+        self.alarm_ns.is_none_or(|alarm_ns| alarm_ns <= now_ns)
+            || self.sockets.iter().flatten().any(|socket| {
+                let wire = &wires[socket.wire.0];
+                socket.can_receive(wire) || socket.can_send(wire)
+            })
+    }
+
+    /// Gives the peers to wake.
+    pub fn turn(
+        &mut self,
+        wires: &mut [Wire],
+        now_ns: u64,
+        mut cut: impl FnMut(usize) -> usize,
+    ) -> Vec<ReactorId> {
+        let Self { reactor, sockets, .. } = self;
+        reactor.begin_turn(now_ns);
+        for (id, socket) in (0..).map(ConnectionId).zip(sockets.iter_mut()) {
+            let Some(socket) = socket else { continue };
+            socket.send(id, &mut wires[socket.wire.0], reactor, &mut cut);
+            socket.receive(id, &mut wires[socket.wire.0], reactor, &mut cut);
+        }
+        reactor.finish_turn(&mut self.actions);
+        for action in self.actions.drain(..) {
+            match action {
+                Action::Open(id, socket) => {
+                    let wire = *socket.downcast().expect("a simulation admits only wires");
+                    sockets.resize_with(sockets.len().max(id.index() + 1), || None);
+                    let socket =
+                        Socket { wire, is_paused: false, input_ended: false, unsent: None };
+                    assert!(sockets[id.index()].replace(socket).is_none(), "the id is in use");
+                }
+                Action::Send { id, outbound, .. } => {
+                    let socket = sockets[id.index()].as_mut().expect(IS_OPEN);
+                    assert!(socket.unsent.replace(outbound).is_none(), "a send is under way");
+                    socket.send(id, &mut wires[socket.wire.0], reactor, &mut cut);
+                }
+                Action::Pause(id) | Action::Resume(id) => {
+                    let socket = sockets[id.index()].as_mut().expect(IS_OPEN);
+                    socket.is_paused = matches!(action, Action::Pause(_));
+                }
+                Action::Close(id) => {
+                    wires[sockets[id.index()].take().expect(IS_OPEN).wire.0].closed_by_server =
+                        true;
+                    reactor.closed(id);
+                }
+                Action::Wake(peer) => self.woken.push(peer),
+            }
+        }
+        self.alarm_ns = match reactor.rest(now_ns) {
+            Rest::Sleep { until_ns } => Some(until_ns),
+            Rest::None | Rest::Spin | Rest::Yield => None,
+        };
+        std::mem::take(&mut self.woken)
+    }
+}
+
+const IS_OPEN: &str = "the reactor names only open sockets";
+
+impl Socket {
+    fn can_receive(&self, wire: &Wire) -> bool {
+        !self.is_paused && !self.input_ended && (wire.half_closed || !wire.requests.is_empty())
+    }
+
+    fn can_send(&self, wire: &Wire) -> bool {
+        self.unsent.is_some() && (wire.vanished || wire.room_bytes() > 0)
+    }
+
+    fn receive(
+        &mut self,
+        id: ConnectionId,
+        wire: &mut Wire,
+        reactor: &mut Reactor,
+        cut: impl FnOnce(usize) -> usize,
+    ) {
+        if !self.can_receive(wire) {
+            return;
+        }
+        if wire.requests.is_empty() {
+            self.input_ended = true;
+            return reactor.input_ended(id);
+        }
+        let waiting = wire.requests.as_slices().0;
+        let count = cut(waiting.len().min(RECEIVE_BYTES));
+        reactor.received(id, &waiting[..count]);
+        wire.requests.drain(..count);
+    }
+
+    fn send(
+        &mut self,
+        id: ConnectionId,
+        wire: &mut Wire,
+        reactor: &mut Reactor,
+        cut: impl FnOnce(usize) -> usize,
+    ) {
+        let can_send = self.can_send(wire);
+        let Some(mut outbound) = self.unsent.take_if(|_| can_send) else { return };
+        if !wire.vanished {
+            let count = cut(outbound.unsent_bytes().min(wire.room_bytes()));
+            match outbound.unsent_slice() {
+                Some(bytes) => wire.replies.extend_from_slice(&bytes[..count]),
+                None => {
+                    let end = wire.replies.len() + count;
+                    for chunk in outbound.unsent_chunks() {
+                        wire.replies.extend(&chunk[..chunk.len().min(end - wire.replies.len())]);
+                    }
+                }
+            }
+            outbound.advance(count);
+        }
+        if wire.vanished || outbound.unsent_bytes() == 0 {
+            reactor.sent(id, outbound);
+        } else {
+            reactor.send_progressed(id);
+            self.unsent = Some(outbound);
+        }
+    }
+}

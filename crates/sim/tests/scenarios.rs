@@ -1,0 +1,199 @@
+//! Behaviour that depends on time or on memory running out, played in virtual time.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use tessera_reactor::Options;
+use tessera_sim::{Simulation, WireId};
+
+const MIB: usize = 1 << 20;
+const NO_MEMORY: &str = "SERVER_ERROR out of memory storing object\r\n";
+
+struct Cache {
+    simulation: Simulation,
+    wire: WireId,
+}
+
+impl Cache {
+    fn new(reactors: u16, memory_bytes: usize, evictions: bool) -> Self {
+        let partitions = NonZeroU16::new(2 * reactors).unwrap();
+        let defaults = tessera_sim::options(reactors);
+        let mut simulation =
+            Simulation::new(Options { partitions, memory_bytes, evictions, ..defaults });
+        Self { wire: simulation.connect(), simulation }
+    }
+
+    /// The replies that come within a moment.
+    fn ask(&mut self, requests: &str) -> String {
+        self.simulation.wire(self.wire).send(requests.as_bytes());
+        self.wait(Duration::from_micros(1))
+    }
+
+    fn wait(&mut self, time: Duration) -> String {
+        self.simulation.pass(time);
+        String::from_utf8(std::mem::take(&mut self.simulation.wire(self.wire).replies)).unwrap()
+    }
+
+    /// Gives how many were stored.
+    fn fill(&mut self, prefix: &str, count: usize, bytes: usize, exptime: u32) -> usize {
+        let sets = (0..count).map(|number| set(&format!("{prefix}{number}"), bytes, exptime));
+        self.ask(&sets.collect::<String>()).matches("STORED").count()
+    }
+
+    fn hits(&mut self, prefix: &str, count: usize) -> usize {
+        let gets: String = (0..count).map(|number| format!("get {prefix}{number}\r\n")).collect();
+        self.ask(&gets).matches("VALUE").count()
+    }
+
+    fn stat(&mut self, group: &str, name: &str) -> usize {
+        let stats = self.ask(&format!("stats {group}\r\n"));
+        let value = stats.lines().find_map(|line| line.strip_prefix(&format!("STAT {name} ")));
+        value.unwrap_or_else(|| panic!("no {name} in {stats}")).parse().unwrap()
+    }
+
+    /// A client that sends this and then neither sends nor reads.
+    fn stall(&mut self, requests: &[u8]) -> WireId {
+        let id = self.simulation.connect();
+        self.simulation.wire(id).window_bytes = Some(1000);
+        self.simulation.wire(id).send(requests);
+        self.simulation.settle();
+        id
+    }
+}
+
+fn set(key: &str, bytes: usize, exptime: u32) -> String {
+    format!("set {key} 0 {exptime} {bytes}\r\n{}\r\n", "v".repeat(bytes))
+}
+
+#[test]
+fn a_scan_does_not_push_out_what_is_in_use() {
+    let mut cache = Cache::new(3, 8 * MIB, true);
+    cache.fill("hot", 2000, 1000, 0);
+    assert_eq!(cache.hits("hot", 2000), 2000);
+    assert_eq!(cache.fill("scan", 40_000, 1000, 0), 40_000);
+    assert_eq!(cache.hits("hot", 2000), 2000);
+}
+
+#[test]
+fn expired_items_make_room_before_live_ones_are_evicted() {
+    let mut cache = Cache::new(3, 8 * MIB, true);
+    cache.fill("old", 3000, 1000, 0);
+    cache.fill("brief", 3500, 1000, 2);
+    cache.wait(Duration::from_secs(2));
+    cache.fill("new", 3500, 1000, 0);
+    assert_eq!(cache.stat("", "evictions"), 0);
+    assert_eq!(cache.stat("", "expired_unfetched"), 3500);
+    assert_eq!(cache.hits("old", 3000), 3000);
+}
+
+#[test]
+fn memory_follows_the_workload_when_sizes_change() {
+    let mut cache = Cache::new(4, 16 * MIB, true);
+    for bytes in [10, 4000, 300, 100_000, 50] {
+        let count = 40 * MIB / (bytes + 40);
+        assert_eq!(cache.fill(&format!("{bytes}:"), count, bytes, 0), count);
+        let held = cache.stat("", "bytes") + cache.stat("", "hash_bytes");
+        assert!((14 * MIB..=16 * MIB).contains(&held), "{held} bytes at values of {bytes}");
+        assert!(cache.stat("", "curr_items") * (bytes + 40) > 12 * MIB, "values of {bytes}");
+    }
+}
+
+#[test]
+fn one_item_may_take_half_of_a_tiny_cache() {
+    let mut cache = Cache::new(4, 2 * MIB, true);
+    for round in 0..8 {
+        cache.fill("small", 20_000, 100, 0);
+        let key = format!("large{round}");
+        assert_eq!(cache.ask(&set(&key, MIB - 100, 0)), "STORED\r\n");
+        assert!(cache.ask(&format!("get {key}\r\n")).len() > MIB - 100);
+    }
+}
+
+#[test]
+fn without_evictions_full_is_server_wide_and_nothing_is_lost() {
+    let mut cache = Cache::new(3, 4 * MIB, false);
+    let stored = cache.fill("a", 5000, 1000, 0);
+    assert!((3700..4100).contains(&stored), "{stored}");
+    assert_eq!(cache.hits("a", 5000), stored);
+    assert_eq!(cache.ask(&set("large", 500_000, 0)), NO_MEMORY);
+
+    let deletes: String = (0..1000).map(|number| format!("delete a{}\r\n", number * 3)).collect();
+    cache.ask(&deletes);
+    assert_eq!(cache.ask(&set("large", 500_000, 0)), "STORED\r\n");
+    assert_eq!(cache.ask("flush_all\r\n"), "OK\r\n");
+    assert_eq!(cache.fill("b", 3700, 1000, 0), 3700);
+    assert_eq!(cache.stat("", "evictions"), 0);
+}
+
+#[test]
+fn a_delayed_flush_takes_what_was_stored_until_its_time() {
+    let mut cache = Cache::new(3, 8 * MIB, true);
+    cache.ask("flush_all 10\r\n");
+    cache.wait(Duration::from_secs(9));
+    cache.fill("before", 100, 10, 0);
+    assert_eq!(cache.hits("before", 100), 100);
+    cache.wait(Duration::from_secs(1));
+    assert_eq!(cache.stat("slabs", "total_malloced"), 0);
+    cache.fill("after", 100, 10, 0);
+    assert_eq!([cache.hits("before", 100), cache.hits("after", 100)], [0, 100]);
+}
+
+#[test]
+fn a_client_that_never_reads_is_no_longer_read_from() {
+    let mut cache = Cache::new(2, 8 * MIB, true);
+    cache.fill("key", 2, 1000, 0);
+    let requests = "get key0\r\nget key1\r\n".repeat(100_000);
+    let stalled = cache.stall(requests.as_bytes());
+    assert!(cache.stat("", "cmd_get") < 100);
+    assert!(cache.simulation.wire(stalled).backlog_bytes() > requests.len() - (64 << 10));
+
+    cache.wait(Duration::from_secs(60));
+    assert!(!cache.simulation.wire(stalled).is_closed_by_server(), "it harms nobody");
+}
+
+#[test]
+fn half_sent_values_give_way_to_one_that_is_sent_whole() {
+    let mut cache = Cache::new(2, 16 * MIB, true);
+    cache.fill("small", 10_000, 1000, 0);
+    let request = set("stalled", 1_000_000, 0);
+    (0..40).for_each(|_| _ = cache.stall(&request.as_bytes()[..500_000]));
+    assert_eq!(cache.hits("small", 10_000), 10_000, "they hold no more than a quarter");
+
+    let reply = cache.ask(&set("whole", 1_000_000, 0)) + &cache.wait(Duration::from_secs(3));
+    assert_eq!(reply, "STORED\r\n");
+    assert!(cache.stat("", "stalled_kicks") > 0);
+}
+
+#[test]
+fn stalled_readers_cannot_keep_replaced_values_alive_without_limit() {
+    let mut cache = Cache::new(2, 16 * MIB, true);
+    cache.fill("small", 8000, 1000, 0);
+    for _ in 0..40 {
+        let reply = cache.ask(&set("large", 1_000_000, 0)) + &cache.wait(Duration::from_secs(1));
+        assert_eq!(reply, "STORED\r\n");
+        cache.stall(b"get large\r\n");
+    }
+    assert!((35..40).contains(&cache.stat("", "stalled_kicks")));
+    assert_eq!(cache.hits("small", 8000), 8000);
+}
+
+#[test]
+fn small_requests_allocate_nothing_in_the_steady_state() {
+    let mut cache = Cache::new(2, 4 * MIB, true);
+    let round = |first: usize| -> String {
+        let pair = |number| set(&format!("{number:08}"), 200, 0) + &format!("get {number:08}\r\n");
+        (first..first + 16).map(pair).collect()
+    };
+    let rounds: Vec<_> = (0..8000).map(|number| round(number * 16)).collect();
+    let mut play = |rounds: &[String]| {
+        for requests in rounds {
+            cache.simulation.wire(cache.wire).send(requests.as_bytes());
+            cache.simulation.settle();
+            cache.simulation.wire(cache.wire).replies.clear();
+        }
+    };
+    play(&rounds[..6000]);
+    let allocations = allocation_counter::measure(|| play(&rounds[6000..])).count_total;
+    // Tables of blocks still grow now and then, and notes about eviction come in chunks.
+    assert!(allocations < 64, "{allocations} allocations for 64,000 requests");
+}

@@ -1,0 +1,90 @@
+//! Random clients against real reactors, with random scheduling, split reads and sends, rings of
+//! two slots, and clients that vanish with requests in flight. A failure names its seed.
+
+mod client;
+mod script;
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tessera_sim::Simulation;
+
+use crate::client::{Client, Witness};
+use crate::script::Role;
+
+const SEEDS: u64 = 300;
+/// Reactors also wake each second, which would hide a lost wakeup.
+const DEADLINE_NS: u64 = 900_000_000;
+
+#[test]
+fn replies_agree_with_a_plain_map_and_keep_their_order() {
+    let mut roles = vec![Role::Publisher, Role::Observer, Role::Observer];
+    roles.extend([Role::Private, Role::Counter, Role::Private].repeat(3));
+    (0..SEEDS).for_each(|seed| run(seed, 64 << 20, &roles));
+}
+
+#[test]
+fn flush_and_stats_keep_their_place_in_a_pipeline() {
+    (0..SEEDS).for_each(|seed| run(seed, 64 << 20, &[Role::Alone]));
+}
+
+#[test]
+fn under_eviction_every_write_is_stored_and_no_read_is_stale() {
+    (0..SEEDS / 3).for_each(|seed| run(seed, 1 << 20, &[Role::Evicted; 7]));
+}
+
+fn run(seed: u64, memory_bytes: usize, roles: &[Role]) {
+    let outcome = std::panic::catch_unwind(|| play(&mut Rng::with_seed(seed), memory_bytes, roles));
+    assert!(outcome.is_ok(), "replay with seed {seed}");
+}
+
+fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
+    let reactors = rng.u16(1..=4);
+    let mut simulation = Simulation::new(tessera_reactor::Options {
+        partitions: NonZeroU16::new(reactors * rng.u16(1..=4)).unwrap(),
+        memory_bytes,
+        max_item_bytes: script::MAX_ITEM_BYTES,
+        ring_slots: 2,
+        hash_seed: rng.u64(..),
+        ..tessera_sim::options(reactors)
+    });
+    let mut witness = Witness::default();
+    let mut clients = vec![Client::new(Role::Founder, 0, rng, &mut simulation)];
+    let mut waiting = roles.iter().zip(1..).collect::<Vec<_>>();
+    // Uneven odds keep some reactors far behind, which fills the rings.
+    let odds: Vec<_> = (0..reactors).map(|_| [2, 30, 100][rng.usize(..3)]).collect();
+    let mut is_founded = false;
+
+    while !(clients.is_empty() && waiting.is_empty()) {
+        is_founded |= clients.is_empty();
+        if is_founded && rng.u8(..8) == 0 {
+            let arrival = waiting.pop();
+            clients.extend(arrival.map(|(&role, id)| Client::new(role, id, rng, &mut simulation)));
+        }
+        clients.retain_mut(|client| client.step(rng, &mut simulation, &mut witness));
+        for (reactor, &odds) in odds.iter().enumerate() {
+            if rng.u8(..100) < odds && simulation.is_runnable(reactor) {
+                simulation.turn(reactor, |bytes| match rng.u8(..4) {
+                    0 => rng.usize(1..=bytes.min(8)),
+                    1 => rng.usize(1..=bytes),
+                    _ => bytes,
+                });
+            }
+        }
+        simulation.now_ns += 500;
+        assert!(simulation.now_ns < DEADLINE_NS, "the server has stopped making progress");
+    }
+
+    simulation.pass(Duration::from_millis(50));
+    let last = simulation.connect();
+    simulation.wire(last).send(b"stats reactors\r\n");
+    simulation.settle();
+    let stats = String::from_utf8_lossy(&simulation.wire(last).replies).into_owned();
+    let sum = |name| -> u64 {
+        let values = stats.lines().filter_map(|line| line.split_once(name));
+        values.map(|(_, value)| value.parse::<u64>().unwrap()).sum()
+    };
+    assert_eq!(sum("_connections "), 1, "a closed connection lingers");
+    assert_eq!(sum("_received "), sum("_executed "), "a request was dropped");
+}

@@ -1,0 +1,203 @@
+//! Random operations on a partition, checked against a plain map.
+
+use std::collections::HashMap;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use tessera_store::{
+    Expiry, Hasher, Marks, NewItem, NoRoom, Now, Partition, PartitionId, Pool, PoolOptions,
+    Pressure, Queue, Source, ValueBuilder,
+};
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// To a run of keys, so that the index splits and merges.
+    Write {
+        first: u16,
+        count: u16,
+        bytes: usize,
+        ttl: Option<u32>,
+    },
+    Remove {
+        first: u16,
+        count: u16,
+    },
+    Touch {
+        key: u16,
+        ttl: Option<u32>,
+    },
+    Read {
+        first: u16,
+        count: u16,
+    },
+    Wait,
+    Compact,
+    Evict(Queue, Pressure),
+    Flush,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let (key, ttl) = (0..3000u16, prop::option::of(0..4u32));
+    let queue = prop::sample::select(&[Queue::Probation, Queue::Main][..]);
+    let pressure =
+        prop::sample::select(&[Pressure::Normal, Pressure::AnyAge, Pressure::AnyItem][..]);
+    let write = |count, bytes| {
+        (key.clone(), count, bytes, ttl.clone())
+            .prop_map(|(first, count, bytes, ttl)| Step::Write { first, count, bytes, ttl })
+    };
+    prop_oneof![
+        10 => write(1..800u16, 0..60usize),
+        10 => write(1..20, 0..4200),
+        4 => write(1..3, 3000..40_000),
+        6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Remove { first, count }),
+        6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Read { first, count }),
+        3 => (key.clone(), ttl.clone()).prop_map(|(key, ttl)| Step::Touch { key, ttl }),
+        3 => Just(Step::Wait),
+        6 => Just(Step::Compact),
+        8 => (queue, pressure).prop_map(|(queue, pressure)| Step::Evict(queue, pressure)),
+        1 => Just(Step::Flush),
+    ]
+}
+
+#[derive(Debug, PartialEq)]
+struct Expected {
+    value: Vec<u8>,
+    flags: u32,
+    cas: u64,
+    expiry: Expiry,
+}
+
+struct Subject {
+    pool: Arc<Pool>,
+    hasher: Hasher,
+    partition: Partition,
+    unix_seconds: u32,
+    model: HashMap<u16, Expected>,
+    writes: u32,
+}
+
+fn key_bytes(key: u16) -> Vec<u8> {
+    let padding = if key % 50 == 0 { 250 } else { usize::from(key % 20) };
+    format!("{key:_<padding$}").into()
+}
+
+impl Subject {
+    fn new(limit_bytes: usize, seed: u64) -> Self {
+        let options = PoolOptions { limit_bytes, partitions: 16, owners: 1, evictions: true };
+        let (pool, hasher) = (Arc::new(Pool::new(options)), Hasher::new(seed));
+        let partition = Partition::new(PartitionId(0), NonZeroU16::MIN, Arc::clone(&pool), hasher);
+        Self { pool, hasher, partition, unix_seconds: 1000, model: HashMap::new(), writes: 0 }
+    }
+
+    fn now(&self) -> Now {
+        self.pool.now(self.unix_seconds)
+    }
+
+    fn expiry(&self, ttl: Option<u32>) -> Expiry {
+        ttl.map_or(Expiry::NEVER, |ttl| Expiry(self.unix_seconds + ttl))
+    }
+
+    fn apply(&mut self, step: &Step) {
+        let now = self.now();
+        match *step {
+            Step::Write { first, count, bytes, ttl } => {
+                // A write without room must leave the old item as it was.
+                (first..first + count).for_each(|key| _ = self.write(key, bytes, ttl));
+            }
+            Step::Remove { first, count } => (first..first + count).for_each(|key| {
+                let removed = self.partition.entry(self.hasher.key(&key_bytes(key)), now).remove();
+                assert_eq!(removed, self.model.remove(&key).is_some());
+            }),
+            Step::Touch { key, ttl } => {
+                let expiry = self.expiry(ttl);
+                self.partition.entry(self.hasher.key(&key_bytes(key)), now).set_expiry(expiry);
+                self.model.entry(key).and_modify(|item| item.expiry = expiry);
+            }
+            Step::Read { first, count } => (first..first + count).for_each(|key| {
+                assert_eq!(self.read(key).as_ref(), self.model.get(&key), "key {key}");
+                self.partition
+                    .entry(self.hasher.key(&key_bytes(key)), now)
+                    .note_use(Marks::FETCHED);
+            }),
+            Step::Wait => self.unix_seconds += 1,
+            Step::Compact => (0..8).for_each(|_| {
+                self.partition.reclaim(Source::Slack, Pressure::Normal, now);
+            }),
+            Step::Evict(queue, pressure) => self.evict(queue, pressure),
+            Step::Flush => {
+                self.partition.flush();
+                self.model.clear();
+            }
+        }
+        self.model.retain(|_, item| !item.expiry.has_passed(self.unix_seconds));
+        assert!(self.pool.used_blocks() <= self.pool.capacity_blocks());
+    }
+
+    fn write(&mut self, key: u16, bytes: usize, ttl: Option<u32>) -> Result<(), NoRoom> {
+        self.writes += 1;
+        let value: Vec<_> =
+            (0..bytes).map(|at| ((at + self.writes as usize) % 251) as u8).collect();
+        let mut builder = ValueBuilder::new(Arc::clone(&self.pool), bytes, Vec::new());
+        for part in value.chunks(1000) {
+            builder.reserve(part.len())?;
+            builder.push(part);
+        }
+        let ((blob, inline), now) = (builder.finish(), self.now());
+        let (flags, expiry) = (self.writes.pow(self.writes % 2) - 1, self.expiry(ttl));
+        let marks = Marks::default();
+        let item = NewItem { flags, expiry, marks, blob: blob.as_ref(), inline: &inline };
+        let cas = self.partition.entry(self.hasher.key(&key_bytes(key)), now).write(item)?;
+        let old = self.model.insert(key, Expected { value, flags, cas, expiry });
+        assert!(old.is_none_or(|old| old.cas < cas));
+        Ok(())
+    }
+
+    fn read(&mut self, key: u16) -> Option<Expected> {
+        let (key, now) = (key_bytes(key), self.now());
+        let entry = self.partition.entry(self.hasher.key(&key), now);
+        entry.item().map(|item| Expected {
+            value: item.value.chunks().flatten().copied().collect(),
+            flags: item.flags(),
+            cas: item.cas(),
+            expiry: item.expiry(),
+        })
+    }
+
+    /// Any item may go, but each one is counted and the others are untouched.
+    fn evict(&mut self, queue: Queue, pressure: Pressure) {
+        let evicted_before = self.partition.tally().total().evicted;
+        self.partition.reclaim(Source::Oldest(queue), pressure, self.now());
+        let mut model = std::mem::take(&mut self.model);
+        let items_before = model.len();
+        model
+            .retain(|&key, item| self.read(key).inspect(|found| assert_eq!(found, item)).is_some());
+        let evicted = self.partition.tally().total().evicted - evicted_before;
+        assert_eq!(evicted as usize, items_before - model.len());
+        self.model = model;
+    }
+}
+
+proptest! {
+    #[test]
+    fn a_partition_is_a_map_that_gives_all_its_memory_back(
+        steps in prop::collection::vec(step(), 1..80),
+        limit_bytes in prop::sample::select(&[200usize << 10, 4 << 20, 256 << 20][..]),
+        seed: u64,
+    ) {
+        let mut subject = Subject::new(limit_bytes, seed);
+        steps.iter().for_each(|step| subject.apply(step));
+        subject.apply(&Step::Read { first: 0, count: 4500 });
+        prop_assert_eq!(subject.partition.tally().total().items as usize, subject.model.len());
+
+        subject.apply(&Step::Remove { first: 0, count: 4500 });
+        let now = subject.now();
+        for _ in 0..1000 {
+            subject.partition.upkeep(now);
+        }
+        prop_assert!(!subject.partition.needs_upkeep(now));
+        let total = subject.partition.tally().total();
+        prop_assert_eq!((total.items, total.bytes), (0, 0));
+        prop_assert_eq!((subject.pool.used_blocks(), subject.pool.transit_bytes()), (0, 0));
+    }
+}
