@@ -74,12 +74,13 @@ async fn turns(mut reactor: Reactor, mut alarm: Alarm, wakers: &Wakers) -> io::R
         if rest == Rest::Yield {
             std::thread::yield_now();
         }
-        match rest {
-            Rest::Sleep { until_ns } => alarm.set(until_ns, now_ns)?,
-            // The runtime submits operations only as it goes to sleep, so it has to do that.
-            Rest::None | Rest::Spin | Rest::Yield => wakers.wake(reactor.id()),
+        if let Rest::Sleep { until_ns } = rest {
+            alarm.set(until_ns, now_ns)?;
+            tasks.mailbox.arrived.notified().await;
+        } else {
+            // The runtime submits operations only as it goes to sleep. This makes it, briefly.
+            tokio_uring::no_op().await?;
         }
-        tasks.mailbox.arrived.notified().await;
     }
 }
 

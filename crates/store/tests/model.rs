@@ -78,7 +78,7 @@ struct Subject {
 }
 
 fn key_bytes(key: u16) -> Vec<u8> {
-    let padding = if key % 50 == 0 { 250 } else { usize::from(key % 20) };
+    let padding = if key.is_multiple_of(50) { 250 } else { usize::from(key % 20) };
     format!("{key:_<padding$}").into()
 }
 

@@ -1,0 +1,134 @@
+//! The server's resident memory and idle CPU, against their targets. Arguments after `--` go to
+//! every server, as in `-- --set io.backend=epoll`.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use support::{Client, Server};
+
+const MIB: f64 = (1 << 20) as f64;
+const KEY_BYTES: usize = 30;
+
+fn main() -> ExitCode {
+    let rows = [
+        ("Empty, -m 1024 (MiB)", empty(), 16.0),
+        ("Per item of 30 + 20 bytes, at 3,000,000 (bytes)", overhead(20), 32.0),
+        ("Per item of 30 + 200 bytes, at 3,000,000 (bytes)", overhead(200), 32.0),
+        ("Peak of -m 64 -t 4 as sizes change (MiB)", changing_sizes(), 76.0),
+        ("Peak of -m 256 with 800 stalled clients (times -m)", stalled_clients(), 1.2),
+        ("Idle, adaptive (% of a core)", idle("adaptive"), 1.0),
+        ("Idle, eventfd (% of a core)", idle("eventfd"), 1.0),
+    ];
+    for (name, figure, target) in rows {
+        let verdict = if figure <= target { "" } else { "  MISSED" };
+        println!("{name:52}{figure:8.2}  at most {target}{verdict}");
+    }
+    let all_met = rows.iter().all(|(_, figure, target)| figure <= target);
+    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn start(flags: &str) -> Server {
+    let mut command = support::tesserad(flags);
+    command.args(std::env::args().skip(1).filter(|argument| argument != "--bench"));
+    Server::spawn(command)
+}
+
+/// `field` is `VmRSS` for now, or `VmHWM` for the peak.
+fn resident_bytes(server: &Server, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
+}
+
+fn key(value_bytes: usize, number: usize) -> String {
+    format!("{value_bytes:010}{number:020}")
+}
+
+fn fill(client: &mut Client, items: usize, value_bytes: usize) {
+    let (mut out, value) = (std::io::BufWriter::new(client.stream()), "v".repeat(value_bytes));
+    for number in 0..items {
+        write!(out, "set {} 0 0 {value_bytes} noreply\r\n{value}\r\n", key(value_bytes, number))
+            .unwrap();
+    }
+    out.into_inner().unwrap();
+    assert!(client.get(&key(value_bytes, items - 1)).is_some());
+}
+
+fn empty() -> f64 {
+    let server = start("-m 1024");
+    server.connect().stats("");
+    resident_bytes(&server, "VmRSS") / MIB
+}
+
+/// Counts the whole process, not only its growth.
+fn overhead(value_bytes: usize) -> f64 {
+    const ITEMS: usize = 3_000_000;
+    let server = start("-m 1024");
+    let mut client = server.connect();
+    fill(&mut client, ITEMS, value_bytes);
+    assert_eq!(client.stat("", "curr_items"), ITEMS as i64);
+    resident_bytes(&server, "VmRSS") / ITEMS as f64 - (KEY_BYTES + value_bytes) as f64
+}
+
+fn changing_sizes() -> f64 {
+    let server = start("-m 64 -t 4");
+    for value_bytes in [10, 4000, 300] {
+        let items = (192 << 20) / (KEY_BYTES + value_bytes);
+        // One client on each reactor, each of which writes the same keys.
+        let mut clients = [(); 4].map(|()| server.connect());
+        std::thread::scope(|threads| {
+            for client in &mut clients {
+                threads.spawn(move || fill(client, items, value_bytes));
+            }
+        });
+    }
+    resident_bytes(&server, "VmHWM") / MIB
+}
+
+/// 400 clients ask for large values and never read, and 400 stop halfway through sending one.
+fn stalled_clients() -> f64 {
+    const VALUE_BYTES: usize = 1_000_000;
+    let server = start("-m 256");
+    let (mut ordinary, value) = (server.connect(), vec![b'v'; VALUE_BYTES]);
+    fill(&mut ordinary, 400, VALUE_BYTES);
+    let mut stalled = Vec::new();
+    for number in 0..400 {
+        let (reader, writer) = (server.connect(), server.connect());
+        let gets =
+            (0..1000).map(|next| format!("get {}\r\n", key(VALUE_BYTES, (number + next) % 400)));
+        reader.send(gets.collect::<String>());
+        let half =
+            [format!("set {number} 0 0 {VALUE_BYTES}\r\n").as_bytes(), &value[..500_000]].concat();
+        // The server may close it, or stop reading from it.
+        writer.stream().set_write_timeout(Some(Duration::from_millis(10))).unwrap();
+        let _ = writer.stream().write_all(&half);
+        stalled.extend([reader, writer]);
+    }
+    for number in 0..600 {
+        let (key, value) = (format!("ordinary{number}"), &value[..[100, VALUE_BYTES][number % 2]]);
+        assert_eq!(ordinary.set(&key, value), "STORED");
+        assert!(ordinary.get(&key).is_some_and(|got| got == value));
+    }
+    resident_bytes(&server, "VmHWM") / (256.0 * MIB)
+}
+
+fn idle(mode: &str) -> f64 {
+    const SECONDS: u64 = 3;
+    let server = start(&format!("-t 2 --set steering.mode={mode}"));
+    let mut client = server.connect();
+    fill(&mut client, 100_000, 100);
+    let mut cpu_seconds = || {
+        let stats = client.stats("");
+        ["rusage_user", "rusage_system"]
+            .iter()
+            .map(|name| stats[*name].parse::<f64>().unwrap())
+            .sum()
+    };
+    let before: f64 = cpu_seconds();
+    std::thread::sleep(Duration::from_secs(SECONDS));
+    (cpu_seconds() - before) / SECONDS as f64 * 100.0
+}

@@ -1,0 +1,56 @@
+//! Time to take a batch to a peer and back, with both sides polling.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use tessera_steering::{Endpoint, ReactorId, mesh};
+
+const ORIGIN: ReactorId = ReactorId(0);
+const OWNER: ReactorId = ReactorId(1);
+
+type End = Endpoint<Box<u64>, ()>;
+
+fn serve(owner: &mut End) {
+    if let Some(mut batch) = owner.receive(ORIGIN) {
+        *batch += 1;
+        owner.answer(ORIGIN, batch);
+        owner.ring_peers(|_| unreachable!("nobody sleeps"));
+    }
+}
+
+fn round_trip(origin: &mut End, batch: Box<u64>, mut meanwhile: impl FnMut()) -> Box<u64> {
+    origin.send(OWNER, batch).unwrap();
+    origin.ring_peers(|_| unreachable!("nobody sleeps"));
+    loop {
+        meanwhile();
+        if let Some(batch) = origin.collect(OWNER) {
+            return batch;
+        }
+    }
+}
+
+fn ring(criterion: &mut Criterion) {
+    let [mut origin, mut owner]: [End; 2] = mesh(2, 16).1.try_into().ok().unwrap();
+    let mut batch = Some(Box::new(0));
+    let mut measure = |name, meanwhile: &mut dyn FnMut()| {
+        criterion.bench_function(name, |bencher| {
+            bencher
+                .iter(|| batch = batch.take().map(|b| round_trip(&mut origin, b, &mut *meanwhile)));
+        });
+    };
+    measure("ring/one thread", &mut || serve(&mut owner));
+
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                serve(&mut owner);
+            }
+        });
+        measure("ring/two threads", &mut std::hint::spin_loop);
+        is_done.store(true, Ordering::Relaxed);
+    });
+}
+
+criterion_group!(benches, ring);
+criterion_main!(benches);

@@ -1,0 +1,111 @@
+//! Flags and configuration files, as an operator meets them.
+
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use support::{BINARY, Server, tesserad};
+
+/// What `--print-config` prints, or else the error. Nothing is bound.
+fn print(file: &[u8], flags: &[&str]) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.toml"), file).unwrap();
+    let mut command = Command::new(BINARY);
+    command.current_dir(folder.path()).args(["--print-config", "--config", "a.toml"]);
+    let output = command.args(flags).output().unwrap();
+    let [printed, error] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert_eq!(output.status.success(), error.is_empty(), "{error}");
+    if output.status.success() { Ok(printed) } else { Err(error) }
+}
+
+fn configs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../configs")
+}
+
+#[test]
+fn the_commented_file_has_every_key_at_its_default() {
+    let file = std::fs::read_to_string(configs().join("tessera.toml")).unwrap();
+    let defaults = print(b"", &[]).unwrap();
+    assert_eq!(file.parse::<toml::Table>().unwrap(), defaults.parse().unwrap());
+    assert_eq!(print(file.as_bytes(), &[]), Ok(defaults));
+}
+
+#[test]
+fn every_shipped_file_starts_a_server() {
+    let files: Vec<_> = configs().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(files.len() >= 3);
+    for file in files {
+        let mut command = tesserad("--config");
+        command.arg(&file);
+        assert_eq!(Server::spawn(command).connect().set("key", b"value"), "STORED", "{file:?}");
+    }
+}
+
+#[test]
+fn flags_beat_the_file_and_the_last_flag_wins() {
+    let file = b"[memory]\nlimit = 100\n[network]\nlisten = ['127.0.0.3']\nbacklog = 0x10";
+    for (flags, expected) in [
+        (&[][..], "limit = \"100 MiB\""),
+        (&[], "backlog = 16"),
+        (&["-m", "512MB"], "limit = \"512 MiB\""),
+        (&["-m 8192"], "limit = \"8 GiB\""),
+        (&["-m1g", "--memory-limit=2g", "-m", "3g"], "limit = \"3 GiB\""),
+        (&["-m", "1g", "--set", "memory.limit=2 GiB"], "limit = \"2 GiB\""),
+        (&["--set", "memory.limit='2 GiB'", "-m", "1g"], "limit = \"1 GiB\""),
+        (&["-l", "127.0.0.1", "-l", "127.0.0.2:5"], "listen = [\"127.0.0.1\", \"127.0.0.2:5\"]"),
+        (&["-vv", "-v"], "verbosity = 3"),
+        (&["-M", "-M"], "evictions = false"),
+        (&["-I", "2048"], "max_item_size = \"2 KiB\""),
+    ] {
+        let printed = print(file, flags).unwrap();
+        assert!(printed.lines().any(|line| line == expected), "{flags:?} gave {printed}");
+    }
+}
+
+#[test]
+fn what_is_printed_loads_as_the_same() {
+    let file = b"[[listener]]\naddress = '127.0.0.1:1'\n[[listener]]\naddress = '127.0.0.1:2'";
+    let printed = print(file, &["-t", "3", "-M", "--set", "io.backend=epoll"]).unwrap();
+    assert!(printed.matches("[[listener]]").count() == 2 && !printed.contains("port"), "{printed}");
+    assert_eq!(print(printed.as_bytes(), &[]), Ok(printed));
+}
+
+#[test]
+fn a_file_saved_on_windows_works() {
+    let text = "\u{feff}# Größe\r\n[memory]\r\nlimit = \"1 GiB\"\r\n";
+    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for file in [text.as_bytes(), &utf16] {
+        assert_eq!(print(file, &[]), print(b"", &["-m", "1024"]));
+    }
+}
+
+#[test]
+fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
+    for (file, flags, expected) in [
+        ("\n[steering]\nmode = 'x'", "", &["a.toml:3: steering.mode", "eventfd, busy-poll"][..]),
+        ("[steering]\nmode = eventfd", "", &["a.toml:2: ", "steering.mode", "quotes", "busy-poll"]),
+        ("[steering]\nmdoe = 'eventfd'", "", &["a.toml:2: ", "did you mean steering.mode?"]),
+        ("[reactor]\ncount = 2", "", &["a.toml:2: ", "did you mean reactors.count?"]),
+        ("port = 1", "", &["a.toml:1: ", "did you mean network.port?"]),
+        ("[io]\n[io]", "", &["a.toml:2: ", "duplicate"]),
+        ("[io.backend]\nname = 1", "", &["a.toml:1: io.backend", "epoll"]),
+        ("[[listener]]\naddress = '127.0.0.1'", "", &["a.toml:2: listener.address", "with a port"]),
+        ("[[listener]]", "", &["a.toml:1: ", "listener.address"]),
+        ("[reactors]\ncpus = '1023'", "", &["a.toml:2: reactors.cpus", "may only use"]),
+        ("[partition]\ncount = 2", "-t 4", &["a.toml:2: partition.count", "4 to 2048"]),
+        ("", "-t 0", &["-t: reactors.count", "1 to 512"]),
+        ("", "-p 65536", &["-p: network.port", "65535"]),
+        ("", "-p 0", &["-p: network.port", "nothing to listen on"]),
+        ("", "-m 64XB", &["-m: memory.limit", "512MB"]),
+        ("", "-I 33m", &["-I: memory.max_item_size", "half of memory.limit"]),
+        ("", "--set io.backnd=epoll", &["--set: ", "did you mean io.backend?"]),
+        ("", "--config absent.toml", &["absent.toml", "No such file"]),
+    ] {
+        let flags: Vec<_> = flags.split_whitespace().collect();
+        let error = print(file.as_bytes(), &flags).unwrap_err();
+        let is_complete = expected.iter().all(|part| error.contains(part));
+        assert!(is_complete && error.lines().count() == 1, "{file:?} {flags:?} gave {error}");
+    }
+}

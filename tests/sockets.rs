@@ -1,0 +1,228 @@
+//! The server over real sockets, on each driver.
+
+mod support;
+
+use std::io::Write;
+use std::net::Shutdown;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::libc;
+use nix::sys::signal::Signal;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use socket2::SockRef;
+use support::{Client, Server, eventually, tesserad};
+
+on_each_driver!(
+    requests_cross_cores_in_every_steering_mode,
+    a_slow_reader_gets_every_byte,
+    a_burst_from_many_connections_is_answered,
+    a_client_that_never_reads_is_pushed_back,
+    clients_may_vanish_with_requests_in_flight,
+    stalled_large_values_give_way,
+    the_connection_limit_turns_clients_away,
+    running_out_of_descriptors_only_makes_clients_wait,
+    signals_end_the_server_cleanly,
+);
+
+fn pattern(bytes: usize, seed: usize) -> Vec<u8> {
+    (seed..seed + bytes).map(|at| (at % 251) as u8).collect()
+}
+
+fn requests_cross_cores_in_every_steering_mode(driver: &str) {
+    for mode in ["adaptive", "eventfd", "busy-poll"] {
+        let server = Server::start(&format!("{driver} -t 2 --set steering.mode={mode}"));
+        let mut clients = [server.connect(), server.connect()];
+        for number in 0..500 {
+            let (key, value) = (format!("key{number}"), pattern(number, number));
+            assert_eq!(clients[number % 2].set(&key, &value), "STORED");
+            assert_eq!(clients[number / 2 % 2].get(&key), Some(value));
+        }
+        let client = &mut clients[0];
+        let settings = client.stats("settings");
+        assert_eq!(settings["steering_mode"], mode);
+        assert!(driver.ends_with(&format!("={}", settings["io_backend"])));
+        let mut sum =
+            |name| [0, 1].map(|id| client.stat("reactors", &format!("reactor{id}_{name}")));
+        assert_eq!(sum("received"), [500, 500]);
+        assert_eq!(sum("executed").iter().sum::<i64>(), 1000);
+        assert!(sum("forwarded").iter().all(|count| (150..350).contains(count)));
+        assert!(mode != "busy-poll" || sum("wakeups") == [0, 0]);
+    }
+}
+
+fn a_slow_reader_gets_every_byte(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 3 -I 8m"));
+    let mut client = server.connect();
+    let sizes = [0, 100, 14_000, 14_337, 16_384, 70_000, 5_000_000, 9000, 3];
+    for (number, &bytes) in sizes.iter().enumerate() {
+        assert_eq!(client.set(&number.to_string(), &pattern(bytes, number)), "STORED");
+    }
+    // Many small replies fill the socket too, and take the other way of sending.
+    let keys = (0..sizes.len()).chain([2; 1000]).chain(0..sizes.len());
+    client.send(keys.clone().map(|key| format!("get {key}\r\n")).collect::<String>());
+    client.stream().shutdown(Shutdown::Write).unwrap();
+    for (number, key) in keys.enumerate() {
+        if number % 500 < sizes.len() + 1 {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert!(client.value() == Some(pattern(sizes[key], key)), "reply {number}");
+    }
+    assert_eq!(client.line(), "");
+}
+
+fn a_burst_from_many_connections_is_answered(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 1"));
+    let mut clients: Vec<_> = (0..300).map(|_| server.connect()).collect();
+    for (number, client) in clients.iter().enumerate() {
+        let set = format!("set {number} 0 0 3000 noreply\r\n{number:03000}\r\n");
+        client.send(format!("{}get {number}\r\n", set.repeat(10)));
+    }
+    for (number, client) in clients.iter_mut().enumerate() {
+        assert!(client.value() == Some(format!("{number:03000}").into()), "client {number}");
+    }
+}
+
+fn a_client_that_never_reads_is_pushed_back(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 2"));
+    let (mut ordinary, greedy) = (server.connect(), server.connect());
+    ordinary.set("key", &pattern(5000, 0));
+    greedy.stream().set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+    let requests = "get key\r\n".repeat(100_000);
+    let is_blocked = (0..200).any(|_| greedy.stream().write_all(requests.as_bytes()).is_err());
+    assert!(is_blocked && ordinary.stat("", "bytes_read") < 2 << 20);
+    assert_eq!(ordinary.get("key"), Some(pattern(5000, 0)));
+
+    drop(greedy);
+    eventually("it is gone", || ordinary.stat("", "curr_connections") == 1);
+}
+
+fn clients_may_vanish_with_requests_in_flight(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 4 --set steering.ring_slots=1"));
+    let mut ordinary = server.connect();
+    (0..20).for_each(|key| _ = ordinary.set(&key.to_string(), &pattern(key * 2000, key)));
+    let gets: String = (0..400).map(|key| format!("get {}\r\n", key % 20)).collect();
+    for round in 0..200 {
+        let doomed = server.connect();
+        doomed.send(format!("{gets}set half 0 0 50000\r\n{}", "v".repeat(round * 100)));
+        SockRef::from(doomed.stream())
+            .set_linger((round % 2 == 0).then_some(Duration::ZERO))
+            .unwrap();
+        drop(doomed);
+        assert!(server.connect().get("1") == Some(pattern(2000, 1)), "another's reply");
+    }
+    eventually("they are gone", || ordinary.stat("", "curr_connections") == 1);
+    assert_eq!(ordinary.get("half"), None);
+}
+
+fn stalled_large_values_give_way(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 2 -m 16"));
+    let (mut ordinary, value) = (server.connect(), pattern(1_000_000, 0));
+    let mut stalled = Vec::new();
+    for _ in 0..12 {
+        assert_eq!(ordinary.set("large", &value), "STORED");
+        let (mut reader, writer) = (server.connect(), server.connect());
+        reader.send("get large\r\n".repeat(50));
+        assert_eq!(reader.line(), "VALUE large 0 1000000");
+        writer.send([b"set half 0 0 1000000\r\n", &value[..50_000]].concat());
+        stalled.extend([reader, writer]);
+    }
+    for number in 0..40 {
+        assert_eq!(ordinary.set(&format!("other{number}"), &value), "STORED");
+    }
+    assert!(ordinary.get("other39") == Some(value));
+    eventually("some are closed", || ordinary.stat("", "stalled_kicks") > 0);
+}
+
+fn the_connection_limit_turns_clients_away(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 2 -c 3"));
+    let [mut first, _second, third] = [(); 3].map(|()| server.connect());
+    let mut surplus = server.connect();
+    assert_eq!([surplus.line(), surplus.line()], ["ERROR Too many open connections", ""]);
+    assert_eq!(first.stat("", "rejected_connections"), 1);
+
+    drop(third);
+    eventually("there is room", || first.stat("", "curr_connections") == 2);
+    assert!(server.connect().ask("version").starts_with("VERSION 1.6.45-tessera-"));
+}
+
+fn running_out_of_descriptors_only_makes_clients_wait(driver: &str) {
+    // `-c` is beyond what even root may raise the limit to.
+    let mut command = Command::new("sh");
+    command.args(["-c", "ulimit -n 40 && exec \"$@\"", "sh", support::BINARY]);
+    command.args(support::LOOPBACK).args(format!("{driver} -t 1 -c 2147483647").split(' '));
+    let mut server = Server::spawn(command);
+    let clients: Vec<_> = (0..60).map(|_| server.connect()).collect();
+    server.await_log("new connections have to wait");
+    for mut client in clients {
+        assert_eq!(client.ask("get key"), "END");
+    }
+}
+
+fn signals_end_the_server_cleanly(driver: &str) {
+    let mut port = -1;
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let server = Server::start(&format!("{driver} -t 2 -p {port}"));
+        let mut client = server.connect();
+        assert_eq!(client.ask("get key"), "END");
+        // The next server must get the same port at once.
+        port = server.addresses[0].port().into();
+        assert_eq!(server.stop(signal).code(), Some(0));
+    }
+}
+
+#[test]
+fn a_port_in_use_is_an_error() {
+    let server = Server::start("");
+    let address = server.addresses[0];
+    let second = tesserad(&format!("-p {}", address.port())).output().unwrap();
+    assert_eq!(second.status.code(), Some(71));
+    assert!(String::from_utf8_lossy(&second.stderr).contains(&format!("listen on {address}")));
+}
+
+#[test]
+fn every_listener_serves_the_same_cache() {
+    let server = Server::start("-l 127.0.0.1:0 --set listener.address=127.0.0.1:0");
+    assert_eq!(server.addresses.len(), 3);
+    server.connect().set("key", b"value");
+    for &address in &server.addresses {
+        assert_eq!(Client::connect(address).get("key"), Some(b"value".into()));
+    }
+}
+
+#[test]
+fn pinned_reactors_are_on_the_cpus_that_they_report() {
+    let server = Server::start("-t 2 --set reactors.pin=true");
+    let stats = server.connect().stats("reactors");
+    let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap();
+    let status = |thread: std::fs::DirEntry| std::fs::read_to_string(thread.path().join("status"));
+    let statuses: Vec<_> = threads.map(|thread| status(thread.unwrap()).unwrap()).collect();
+    for id in 0..2 {
+        let status =
+            statuses.iter().find(|one| one.contains(&format!("\treactor-{id}\n"))).unwrap();
+        let cpu = &stats[&format!("reactor{id}_cpu")];
+        assert!(status.contains(&format!("Cpus_allowed_list:\t{cpu}\n")), "{cpu}: {status}");
+    }
+}
+
+#[test]
+fn auto_falls_back_to_epoll_where_io_uring_is_blocked() {
+    // A filter is inherited from the thread that starts the server, and binds no other.
+    let as_in_a_container = || {
+        let rules = [(libc::SYS_io_uring_setup, Vec::new())].into();
+        let (refusal, arch) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
+        let filter =
+            SeccompFilter::new(rules, SeccompAction::Allow, refusal, arch.try_into().unwrap());
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+
+        let mut server = Server::start("-t 2");
+        assert!(server.await_log("using epoll, because").contains("Operation not permitted"));
+        assert_eq!(server.connect().stats("settings")["io_backend"], "epoll");
+        for backend in ["io-uring", "tokio-uring"] {
+            let refused = tesserad(&format!("--set io.backend={backend}")).output().unwrap();
+            assert_eq!(refused.status.code(), Some(71));
+            assert!(String::from_utf8_lossy(&refused.stderr).contains("choose auto or epoll"));
+        }
+    };
+    std::thread::spawn(as_in_a_container).join().unwrap();
+}

@@ -1,0 +1,136 @@
+//! Starts `tesserad` on a free loopback port, and talks to it.
+
+#![allow(dead_code, reason = "each test program uses a part of this")]
+
+mod client;
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, unbounded};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+pub use self::client::Client;
+
+/// Generous, since it only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Server {
+    child: Child,
+    lines: Receiver<String>,
+    log: String,
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// `-u` is for when the tests run as root, and is ignored otherwise.
+pub const LOOPBACK: [&str; 6] = ["-l", "127.0.0.1", "-p", "-1", "-u", "root"];
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tesserad");
+
+pub fn tesserad(flags: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.args(LOOPBACK).args(flags.split_whitespace());
+    command
+}
+
+impl Server {
+    pub fn start(flags: &str) -> Self {
+        Self::spawn(tesserad(flags))
+    }
+
+    pub fn spawn(mut command: Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let (log, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), unbounded());
+        std::thread::spawn(move || {
+            log.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
+        });
+        let mut server = Self { child, lines, log: String::new(), addresses: Vec::new() };
+        let addresses = server.await_log("listening on ");
+        server.addresses = addresses.split(", ").map(|one| one.parse().unwrap()).collect();
+        server
+    }
+
+    /// Gives the rest of the first line that has `text`.
+    pub fn await_log(&mut self, text: &str) -> String {
+        loop {
+            if let Some((_, rest)) = self.log.lines().find_map(|line| line.split_once(text)) {
+                return rest.into();
+            }
+            match self.lines.recv_timeout(PATIENCE) {
+                Ok(line) => self.log += &(line + "\n"),
+                Err(_) => panic!("no {text:?} in the log"),
+            }
+        }
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(self.addresses[0])
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stop(mut self, signal: Signal) -> ExitStatus {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+        eventually("the server exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{}{}", self.log, Vec::from_iter(&self.lines).join("\n"));
+        }
+    }
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The flags for a driver, or `None`, with a notice, if this kernel refuses what it needs.
+pub fn driver_flags(backend: &str, test: &str) -> Option<String> {
+    let mut ring: io_uring::Builder = io_uring::IoUring::builder();
+    let refusal = match backend {
+        "io-uring" => ring.setup_single_issuer().setup_defer_taskrun().build(2).err(),
+        "tokio-uring" => ring.build(2).err(),
+        _ => None,
+    };
+    if let Some(cause) = &refusal {
+        // Not `eprintln!`, whose output the harness hides when a test passes.
+        let notice =
+            format!("NOT TESTED: {test} on {backend}; the kernel refuses io_uring: {cause}\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    refusal.is_none().then(|| format!("--set io.backend={backend}"))
+}
+
+/// Makes one test per driver of each function, which takes that driver's flags.
+#[macro_export]
+macro_rules! on_each_driver {
+    ($($test:ident),* $(,)?) => {
+        $crate::on_each_driver!(io_uring, "io-uring": $($test),*);
+        $crate::on_each_driver!(tokio_uring, "tokio-uring": $($test),*);
+        $crate::on_each_driver!(epoll, "epoll": $($test),*);
+    };
+    ($module:ident, $backend:literal: $($test:ident),*) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                if let Some(flags) = $crate::support::driver_flags($backend, stringify!($test)) {
+                    super::$test(&flags);
+                }
+            }
+        )*}
+    };
+}

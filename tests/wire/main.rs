@@ -1,0 +1,64 @@
+//! Plays the byte-level cases in `cases/` against the server, three ways each.
+
+mod case;
+mod link;
+mod play;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::scope;
+
+use crate::case::Case;
+use crate::play::Delivery;
+use crate::support::Server;
+
+const CLIENTS_AT_ONCE: usize = 8;
+
+on_each_driver!(text_cases_pass_at_1_2_and_4_reactors);
+
+fn text_cases_pass_at_1_2_and_4_reactors(driver: &str) {
+    let cases = &case::load(include_str!("cases/text.toml"));
+    let run = |reactors| {
+        let server = Server::start(&format!("{driver} -t {reactors}"));
+        let failures = play_all(cases, server.addresses[0]);
+        assert!(failures.is_empty(), "at {reactors} reactors:\n{}", failures.join("\n"));
+    };
+    // Side by side, because the cases spend most of their time asleep.
+    scope(|threads| [1, 2, 4].into_iter().for_each(|count| _ = threads.spawn(move || run(count))));
+}
+
+#[test]
+fn the_runner_notices_what_is_wrong() {
+    let server = Server::start("");
+    for steps in [
+        r#"{ expect = "ENd\r\n" }"#,
+        r#"{ expect = "END" }"#,
+        r#"{ expect = "END\r\n" }, { send = "quit\r\n" }, { expect = { regex = "x" } }"#,
+        r#"{ expect_close = true }"#,
+    ] {
+        let file = format!("[[case]]\nname = 'x'\nsteps = [{{ send = \"get k\\r\\n\" }}, {steps}]");
+        assert_eq!(play_all(&case::load(&file), server.addresses[0]).len(), 3, "{steps}");
+    }
+}
+
+fn play_all(cases: &[Case], server: SocketAddr) -> Vec<String> {
+    let plays = cases.iter().flat_map(|case| Delivery::all_for(case).map(move |way| (case, way)));
+    let (alone, together): (Vec<_>, Vec<_>) = plays.enumerate().partition(|(_, play)| play.0.alone);
+    let mut failures = Vec::new();
+    for (plays, clients) in [(together, CLIENTS_AT_ONCE), (alone, 1)] {
+        let next = AtomicUsize::new(0);
+        let client = || -> Vec<String> {
+            let taken = std::iter::from_fn(|| plays.get(next.fetch_add(1, Ordering::Relaxed)));
+            taken
+                .filter_map(|&(serial, (case, way))| play::play(case, way, serial, server).err())
+                .collect()
+        };
+        scope(|threads| {
+            let clients: Vec<_> = (0..clients).map(|_| threads.spawn(client)).collect();
+            failures.extend(clients.into_iter().flat_map(|client| client.join().unwrap()));
+        });
+    }
+    failures
+}
