@@ -7,7 +7,7 @@ use io_uring::types::BufRingEntry;
 use memmap2::MmapMut;
 
 pub(super) const GROUP: u16 = 0;
-const COUNT: u16 = 256;
+const COUNT: u16 = 128;
 const BUFFER_BYTES: usize = 4096;
 /// Most requests fill only a buffer's first line. A page apart, those would share a cache set.
 const STRIDE_BYTES: usize = BUFFER_BYTES + 64;

@@ -69,9 +69,10 @@ impl Replies {
         self.in_flight() == 0 && self.backlog_bytes == 0
     }
 
-    /// The number of a new request.
+    /// The number of a new request. A value that it carries takes credit as a reply does.
     #[inline(always)]
-    pub fn enlist(&mut self) -> u32 {
+    pub fn enlist(&mut self, value_bytes: usize) -> u32 {
+        self.expected_bytes = self.expected_bytes.max(value_bytes);
         let number = self.next_request;
         self.next_request = number.wrapping_add(1);
         number

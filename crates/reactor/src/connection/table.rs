@@ -103,8 +103,8 @@ impl Connections {
     }
 
     #[inline(always)]
-    pub fn ticket(&mut self, id: ConnectionId) -> Ticket {
-        Ticket { connection: id, number: self[id].replies.enlist() }
+    pub fn ticket(&mut self, id: ConnectionId, value_bytes: usize) -> Ticket {
+        Ticket { connection: id, number: self[id].replies.enlist(value_bytes) }
     }
 
     /// Writes a reply that cannot fail.

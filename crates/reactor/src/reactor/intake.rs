@@ -123,7 +123,12 @@ impl Reactor {
         }
         let connection = &mut self.connections[id];
         connection.overlap = connection.admit(Overlap::of(command.operation, owner))?;
-        Ok(Seat { hash, partition, owner, ticket: self.connections.ticket(id) })
+        Ok(Seat {
+            hash,
+            partition,
+            owner,
+            ticket: self.connections.ticket(id, command.value.len()),
+        })
     }
 
     #[inline(never)]
@@ -157,7 +162,7 @@ impl Reactor {
     /// A ticket for a request that involves no owner.
     pub(super) fn plain_ticket(&mut self, id: ConnectionId) -> Result<Ticket, Wait> {
         let has_credit = self.connections[id].replies.has_credit();
-        if has_credit { Ok(self.connections.ticket(id)) } else { Err(Wait::Replies) }
+        if has_credit { Ok(self.connections.ticket(id, 0)) } else { Err(Wait::Replies) }
     }
 
     pub(super) fn answer_now(
