@@ -12,16 +12,19 @@ const CHECK_EVERY_NS: u64 = 10 * MILLISECOND_NS;
 pub(crate) const RETRY_EVERY_NS: u64 = MILLISECOND_NS;
 /// Longer than a TCP retransmission, so that one lost packet closes nobody.
 const GRACE_NS: u64 = 500 * MILLISECOND_NS;
+/// When closing some has not ended the shortage, a queue of stalled clients is to be got through.
+const CROWD_GRACE_NS: u64 = 100 * MILLISECOND_NS;
 /// For readers whose values are holding up eviction.
-const SHORT_GRACE_NS: u64 = 20 * MILLISECOND_NS;
+const ORPHAN_GRACE_NS: u64 = 20 * MILLISECOND_NS;
 
 #[derive(Default)]
 pub(crate) struct Stalls {
     /// Connections that hold large values, or lately did.
     holders: Vec<ConnectionId>,
-    /// Connections whose value may not grow until others have finished.
+    /// Connections whose value may not start until others have finished.
     pub waiters: Vec<ConnectionId>,
     checked_ns: u64,
+    closed_some_ns: Option<u64>,
 }
 
 impl Stalls {
@@ -55,30 +58,32 @@ impl Stalls {
             connection.is_watched = connection.holds_large_values();
             connection.is_watched
         });
-        let (pool, max_item_bytes) = (&server.pool, server.limits.max_item_bytes);
-        let (transit_bytes, limit_bytes) = (pool.transit_bytes(), pool.transit_limit_bytes());
-        let wanted_ns = server.transit_wanted_ns.load(Relaxed);
-        let is_wanted = (wanted_ns > 0 && now_ns < wanted_ns + 2 * CHECK_EVERY_NS)
-            || transit_bytes > limit_bytes + max_item_bytes;
+        let limit_bytes = server.pool.transit_limit_bytes();
+        let since_ns =
+            now_ns.saturating_sub(2 * CHECK_EVERY_NS).max(self.closed_some_ns.unwrap_or(0));
+        let is_wanted = server.transit_wanted_ns.load(Relaxed) > since_ns
+            || server.pool.transit_bytes() > limit_bytes + server.limits.max_item_bytes;
         if !is_wanted && !too_many_orphans(server, 0) {
             return Vec::new();
         }
 
+        let is_crowd = self.closed_some_ns.is_some_and(|at_ns| now_ns < at_ns + GRACE_NS);
+        let grace_ns = if is_crowd { CROWD_GRACE_NS } else { GRACE_NS };
         self.holders.sort_by_key(|&id| connections[id].progressed_ns);
         let (mut freed_bytes, mut victims) = (0, Vec::new());
         for &id in &self.holders {
             let connection = &connections[id];
             let stalled_ns = now_ns.saturating_sub(connection.progressed_ns);
             let (arriving, orphaned) = (connection.arriving_bytes(), connection.orphaned_bytes());
-            // Well below the limit, or those who wait would only get to stall in their turn.
-            let is_short = is_wanted && transit_bytes > freed_bytes + limit_bytes / 4 * 3;
-            if (is_short && arriving + orphaned > 0 && stalled_ns >= GRACE_NS)
+            let is_short = is_wanted && freed_bytes < limit_bytes / 4;
+            if (is_short && arriving + orphaned > 0 && stalled_ns >= grace_ns)
                 || (too_many_orphans(server, freed_bytes)
                     && orphaned > 0
-                    && stalled_ns >= SHORT_GRACE_NS)
+                    && stalled_ns >= ORPHAN_GRACE_NS)
             {
                 freed_bytes += arriving + orphaned;
                 victims.push(id);
+                self.closed_some_ns = Some(now_ns);
             }
         }
         victims

@@ -156,11 +156,11 @@ fn half_sent_values_give_way_to_one_that_is_sent_whole() {
     let mut cache = Cache::new(2, 16 * MIB, true);
     cache.fill("small", 10_000, 1000, 0);
     let request = set("stalled", 1_000_000, 0);
-    (0..40).for_each(|_| _ = cache.stall(&request.as_bytes()[..500_000]));
+    (0..400).for_each(|_| _ = cache.stall(&request.as_bytes()[..500_000]));
     assert_eq!(cache.hits("small", 10_000), 10_000, "they hold no more than a quarter");
 
-    let reply = cache.ask(&set("whole", 1_000_000, 0)) + &cache.wait(Duration::from_secs(3));
-    assert_eq!(reply, "STORED\r\n");
+    let reply = cache.ask(&set("whole", 1_000_000, 0)) + &cache.wait(Duration::from_secs(15));
+    assert_eq!(reply, "STORED\r\n", "it waits its turn, and is not taken for stalled");
     assert!(cache.stat("", "stalled_kicks") > 0);
 }
 

@@ -10,9 +10,8 @@ use crate::pool::{NoRoom, Pool, Purpose};
 
 // A blob's blocks count as in transit in every state but `STORED`.
 const ARRIVING: u8 = 0;
-const ARRIVING_WITH_PASS: u8 = 1;
-const STORED: u8 = 2;
-const ORPHANED: u8 = 3;
+const STORED: u8 = 1;
+const ORPHANED: u8 = 2;
 
 /// The blocks go back to the pool with the last clone.
 #[derive(Clone)]
@@ -21,6 +20,8 @@ pub struct Blob(Arc<Chain>);
 struct Chain {
     blocks: Vec<Block>,
     len: usize,
+    /// How many it has once it has arrived.
+    full_blocks: usize,
     state: AtomicU8,
     pool: Arc<Pool>,
 }
@@ -49,16 +50,12 @@ impl Blob {
 
 impl Chain {
     fn leave_transit(&self) {
-        let (transit, blocks) = (&self.pool.transit, self.blocks.len());
-        let state = self.state.swap(STORED, Relaxed);
-        match state {
-            ARRIVING | ARRIVING_WITH_PASS => transit.arriving.fetch_sub(blocks, Relaxed),
-            ORPHANED => transit.orphaned.fetch_sub(blocks, Relaxed),
+        let transit = &self.pool.transit;
+        match self.state.swap(STORED, Relaxed) {
+            ARRIVING => transit.arriving.fetch_sub(self.full_blocks, Relaxed),
+            ORPHANED => transit.orphaned.fetch_sub(self.full_blocks, Relaxed),
             _ => return,
         };
-        if state == ARRIVING_WITH_PASS {
-            transit.pass_taken.store(false, Relaxed);
-        }
     }
 }
 
@@ -85,13 +82,14 @@ impl Drop for StoredBlob {
     fn drop(&mut self) {
         let chain = &self.0.0;
         if Arc::strong_count(chain) > 1 {
-            chain.pool.transit.orphaned.fetch_add(chain.blocks.len(), Relaxed);
+            chain.pool.transit.orphaned.fetch_add(chain.full_blocks, Relaxed);
             chain.state.store(ORPHANED, Relaxed);
         }
     }
 }
 
-/// Puts a value of known length together from parts, taking blocks only as the bytes come.
+/// Puts a value of known length together from parts, taking blocks only as the bytes come. It counts
+/// as in transit at its full length from the start, so that it never has to stop halfway.
 pub struct ValueBuilder {
     chain: Chain,
     blob_bytes: usize,
@@ -103,27 +101,18 @@ impl ValueBuilder {
     pub fn new(pool: Arc<Pool>, value_bytes: usize, mut tail: Vec<u8>) -> Self {
         let remainder = value_bytes % pool.block_bytes();
         let tail_bytes = if remainder <= pool.max_inline_bytes() { remainder } else { 0 };
-        let chain = Chain { blocks: Vec::new(), len: 0, state: AtomicU8::new(ARRIVING), pool };
+        let blob_bytes = value_bytes - tail_bytes;
+        let full_blocks = blob_bytes.div_ceil(pool.block_bytes());
+        let state = AtomicU8::new(if full_blocks > 0 { ARRIVING } else { STORED });
+        if full_blocks > 0 {
+            pool.transit.arriving.fetch_add(full_blocks, Relaxed);
+        }
         tail.clear();
-        Self { chain, blob_bytes: value_bytes - tail_bytes, tail }
-    }
-
-    /// Whether `bytes` more may arrive within the transit limit. One value at a time may go
-    /// beyond it, so that half-received values cannot all wait for each other.
-    pub fn may_grow(&mut self, bytes: usize) -> bool {
-        let (pool, state) = (&self.chain.pool, &self.chain.state);
-        let growth = self.blocks_needed(bytes) * pool.block_bytes();
-        if growth == 0
-            || state.load(Relaxed) == ARRIVING_WITH_PASS
-            || pool.transit_bytes() + growth <= pool.transit_limit_bytes()
-        {
-            return true;
+        Self {
+            chain: Chain { blocks: Vec::new(), len: 0, full_blocks, state, pool },
+            blob_bytes,
+            tail,
         }
-        let got_pass = !pool.transit.pass_taken.swap(true, Relaxed);
-        if got_pass {
-            state.store(ARRIVING_WITH_PASS, Relaxed);
-        }
-        got_pass
     }
 
     /// Takes the blocks for `bytes` more, or none.
@@ -132,7 +121,6 @@ impl ValueBuilder {
         if needed > 0 {
             let Chain { pool, blocks, .. } = &mut self.chain;
             pool.take_many(needed, Purpose::Write, |block| blocks.push(block))?;
-            pool.transit.arriving.fetch_add(needed, Relaxed);
         }
         Ok(())
     }
@@ -154,6 +142,11 @@ impl ValueBuilder {
     /// The pool memory that it holds.
     pub fn held_bytes(&self) -> usize {
         self.chain.blocks.len() * self.chain.pool.block_bytes()
+    }
+
+    /// What it counts for in [`Pool::transit_bytes`].
+    pub fn transit_bytes(&self) -> usize {
+        self.chain.full_blocks * self.chain.pool.block_bytes()
     }
 
     /// The value's blob, if it is large, and the bytes that follow it.

@@ -1,7 +1,7 @@
 //! The one memory budget. Logs, index pages and large values all take their blocks from here.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
@@ -79,8 +79,6 @@ struct Shelf {
 pub(crate) struct Transit {
     pub arriving: AtomicUsize,
     pub orphaned: AtomicUsize,
-    /// Whether some arriving value has leave to exceed the transit limit.
-    pub pass_taken: AtomicBool,
 }
 
 impl Pool {
@@ -138,7 +136,15 @@ impl Pool {
         self.capacity_blocks() / 4 * self.block_bytes
     }
 
-    /// Bytes of values that are half received, or that only an unfinished send keeps alive.
+    /// Whether a large value may start to arrive. One always may, and one that is large beside the
+    /// limit need not fit, or a stream of smaller ones could keep it out for ever.
+    pub fn admits(&self, value_bytes: usize) -> bool {
+        let limit_bytes = self.transit_limit_bytes();
+        self.transit.arriving.load(Relaxed) == 0
+            || self.transit_bytes() + value_bytes.min(limit_bytes / 4) <= limit_bytes
+    }
+
+    /// Bytes of values that are arriving, or that only an unfinished send keeps alive.
     pub fn transit_bytes(&self) -> usize {
         self.transit.arriving.load(Relaxed) * self.block_bytes + self.orphaned_bytes()
     }

@@ -19,7 +19,10 @@ pub fn start(verbosity: u32) {
                 _ => Level::TRACE,
             }
     });
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(false);
     tracing_subscriber::registry()
         .with(lines.log_internal_errors(false).with_filter(is_wanted))
         .init();

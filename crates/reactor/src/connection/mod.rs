@@ -94,7 +94,7 @@ impl Connection {
 
     pub fn arriving_bytes(&self) -> usize {
         let builder = self.upload.as_ref().and_then(|upload| upload.builder.as_ref());
-        builder.map_or(0, |builder| builder.held_bytes())
+        builder.map_or(0, |builder| builder.transit_bytes())
     }
 
     pub fn orphaned_bytes(&self) -> usize {

@@ -140,6 +140,10 @@ impl Reactor {
             Request::Admin(admin, style) => self.take_admin(id, admin, style),
             Request::Quit => Err(Wait::Forever),
             Request::ValueStart { command, value_bytes } => {
+                if !self.server.pool.admits(value_bytes) {
+                    self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
+                    return Err(Wait::Transit);
+                }
                 let upload = Upload::new(command, value_bytes, &self.server.pool);
                 self.connections[id].upload = Some(Box::new(upload));
                 self.note_large_value(id);
@@ -183,15 +187,15 @@ impl Reactor {
         part: &[u8],
     ) -> Result<(), Wait> {
         let Some(builder) = &mut upload.builder else { return Ok(()) };
-        if !builder.may_grow(part.len()) {
-            self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
-            return Err(Wait::Transit);
-        }
         let held_bytes = builder.held_bytes();
         while let Err(lack) = builder.reserve(part.len()) {
             match self.make_room(lack.blocks) {
                 Progress::Made => {}
-                Progress::Working | Progress::Waiting => return Err(Wait::NextTurn),
+                Progress::Working | Progress::Waiting => {
+                    // The delay is ours, and must not count as the client's stall.
+                    self.connections[id].progressed_ns = self.clock.ns;
+                    return Err(Wait::NextTurn);
+                }
                 Progress::Exhausted => {
                     upload.refuse();
                     return Ok(());
