@@ -99,7 +99,8 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         ("", "-p 65536", &["-p: network.port", "65535"]),
         ("", "-p 0", &["-p: network.port", "nothing to listen on"]),
         ("", "-m 64XB", &["-m: memory.limit", "512MB"]),
-        ("", "-I 33m", &["-I: memory.max_item_size", "half of memory.limit"]),
+        ("", "-I 33m", &["-I: memory.max_item_size", "half of the memory"]),
+        ("[memory]\nlimit = '1m'", "", &["a.toml:2: memory.limit", "half of the memory"]),
         ("", "--set io.backnd=epoll", &["--set: ", "did you mean io.backend?"]),
         ("", "--config absent.toml", &["absent.toml", "No such file"]),
     ] {

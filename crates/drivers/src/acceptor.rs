@@ -19,6 +19,9 @@ use crate::Wakers;
 const ACCEPTS_PER_ROUND: usize = 64;
 /// A listener that cannot be served stays readable, so watching it would spin.
 const BACKOFF_MS: u8 = 20;
+/// What the kernel takes beyond what the client can receive. It would take megabytes, and then a
+/// client that reads steadily would seem to stall in between.
+const UNSENT_BYTES: u32 = 256 << 10;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// The port is never shared: `SO_REUSEPORT` would let a second server split the cache unnoticed.
@@ -28,7 +31,8 @@ pub fn listen(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
-    // Connections inherit these two.
+    // Connections inherit these three.
+    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_keepalive(true)?;
     socket.bind(&address.into())?;

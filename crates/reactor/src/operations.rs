@@ -139,7 +139,9 @@ impl Operations {
     ) -> Result<Reply, NoRoom> {
         let Some(old) = entry.item() else { return Ok(Reply::NotStored) };
         let value_bytes = old.value.bytes() + sent.bytes();
-        if !self.limits.item_fits(key_bytes, old.flags(), value_bytes) {
+        // The parts and their copy exist at once. Making room for more would empty the cache.
+        let can_coexist = 2 * value_bytes <= 3 * self.pool.transit_limit_bytes();
+        if !can_coexist || !self.limits.item_fits(key_bytes, old.flags(), value_bytes) {
             return Ok(Reply::NotStored);
         }
         let tail = std::mem::take(&mut self.scratch);
@@ -166,9 +168,10 @@ impl Operations {
             return Ok(Reply::NotFound);
         };
         self.scratch.clear();
-        if old.value.blob.is_none() {
-            old.value.inline.iter().for_each(|part| self.scratch.extend_from_slice(part));
-        }
+        // The number is at the start, so of a large value one block is enough.
+        let parts = if old.value.blob.is_some() { 1 } else { 2 };
+        old.value.chunks().take(parts).for_each(|part| self.scratch.extend_from_slice(part));
+        let padded_bytes = if old.value.blob.is_some() { 0 } else { self.scratch.len() };
         let Some(number) = parse_counter(&self.scratch) else {
             return Ok(Reply::Error(Error::NonNumeric));
         };
@@ -179,7 +182,7 @@ impl Operations {
         // A shorter number keeps the old length, padded with spaces.
         self.scratch.clear();
         self.scratch.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-        self.scratch.resize(self.scratch.len().max(old.value.bytes()), b' ');
+        self.scratch.resize(self.scratch.len().max(padded_bytes), b' ');
         let new = NewItem { inline: &self.scratch, ..successor(old) };
         entry.write(new)?;
         self.counters[hits] += 1;

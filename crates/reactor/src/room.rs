@@ -2,6 +2,7 @@
 //! oldest data when that is another reactor.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_steering::ReactorId;
 use tessera_store::{Now, Pressure, Source, Standing};
@@ -17,7 +18,7 @@ const STEPS_PER_CALL: usize = 4;
 const PATIENCE_STEPS: u32 = 32;
 /// Memory that is merely between two reactors shows up within this time.
 const EXHAUSTION_GRACE_NS: u64 = 2 * MILLISECOND_NS;
-const MAX_ORPHAN_PAUSE_NS: u64 = 100 * MILLISECOND_NS;
+const MAX_ORPHAN_PAUSE_NS: u64 = 150 * MILLISECOND_NS;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
@@ -176,10 +177,12 @@ impl Room {
     /// Evicting a value that is being sent frees nothing. When that has happened too often, the
     /// stalled readers are about to be closed, and going on would empty the cache for no gain.
     fn pauses_for_orphans(&mut self, now_ns: u64) -> bool {
-        if !crate::stalls::too_many_orphans(&self.server, 0) {
+        let Server { pool, limits, eviction_paused_ns, .. } = &*self.server;
+        if pool.orphaned_bytes() <= pool.transit_limit_bytes().max(limits.max_item_bytes) {
             self.orphans_since_ns = None;
             return false;
         }
+        eviction_paused_ns.store(now_ns, Relaxed);
         now_ns < *self.orphans_since_ns.get_or_insert(now_ns) + MAX_ORPHAN_PAUSE_NS
     }
 }

@@ -67,6 +67,8 @@ pub(crate) struct Server {
     pub census: CachePadded<Census>,
     /// When a value last had to wait for others that are half received or half sent.
     pub transit_wanted_ns: CachePadded<AtomicU64>,
+    /// When eviction last had to wait for such values.
+    pub eviction_paused_ns: CachePadded<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -95,6 +97,7 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         flushes: CachePadded::default(),
         census: CachePadded::default(),
         transit_wanted_ns: CachePadded::default(),
+        eviction_paused_ns: CachePadded::default(),
         options,
         pool,
         process,

@@ -1,10 +1,12 @@
-//! Large values that are half received or half sent hold memory that eviction cannot free. When
-//! that memory is wanted, the connections that have stalled longest with it are closed.
+//! Large values that are half received or half sent hold memory that eviction cannot free, and so
+//! do replies beyond a connection's credit. When that memory is wanted, the connections that have
+//! stalled longest with it are closed.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::clock::MILLISECOND_NS;
-use crate::connection::{ConnectionId, Connections};
+use crate::connection::{ConnectionId, Connections, MAX_OVERDRAFT_BYTES};
 use crate::server::Server;
 
 const CHECK_EVERY_NS: u64 = 10 * MILLISECOND_NS;
@@ -12,14 +14,12 @@ const CHECK_EVERY_NS: u64 = 10 * MILLISECOND_NS;
 pub(crate) const RETRY_EVERY_NS: u64 = MILLISECOND_NS;
 /// Longer than a TCP retransmission, so that one lost packet closes nobody.
 const GRACE_NS: u64 = 500 * MILLISECOND_NS;
-/// When closing some has not ended the shortage, a queue of stalled clients is to be got through.
-const CROWD_GRACE_NS: u64 = 100 * MILLISECOND_NS;
-/// For readers whose values are holding up eviction.
-const ORPHAN_GRACE_NS: u64 = 20 * MILLISECOND_NS;
+/// When closing some has not ended the shortage, or when it holds up eviction and so all writes.
+const URGENT_GRACE_NS: u64 = 100 * MILLISECOND_NS;
 
 #[derive(Default)]
 pub(crate) struct Stalls {
-    /// Connections that hold large values, or lately did.
+    /// Connections that hold such memory, or lately did.
     holders: Vec<ConnectionId>,
     /// Connections whose value may not start until others have finished.
     pub waiters: Vec<ConnectionId>,
@@ -55,43 +55,46 @@ impl Stalls {
         self.checked_ns = now_ns;
         self.holders.retain(|&id| {
             let connection = &mut connections[id];
-            connection.is_watched = connection.holds_large_values();
+            connection.is_watched = connection.is_holder();
             connection.is_watched
         });
-        let limit_bytes = server.pool.transit_limit_bytes();
         let since_ns =
             now_ns.saturating_sub(2 * CHECK_EVERY_NS).max(self.closed_some_ns.unwrap_or(0));
-        let is_wanted = server.transit_wanted_ns.load(Relaxed) > since_ns
+        let is_recent = |stamp: &AtomicU64| stamp.load(Relaxed) > since_ns;
+        let limit_bytes = server.pool.transit_limit_bytes();
+        let is_wanted = is_recent(&server.transit_wanted_ns)
+            || is_recent(&server.eviction_paused_ns)
             || server.pool.transit_bytes() > limit_bytes + server.limits.max_item_bytes;
-        if !is_wanted && !too_many_orphans(server, 0) {
+        let mut transit_to_free = if is_wanted { limit_bytes / 4 } else { 0 };
+        let mut overdraft_to_free =
+            connections.overdraft_bytes().saturating_sub(MAX_OVERDRAFT_BYTES);
+        if transit_to_free + overdraft_to_free == 0 {
             return Vec::new();
         }
 
-        let is_crowd = self.closed_some_ns.is_some_and(|at_ns| now_ns < at_ns + GRACE_NS);
-        let grace_ns = if is_crowd { CROWD_GRACE_NS } else { GRACE_NS };
+        let is_urgent = is_recent(&server.eviction_paused_ns)
+            || self.closed_some_ns.is_some_and(|at_ns| now_ns < at_ns + GRACE_NS);
+        let grace_ns = if is_urgent { URGENT_GRACE_NS } else { GRACE_NS };
         self.holders.sort_by_key(|&id| connections[id].progressed_ns);
-        let (mut freed_bytes, mut victims) = (0, Vec::new());
-        for &id in &self.holders {
+        let mut victims = self.holders.clone();
+        victims.retain(|&id| {
             let connection = &connections[id];
-            let stalled_ns = now_ns.saturating_sub(connection.progressed_ns);
-            let (arriving, orphaned) = (connection.arriving_bytes(), connection.orphaned_bytes());
-            let is_short = is_wanted && freed_bytes < limit_bytes / 4;
-            if (is_short && arriving + orphaned > 0 && stalled_ns >= grace_ns)
-                || (too_many_orphans(server, freed_bytes)
-                    && orphaned > 0
-                    && stalled_ns >= ORPHAN_GRACE_NS)
-            {
-                freed_bytes += arriving + orphaned;
-                victims.push(id);
-                self.closed_some_ns = Some(now_ns);
+            let transit =
+                transit_to_free.min(connection.arriving_bytes() + connection.orphaned_bytes());
+            let overdraft = overdraft_to_free.min(connection.replies.overdraft_bytes());
+            let must_go = transit + overdraft > 0 && now_ns >= connection.progressed_ns + grace_ns;
+            if must_go {
+                transit_to_free -= transit;
+                overdraft_to_free -= overdraft;
             }
+            must_go
+        });
+        if !victims.is_empty() {
+            self.closed_some_ns = Some(now_ns);
+            // Those who wait may all be about to stall too, so the latest gets a chance as well.
+            let latest = self.waiters.len().min(1);
+            self.waiters.rotate_right(latest);
         }
         victims
     }
-}
-
-/// Whether values that have left the cache but are still being sent exceed their allowance.
-pub(crate) fn too_many_orphans(server: &Server, freed_bytes: usize) -> bool {
-    let allowance = server.pool.transit_limit_bytes().max(server.limits.max_item_bytes);
-    server.pool.orphaned_bytes() > allowance + freed_bytes
 }

@@ -159,8 +159,8 @@ fn half_sent_values_give_way_to_one_that_is_sent_whole() {
     (0..400).for_each(|_| _ = cache.stall(&request.as_bytes()[..500_000]));
     assert_eq!(cache.hits("small", 10_000), 10_000, "they hold no more than a quarter");
 
-    let reply = cache.ask(&set("whole", 1_000_000, 0)) + &cache.wait(Duration::from_secs(15));
-    assert_eq!(reply, "STORED\r\n", "it waits its turn, and is not taken for stalled");
+    let reply = cache.ask(&set("whole", 1_000_000, 0)) + &cache.wait(Duration::from_millis(600));
+    assert_eq!(reply, "STORED\r\n", "it need not wait for all who came before");
     assert!(cache.stat("", "stalled_kicks") > 0);
 }
 
@@ -173,8 +173,46 @@ fn stalled_readers_cannot_keep_replaced_values_alive_without_limit() {
         assert_eq!(reply, "STORED\r\n");
         cache.stall(b"get large\r\n");
     }
-    assert!((35..40).contains(&cache.stat("", "stalled_kicks")));
+    assert!((33..40).contains(&cache.stat("", "stalled_kicks")));
     assert_eq!(cache.hits("small", 8000), 8000);
+}
+
+#[test]
+fn a_trickle_does_not_keep_other_values_out() {
+    let mut cache = Cache::new(2, 16 * MIB, true);
+    let request = set("slow", 1_000_000, 0);
+    let slow = [(); 4].map(|()| cache.stall(&request.as_bytes()[..100]));
+    assert_eq!(cache.ask(&set("modest", 50_000, 0)), "STORED\r\n");
+
+    let mut reply = cache.ask(&set("whole", 900_000, 0));
+    for _ in 0..6 {
+        slow.iter().for_each(|&id| cache.simulation.wire(id).send(&[b'v'; 20_000]));
+        reply += &cache.wait(Duration::from_millis(100));
+    }
+    assert_eq!(reply, "STORED\r\n");
+}
+
+#[test]
+fn replies_that_suddenly_grow_cannot_pile_up() {
+    let mut cache = Cache::new(1, 64 * MIB, true);
+    cache.ask(&set("v", 14_000, 0));
+    let request = format!("get{}{}\r\n", " miss".repeat(150), " v".repeat(128));
+    (0..100).for_each(|_| _ = cache.stall(request.as_bytes()));
+    assert!(cache.stat("", "get_hits") * 14_000 < 16 * MIB);
+    cache.wait(Duration::from_secs(1));
+    assert!(
+        (1..10).contains(&cache.stat("", "stalled_kicks")),
+        "only those far beyond their credit"
+    );
+}
+
+#[test]
+fn an_append_that_cannot_fit_evicts_nothing() {
+    let mut cache = Cache::new(4, 2 * MIB, true);
+    cache.fill("small", 3000, 100, 0);
+    cache.ask(&set("large", 1_000_000, 0));
+    assert_eq!(cache.ask("append large 0 0 1\r\nv\r\n"), "NOT_STORED\r\n");
+    assert_eq!(cache.stat("", "curr_items"), 3001);
 }
 
 #[test]

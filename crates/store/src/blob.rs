@@ -22,6 +22,7 @@ struct Chain {
     len: usize,
     /// How many it has once it has arrived.
     full_blocks: usize,
+    is_outsize: bool,
     state: AtomicU8,
     pool: Arc<Pool>,
 }
@@ -52,7 +53,7 @@ impl Chain {
     fn leave_transit(&self) {
         let transit = &self.pool.transit;
         match self.state.swap(STORED, Relaxed) {
-            ARRIVING => transit.arriving.fetch_sub(self.full_blocks, Relaxed),
+            ARRIVING => self.pool.arriving(self.is_outsize).fetch_sub(self.full_blocks, Relaxed),
             ORPHANED => transit.orphaned.fetch_sub(self.full_blocks, Relaxed),
             _ => return,
         };
@@ -104,12 +105,13 @@ impl ValueBuilder {
         let blob_bytes = value_bytes - tail_bytes;
         let full_blocks = blob_bytes.div_ceil(pool.block_bytes());
         let state = AtomicU8::new(if full_blocks > 0 { ARRIVING } else { STORED });
+        let is_outsize = pool.is_outsize(value_bytes);
         if full_blocks > 0 {
-            pool.transit.arriving.fetch_add(full_blocks, Relaxed);
+            pool.arriving(is_outsize).fetch_add(full_blocks, Relaxed);
         }
         tail.clear();
         Self {
-            chain: Chain { blocks: Vec::new(), len: 0, full_blocks, state, pool },
+            chain: Chain { blocks: Vec::new(), len: 0, full_blocks, is_outsize, state, pool },
             blob_bytes,
             tail,
         }
@@ -139,9 +141,8 @@ impl ValueBuilder {
         self.tail.extend_from_slice(part);
     }
 
-    /// The pool memory that it holds.
-    pub fn held_bytes(&self) -> usize {
-        self.chain.blocks.len() * self.chain.pool.block_bytes()
+    pub fn quarters_received(&self) -> usize {
+        4 * self.chain.len / self.blob_bytes.max(1)
     }
 
     /// What it counts for in [`Pool::transit_bytes`].

@@ -77,7 +77,9 @@ struct Shelf {
 /// Blocks of large values that no partition holds, and that eviction therefore cannot free.
 #[derive(Default)]
 pub(crate) struct Transit {
-    pub arriving: AtomicUsize,
+    arriving: AtomicUsize,
+    /// Arriving values that would take over half of the limit. They come one at a time, beside it.
+    arriving_outsize: AtomicUsize,
     pub orphaned: AtomicUsize,
 }
 
@@ -136,17 +138,31 @@ impl Pool {
         self.capacity_blocks() / 4 * self.block_bytes
     }
 
-    /// Whether a large value may start to arrive. One always may, and one that is large beside the
-    /// limit need not fit, or a stream of smaller ones could keep it out for ever.
+    /// Whether a large value may start to arrive.
     pub fn admits(&self, value_bytes: usize) -> bool {
-        let limit_bytes = self.transit_limit_bytes();
-        self.transit.arriving.load(Relaxed) == 0
-            || self.transit_bytes() + value_bytes.min(limit_bytes / 4) <= limit_bytes
+        let (limit_bytes, arriving) =
+            (self.transit_limit_bytes(), self.transit.arriving.load(Relaxed));
+        if self.is_outsize(value_bytes) {
+            return self.transit.arriving_outsize.load(Relaxed) == 0;
+        }
+        // The smaller ones have a little more, so that the larger ones cannot keep them out.
+        let extra_bytes = if value_bytes <= limit_bytes / 64 { limit_bytes / 8 } else { 0 };
+        let held_bytes = arriving * self.block_bytes + self.orphaned_bytes();
+        arriving == 0 || held_bytes + value_bytes <= limit_bytes + extra_bytes
+    }
+
+    pub(crate) fn is_outsize(&self, value_bytes: usize) -> bool {
+        value_bytes > self.transit_limit_bytes() / 2
+    }
+
+    pub(crate) fn arriving(&self, is_outsize: bool) -> &AtomicUsize {
+        if is_outsize { &self.transit.arriving_outsize } else { &self.transit.arriving }
     }
 
     /// Bytes of values that are arriving, or that only an unfinished send keeps alive.
     pub fn transit_bytes(&self) -> usize {
-        self.transit.arriving.load(Relaxed) * self.block_bytes + self.orphaned_bytes()
+        let arriving = self.arriving(false).load(Relaxed) + self.arriving(true).load(Relaxed);
+        arriving * self.block_bytes + self.orphaned_bytes()
     }
 
     /// Bytes of values that only an unfinished send keeps alive.

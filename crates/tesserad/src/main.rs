@@ -37,7 +37,12 @@ fn run(Invocation { task, file, settings }: Invocation) -> Result<(), Failure> {
     let addresses = listeners::resolve(&config)?;
     let output = match task {
         Task::Serve => return serve::serve(&config, &plan, &addresses),
-        Task::CheckConfig => format!("The configuration is valid: {plan}.\n"),
+        Task::CheckConfig => {
+            if !config.user.is_empty() {
+                process::user_to_become(&config)?;
+            }
+            format!("The configuration is valid: {plan}.\n")
+        }
         Task::PrintConfig => config.to_toml(),
     };
     let written = std::io::stdout().write_all(output.as_bytes());

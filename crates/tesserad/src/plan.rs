@@ -47,11 +47,15 @@ impl Plan {
     pub fn new(config: &Config, machine: &Machine) -> Result<Self, Failure> {
         let Config { memory, max_item, .. } = *config;
         if max_item.0 > memory.0 / 2 {
-            let problem = format!(
-                "is {max_item}, but may be at most half of memory.limit, which is {memory}; \
-                 lower -I or raise -m"
-            );
-            return Err(config.objection("memory.max_item_size", problem));
+            let rule = "an item may take at most half of the memory";
+            return Err(if config.is_given("memory.max_item_size") {
+                let problem = format!("is {max_item} and memory.limit is {memory}, but {rule}");
+                config.objection("memory.max_item_size", problem)
+            } else {
+                let problem =
+                    format!("is {memory} and memory.max_item_size is {max_item}, but {rule}");
+                config.objection("memory.limit", problem)
+            });
         }
         let cpus = cpus(config, machine)?;
         let usable = cpus.count().min(machine.quota.unwrap_or(usize::MAX));

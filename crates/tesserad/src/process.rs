@@ -80,6 +80,8 @@ pub fn allow_descriptors(connections: u64, others: u64) -> Result<(), Failure> {
 /// Call before any thread starts, so that all of them leave these signals to the descriptor.
 pub fn stop_signals() -> Result<SignalFd, Failure> {
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1]);
+    // There is nothing to reload, but a hook that asks for it must not end the server.
+    SigSet::from(Signal::SIGHUP).thread_block().map_err(Failure::system("cannot block SIGHUP"))?;
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let descriptor = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
     descriptor.map_err(Failure::system("cannot take over signals"))

@@ -11,6 +11,7 @@ use tessera_steering::ReactorId;
 use tessera_store::Blob;
 
 pub(crate) use self::overlap::Overlap;
+pub(crate) use self::replies::MAX_OVERDRAFT_BYTES;
 use self::replies::Replies;
 pub use self::table::ConnectionId;
 pub(crate) use self::table::{Connections, Ticket};
@@ -63,33 +64,23 @@ pub(crate) struct Connection {
     pub is_sending: bool,
     /// On the list of connections to settle at the end of the turn.
     is_touched: bool,
-    /// On the list of connections that hold large values.
+    /// On the list of holders, whose stalls are timed.
     pub is_watched: bool,
     /// The large values that are with the driver.
     pub sending_blobs: Vec<Blob>,
-    /// When it last got further with a large value.
+    /// When it last got further with what it holds.
     pub progressed_ns: u64,
 }
 
 impl Connection {
-    /// What the requests in flight have in common once `next` is among them, if it may go now.
-    #[inline(always)]
-    pub fn admit(&self, next: Overlap) -> Result<Overlap, Wait> {
-        match self.replies.in_flight() {
-            _ if !self.replies.has_credit() => None,
-            0 => Some(next),
-            _ => self.overlap.join(next),
-        }
-        .ok_or(Wait::Replies)
-    }
-
     #[inline]
     pub fn unparsed(&self) -> &[u8] {
         self.unparsed.as_ref().map_or(&[], |unparsed| unparsed.bytes())
     }
 
-    pub fn holds_large_values(&self) -> bool {
-        self.upload.is_some() || self.blobs().next().is_some()
+    /// Whether it holds large values, or replies beyond its credit.
+    pub fn is_holder(&self) -> bool {
+        self.upload.is_some() || self.replies.overdraft_bytes() > 0 || self.blobs().next().is_some()
     }
 
     pub fn arriving_bytes(&self) -> usize {

@@ -11,6 +11,10 @@ use crate::spares::{Reusable, Spares};
 /// No request is taken while the replies that are unsent or expected come to more than this.
 const CREDIT_BYTES: usize = 64 << 10;
 const MAX_IN_FLIGHT: u32 = 128;
+/// Replies can turn out larger than expected. When a reactor's connections are this far beyond
+/// their credit together, none may have more in flight than fits whatever the replies are.
+pub(crate) const MAX_OVERDRAFT_BYTES: usize = 2 << 20;
+const SAFE_IN_FLIGHT: u32 = 4;
 
 pub(crate) struct Replies {
     next_request: u32,
@@ -20,6 +24,8 @@ pub(crate) struct Replies {
     early: Option<Box<Early>>,
     /// In `ready`, in `early` and with the driver.
     backlog_bytes: usize,
+    /// What was copied when the credit was already used up.
+    overdraft_bytes: usize,
     /// A decaying maximum: a reply's size is unknown until its owner has written it.
     expected_bytes: usize,
 }
@@ -33,7 +39,9 @@ pub(crate) struct Early {
     places: VecDeque<Option<Range<usize>>>,
 }
 
+/// What a reactor's connections share.
 pub(crate) struct ReplySpares {
+    pub overdraft_bytes: usize,
     pub outbound: Spares<Outbound>,
     pub early: Spares<Early>,
 }
@@ -46,6 +54,7 @@ impl Default for Replies {
             ready: None,
             early: None,
             backlog_bytes: 0,
+            overdraft_bytes: 0,
             expected_bytes: CREDIT_BYTES / 4,
         }
     }
@@ -58,10 +67,15 @@ impl Replies {
     }
 
     #[inline(always)]
-    pub fn has_credit(&self) -> bool {
+    pub fn has_credit(&self, spares: &ReplySpares) -> bool {
         let in_flight = self.in_flight();
-        in_flight < MAX_IN_FLIGHT
+        let is_tight = spares.overdraft_bytes > MAX_OVERDRAFT_BYTES;
+        in_flight < if is_tight { SAFE_IN_FLIGHT } else { MAX_IN_FLIGHT }
             && self.backlog_bytes + in_flight as usize * self.expected_bytes < CREDIT_BYTES
+    }
+
+    pub fn overdraft_bytes(&self) -> usize {
+        self.overdraft_bytes
     }
 
     /// Every request is answered, and every answer sent.
@@ -93,6 +107,10 @@ impl Replies {
         let (start, bytes_before) = (out.bytes.len(), out.total_bytes());
         write(out)?;
         let (end, reply_bytes) = (out.bytes.len(), out.total_bytes() - bytes_before);
+        if self.backlog_bytes >= CREDIT_BYTES && reply_bytes == end - start {
+            self.overdraft_bytes += reply_bytes;
+            spares.overdraft_bytes += reply_bytes;
+        }
         self.backlog_bytes += reply_bytes;
         self.expected_bytes = (self.expected_bytes / 4 * 3).max(reply_bytes.min(CREDIT_BYTES));
         if self.early.is_some() {
@@ -117,7 +135,14 @@ impl Replies {
     #[inline]
     pub fn sent(&mut self, outbound: Box<Outbound>, spares: &mut ReplySpares) {
         self.backlog_bytes -= outbound.total_bytes();
+        if self.overdraft_bytes > 0 && self.backlog_bytes < CREDIT_BYTES {
+            self.write_off(spares);
+        }
         spares.outbound.put(outbound);
+    }
+
+    pub fn write_off(&mut self, spares: &mut ReplySpares) {
+        spares.overdraft_bytes -= std::mem::take(&mut self.overdraft_bytes);
     }
 
     /// The large values that are not yet with the driver.

@@ -7,7 +7,7 @@ use tessera_store::NoRoom;
 
 use super::replies::ReplySpares;
 use super::unparsed::Unparsed;
-use super::{Connection, Wait};
+use super::{Connection, Overlap, Wait};
 use crate::batch::Destination;
 use crate::outbound::Outbound;
 use crate::spares::Spares;
@@ -58,6 +58,7 @@ impl Connections {
             deferred: Vec::new(),
             spare_unparsed: Spares::new(SPARE_UNPARSED_BYTES),
             spares: ReplySpares {
+                overdraft_bytes: 0,
                 outbound: Spares::new(SPARE_OUTBOUND_BYTES),
                 early: Spares::new(SPARE_EARLY_BYTES),
             },
@@ -73,7 +74,29 @@ impl Connections {
     }
 
     pub fn remove(&mut self, id: ConnectionId) {
-        self.table.remove(id.index());
+        self.table.remove(id.index()).replies.write_off(&mut self.spares);
+    }
+
+    pub fn overdraft_bytes(&self) -> usize {
+        self.spares.overdraft_bytes
+    }
+
+    #[inline(always)]
+    pub fn has_credit(&self, id: ConnectionId) -> bool {
+        self[id].replies.has_credit(&self.spares)
+    }
+
+    /// Lets a request join those in flight, if it may go now.
+    #[inline(always)]
+    pub fn admit(&mut self, id: ConnectionId, next: Overlap) -> Result<(), Wait> {
+        let connection = &mut self.table[id.index()];
+        let joined = match connection.replies.in_flight() {
+            _ if !connection.replies.has_credit(&self.spares) => None,
+            0 => Some(next),
+            _ => connection.overlap.join(next),
+        };
+        connection.overlap = joined.ok_or(Wait::Replies)?;
+        Ok(())
     }
 
     /// Lists the connection for the end of the turn.

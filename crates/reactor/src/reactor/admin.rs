@@ -18,9 +18,8 @@ impl Reactor {
         admin: Admin,
         style: Style,
     ) -> Result<(), Wait> {
-        let connection = &mut self.connections[id];
         if admin != Admin::Version {
-            connection.overlap = connection.admit(Overlap::BARRIER)?;
+            self.connections.admit(id, Overlap::BARRIER)?;
         }
         match admin {
             Admin::Version => {

@@ -121,8 +121,7 @@ impl Reactor {
                 return Err(Wait::Lane(owner));
             }
         }
-        let connection = &mut self.connections[id];
-        connection.overlap = connection.admit(Overlap::of(command.operation, owner))?;
+        self.connections.admit(id, Overlap::of(command.operation, owner))?;
         Ok(Seat {
             hash,
             partition,
@@ -146,7 +145,7 @@ impl Reactor {
                 }
                 let upload = Upload::new(command, value_bytes, &self.server.pool);
                 self.connections[id].upload = Some(Box::new(upload));
-                self.note_large_value(id);
+                self.note_holder(id);
                 Ok(())
             }
             Request::ValuePart(part) => {
@@ -165,7 +164,7 @@ impl Reactor {
 
     /// A ticket for a request that involves no owner.
     pub(super) fn plain_ticket(&mut self, id: ConnectionId) -> Result<Ticket, Wait> {
-        let has_credit = self.connections[id].replies.has_credit();
+        let has_credit = self.connections.has_credit(id);
         if has_credit { Ok(self.connections.ticket(id, 0)) } else { Err(Wait::Replies) }
     }
 
@@ -187,7 +186,7 @@ impl Reactor {
         part: &[u8],
     ) -> Result<(), Wait> {
         let Some(builder) = &mut upload.builder else { return Ok(()) };
-        let held_bytes = builder.held_bytes();
+        let quarters = builder.quarters_received();
         while let Err(lack) = builder.reserve(part.len()) {
             match self.make_room(lack.blocks) {
                 Progress::Made => {}
@@ -203,12 +202,12 @@ impl Reactor {
             }
         }
         builder.push(part);
-        // Only a whole block counts as progress, or a trickle could hold memory for ever.
-        if builder.held_bytes() > held_bytes {
+        // Less does not count as progress, or a trickle could keep others waiting for minutes.
+        if builder.quarters_received() > quarters {
             self.connections[id].progressed_ns = self.clock.ns;
-            let (room, site) = self.room();
-            room.top_up(site);
         }
+        let (room, site) = self.room();
+        room.top_up(site);
         Ok(())
     }
 

@@ -62,8 +62,8 @@ impl Reactor {
         }
     }
 
-    /// Starts the clock on a connection that has taken up a large value.
-    pub(super) fn note_large_value(&mut self, id: ConnectionId) {
+    /// Starts the clock on a connection that has become a holder.
+    pub(super) fn note_holder(&mut self, id: ConnectionId) {
         let connection = &mut self.connections[id];
         connection.progressed_ns = self.clock.ns;
         if !std::mem::replace(&mut connection.is_watched, true) {
@@ -96,8 +96,8 @@ impl Reactor {
         let connection = &self.connections[id];
         if connection.is_sending {
             // Large values may be queueing up behind a send that is stuck.
-            if !connection.is_watched && connection.holds_large_values() {
-                self.note_large_value(id);
+            if !connection.is_watched && connection.is_holder() {
+                self.note_holder(id);
             }
         } else if let Some(outbound) = self.connections.take_output(id) {
             self.send(id, outbound);
@@ -134,10 +134,11 @@ impl Reactor {
     fn send(&mut self, id: ConnectionId, outbound: Box<Outbound>) {
         let connection = &mut self.connections[id];
         connection.is_sending = true;
-        let report_promptly = connection.wait != Wait::Input || outbound.has_blobs();
-        if outbound.has_blobs() {
+        let is_holder = outbound.has_blobs() || connection.replies.overdraft_bytes() > 0;
+        let report_promptly = is_holder || connection.wait != Wait::Input;
+        if is_holder {
             connection.sending_blobs.extend(outbound.blobs().cloned());
-            self.note_large_value(id);
+            self.note_holder(id);
         }
         self.actions.push(Action::Send { id, outbound, report_promptly });
     }

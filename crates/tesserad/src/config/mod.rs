@@ -97,8 +97,13 @@ impl Config {
 
     /// `[[listener]]` tables replace the default listener, unless that is asked for as well.
     pub fn has_default_listener(&self) -> bool {
-        let is_given = |key| self.origins.contains_key(key);
-        self.listeners.is_empty() || is_given("network.port") || is_given("network.listen")
+        self.listeners.is_empty()
+            || self.is_given("network.port")
+            || self.is_given("network.listen")
+    }
+
+    pub fn is_given(&self, key: &str) -> bool {
+        self.origins.contains_key(key)
     }
 
     /// An error about a key whose value is valid alone, but not with the others or on this machine.
