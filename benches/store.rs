@@ -29,10 +29,10 @@ impl Store {
     fn set(&mut self, number: u64) {
         let (bytes, now) = (key_bytes(number), self.pool.now(0));
         let (expiry, marks) = (Expiry::NEVER, Marks::default());
-        let item = NewItem { flags: 0, expiry, marks, blob: None, inline: &[b'v'; 200] };
+        let item = NewItem { flags: 0, expiry, marks, cas: None, blob: None, inline: &[b'v'; 200] };
         while self.partition.entry(self.hasher.key(&bytes), now).write(item).is_err() {
             let queue = self.partition.standing(now).queue_to_evict().unwrap();
-            self.partition.reclaim(Source::Oldest(queue), Pressure::Normal, now);
+            self.partition.reclaim(Source::Oldest(queue), Pressure::Normal.into(), now);
         }
     }
 

@@ -13,7 +13,7 @@ fn print(file: &[u8], flags: &[&str]) -> Result<String, String> {
     std::fs::write(folder.path().join("a.toml"), file).unwrap();
     let mut command = Command::new(BINARY);
     command.current_dir(folder.path()).args(["--print-config", "--config", "a.toml"]);
-    let output = command.args(flags).output().unwrap();
+    let output = command.args(flags).env_remove("MEMCACHED_SASL_PWDB").output().unwrap();
     let [printed, error] =
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert_eq!(output.status.success(), error.is_empty(), "{error}");
@@ -57,6 +57,11 @@ fn flags_beat_the_file_and_the_last_flag_wins() {
         (&["-l", "127.0.0.1", "-l", "127.0.0.2:5"], "listen = [\"127.0.0.1\", \"127.0.0.2:5\"]"),
         (&["-vv", "-v"], "verbosity = 3"),
         (&["-M", "-M"], "evictions = false"),
+        (&["-U", "5"], "port = 5"),
+        (&["-D", "/"], "detail = true"),
+        (&["-o", "idle_timeout=1,no_modern", "-o", "idle_timeout=2"], "idle_timeout = 2"),
+        (&["--extended=no_modern,lru_crawler"], "crawler = true"),
+        (&["--conn=7"], "max_connections = 7"),
         (&["-I", "2048"], "max_item_size = \"2 KiB\""),
     ] {
         let printed = print(file, flags).unwrap();
@@ -97,7 +102,25 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         ("[partition]\ncount = 2", "-t 4", &["a.toml:2: partition.count", "4 to 2048"]),
         ("", "-t 0", &["-t: reactors.count", "1 to 512"]),
         ("", "-p 65536", &["-p: network.port", "65535"]),
-        ("", "-p 0", &["-p: network.port", "nothing to listen on"]),
+        ("", "-l mtls:127.0.0.1", &["-l: network.listen", "add -Z"]),
+        ("", "-Z", &["tls.chain_cert", "must be given"]),
+        ("", "-o ssl_key=a.toml", &["tls.enabled", "add -Z"]),
+        (
+            "",
+            "-Z -o ssl_chain_cert=absent.pem",
+            &["-o: tls.chain_cert", "absent.pem", "No such file"],
+        ),
+        ("", "-Z -o ssl_chain_cert=a.toml", &["-o: tls.chain_cert", "a.toml", "no certificate"]),
+        ("", "-Y absent", &["-Y: auth.file", "absent", "No such file"]),
+        ("# nobody", "-Y a.toml", &["-Y: auth.file", "line 1", "user:password"]),
+        ("#user:password", "-Y a.toml -U 11211", &["-U: network.udp_port", "no login"]),
+        ("#user:password", "-Y a.toml -B binary", &["-B: network.protocol", "ascii with -Y"]),
+        (
+            "#user:password",
+            "-Y a.toml -l proto[binary]:127.0.0.1",
+            &["-l: network.listen", "could not log in"],
+        ),
+        ("", "-S", &["-S: auth.sasl", "MEMCACHED_SASL_PWDB"]),
         ("", "-m 64XB", &["-m: memory.limit", "512MB"]),
         ("", "-I 33m", &["-I: memory.max_item_size", "half of the memory"]),
         ("[memory]\nlimit = '1m'", "", &["a.toml:2: memory.limit", "half of the memory"]),
@@ -109,4 +132,86 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         let is_complete = expected.iter().all(|part| error.contains(part));
         assert!(is_complete && error.lines().count() == 1, "{file:?} {flags:?} gave {error}");
     }
+}
+
+#[test]
+fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
+    let check = |flags: &str| {
+        let output = tesserad(flags).arg("--check-config").output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    for flag in
+        ["-f 1.1", "-n 64", "-R 5", "-N 1", "-e file", "-o hashpower=20", "-o slab_automove"]
+    {
+        let (code, text) = check(flag);
+        let name = flag.split('=').next().filter(|_| flag.starts_with("-o")).unwrap_or(&flag[..2]);
+        assert!(
+            code == Some(0) && text.contains(&format!("{name} has no effect: ")),
+            "{flag}: {text}"
+        );
+    }
+    for (flag, named) in [
+        ("-o modern,ext_path=file:1g", "ext_path is not supported"),
+        ("-o proxy_config=routes.lua", "proxy_config is not supported"),
+        ("-o drop_privileges", "drop_privileges is not supported"),
+        ("-o idle_timeout", "needs a value"),
+        ("-o nonsense", "nonsense"),
+        ("-f 1", "above 1"),
+    ] {
+        let (code, text) = check(flag);
+        assert!(code == Some(1) && text.contains(named), "{flag}: {text}");
+    }
+}
+
+#[test]
+fn the_command_lines_of_packages_and_charts_start_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("memcached");
+    std::os::unix::fs::symlink(BINARY, &link).unwrap();
+    let lines: [&[&str]; 5] = [
+        &["-m", "64", "-p", "11211", "-u", "memcache", "-P", "/nonexistent/memcached.pid"],
+        &[
+            "-p",
+            "11211",
+            "-u",
+            "memcached",
+            "-m",
+            "64",
+            "-c",
+            "1024",
+            "-l",
+            "127.0.0.1,::1,localhost",
+        ],
+        &[
+            "-u",
+            "memcached",
+            "-p",
+            "11211",
+            "-v",
+            "-m",
+            "64",
+            "-c",
+            "1024",
+            "-t",
+            "4",
+            "-I",
+            "1m",
+            "--memory-file=state",
+        ],
+        &["-m 8192", "--extended=modern,track_sizes", "-I 5m", "-c 16384", "-v", "-u 11211"],
+        &["-m 512", "-o", "modern", "-I 1m", "-c 16384", "-v", "-u 11211"],
+    ];
+    for line in lines {
+        // The last `-p` and `-u` win, which keeps the test off real ports and users.
+        let mut command = Command::new(&link);
+        command.args(line).args(support::LOOPBACK);
+        let server = Server::spawn(command);
+        assert_eq!(server.connect().set("key", b"value"), "STORED", "{line:?}");
+        assert_eq!(
+            std::fs::read_to_string(format!("/proc/{}/comm", server.pid())).unwrap(),
+            "memcached\n"
+        );
+    }
+    let version = Command::new(&link).arg("-V").output().unwrap().stdout;
+    assert!(version.starts_with(b"memcached 1.6.45-tessera-"));
 }

@@ -16,10 +16,15 @@ use crate::support::Server;
 
 const CLIENTS_AT_ONCE: usize = 8;
 
-on_each_driver!(text_cases_pass_at_1_2_and_4_reactors);
+on_each_driver!(all_cases_pass_at_1_2_and_4_reactors);
 
-fn text_cases_pass_at_1_2_and_4_reactors(driver: &str) {
-    let cases = &case::load(include_str!("cases/text.toml"));
+fn all_cases_pass_at_1_2_and_4_reactors(driver: &str) {
+    let files = [
+        include_str!("cases/text.toml"),
+        include_str!("cases/meta.toml"),
+        include_str!("cases/binary.toml"),
+    ];
+    let cases = &files.into_iter().flat_map(case::load).collect::<Vec<_>>();
     let run = |reactors| {
         let server = Server::start(&format!("{driver} -t {reactors}"));
         let failures = play_all(cases, server.addresses[0]);

@@ -1,8 +1,10 @@
 //! Takes new connections on a thread of its own, so that a storm of them delays no request.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -10,85 +12,119 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{MsgFlags, send};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 use tessera_reactor::Entrance;
 
 use crate::Wakers;
+use crate::tls::{Handshakers, TlsSlot};
 
 /// From one listener, before the others and the signals get a look.
 const ACCEPTS_PER_ROUND: usize = 64;
 /// A listener that cannot be served stays readable, so watching it would spin.
-const BACKOFF_MS: u8 = 20;
-/// What the kernel takes beyond what the client can receive. It would take megabytes, and then a
-/// client that reads steadily would seem to stall in between.
-const UNSENT_BYTES: u32 = 256 << 10;
+const BACKOFF_MS: u8 = 10;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
-/// The port is never shared: `SO_REUSEPORT` would let a second server split the cache unnoticed.
-pub fn listen(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(true)?;
-    }
-    // Connections inherit these three.
-    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    socket.set_tcp_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(backlog)?;
-    Ok(socket.into())
+/// A listening socket.
+pub struct Door {
+    pub socket: Socket,
+    /// Its place among the listeners that the reactors know.
+    pub number: usize,
+    pub tls: Option<TlsSlot>,
 }
 
-pub fn accept_until_signal(
-    listeners: &[TcpListener],
-    signals: &SignalFd,
-    entrance: &mut Entrance,
-    wakers: &Wakers,
-) -> io::Result<Signal> {
-    let sources = std::iter::once(signals.as_fd()).chain(listeners.iter().map(AsFd::as_fd));
-    let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-    let mut warned: Option<Instant> = None;
-    loop {
-        if let Some(received) = signals.read_signal()? {
-            return Ok(Signal::try_from(received.ssi_signo as i32)?);
-        }
-        let accepted = listeners.iter().try_for_each(|one| accept_some(one, entrance, wakers));
-        let waited = match accepted {
-            Ok(()) => poll(&mut sources, PollTimeout::NONE),
-            Err(cause) => {
-                if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
-                    tracing::warn!("new connections have to wait until others close: {cause}");
-                    warned = Some(Instant::now());
-                }
-                poll(&mut sources[..1], BACKOFF_MS)
+/// What happens to clients before they reach a reactor.
+#[derive(Default)]
+pub struct DoorCounters {
+    pub is_paused: AtomicBool,
+    pub pauses: AtomicU64,
+    pub paused_us: AtomicU64,
+    pub failed_handshakes: AtomicU64,
+    pub new_sessions: AtomicU64,
+}
+
+pub struct Acceptor {
+    doors: Vec<Door>,
+    /// At `-c`, tell further clients so. Otherwise they wait in the backlog.
+    rejects_surplus: bool,
+    entrance: Entrance,
+    wakers: Wakers,
+    handshakers: Handshakers,
+    counters: Arc<DoorCounters>,
+    warned: Option<Instant>,
+}
+
+impl Acceptor {
+    pub fn new(
+        doors: Vec<Door>,
+        rejects_surplus: bool,
+        entrance: Entrance,
+        wakers: Wakers,
+        counters: Arc<DoorCounters>,
+    ) -> io::Result<Self> {
+        let has_tls = doors.iter().any(|door| door.tls.is_some());
+        let threads = if has_tls { wakers.reactors().div_ceil(4) } else { 0 };
+        let handshakers = Handshakers::spawn(threads, &entrance, &wakers, &counters)?;
+        Ok(Self { doors, rejects_surplus, entrance, wakers, handshakers, counters, warned: None })
+    }
+
+    pub fn accept_until_signal(&mut self, signals: &SignalFd) -> io::Result<Signal> {
+        loop {
+            if let Some(received) = signals.read_signal()? {
+                return Ok(Signal::try_from(received.ssi_signo as i32)?);
             }
-        };
-        if waited != Err(Errno::EINTR) {
-            waited?;
+            let accepted = (0..self.doors.len()).try_for_each(|door| self.accept_some(door));
+            let was_paused = self.counters.is_paused.swap(accepted.is_err(), Relaxed);
+            let sources = [signals.as_fd()]
+                .into_iter()
+                .chain(self.doors.iter().map(|door| door.socket.as_fd()));
+            let mut sources: Vec<_> =
+                sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            let waited = match accepted {
+                Ok(()) => poll(&mut sources, PollTimeout::NONE),
+                Err(cause) => {
+                    let since = Instant::now();
+                    if self.warned.is_none_or(|at| since >= at + WARN_EVERY) {
+                        tracing::warn!("new connections have to wait until others close: {cause}");
+                        self.warned = Some(since);
+                    }
+                    self.counters.pauses.fetch_add((!was_paused).into(), Relaxed);
+                    let waited = poll(&mut sources[..1], BACKOFF_MS);
+                    self.counters.paused_us.fetch_add(since.elapsed().as_micros() as u64, Relaxed);
+                    waited
+                }
+            };
+            if waited != Err(Errno::EINTR) {
+                waited?;
+            }
         }
     }
-}
 
-fn accept_some(listener: &TcpListener, entrance: &mut Entrance, wakers: &Wakers) -> io::Result<()> {
-    for _ in 0..ACCEPTS_PER_ROUND {
-        match listener.accept() {
-            Ok((stream, peer)) if entrance.is_full() => {
-                tracing::debug!(%peer, "turned away, because the connection limit is reached");
+    fn accept_some(&mut self, door: usize) -> io::Result<()> {
+        let door = &self.doors[door];
+        for _ in 0..ACCEPTS_PER_ROUND {
+            if !self.rejects_surplus && self.entrance.is_full() {
+                return Err(io::Error::other("the limit set by -c is reached"));
+            }
+            let (stream, peer) = match door.socket.accept() {
+                Ok((stream, address)) => (stream, address.as_socket()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(error) => return Err(error),
+            };
+            if self.entrance.is_full() {
+                tracing::debug!(?peer, "turned away, because the connection limit is reached");
                 let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
                 // The client may be gone already, and then there is nobody to tell.
-                let _ = send(stream.as_raw_fd(), &entrance.reject(), flags);
+                let _ = send(stream.as_raw_fd(), &self.entrance.reject(), flags);
+                continue;
             }
-            Ok((stream, peer)) => {
-                tracing::trace!(%peer, "connected");
-                if let Some(sleeper) = entrance.admit(Box::new(stream)) {
-                    wakers.wake(sleeper);
-                }
+            tracing::trace!(?peer, "connected");
+            let client = self.entrance.register(door.number, peer);
+            match &door.tls {
+                Some(slot) => self.handshakers.start(client, stream, slot),
+                None => self.wakers.wake_any(self.entrance.admit(client, Box::new(stream), None)),
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => return Err(error),
         }
+        Ok(())
     }
-    Ok(())
 }

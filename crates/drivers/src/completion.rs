@@ -1,17 +1,15 @@
 //! What both io_uring drivers have to track: which operations are under way on each socket, and
 //! so what to start next and when the socket may be closed.
 
-use std::net::TcpStream;
-
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
 
-use crate::{into_stream, place};
+use crate::{Stream, into_stream, place};
 
 /// Starts operations whose results come back as [`Event`]s.
 pub(crate) trait Operations {
     type Stream;
 
-    fn adopt(stream: TcpStream) -> Self::Stream;
+    fn adopt(stream: Stream) -> Self::Stream;
     /// Ends every operation on the stream soon.
     fn shut_down(stream: &Self::Stream);
     fn receive(&mut self, id: ConnectionId, stream: &Self::Stream);

@@ -3,7 +3,6 @@
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
-use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 
 use arrayvec::ArrayVec;
@@ -13,7 +12,7 @@ use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, Rest};
 
 use crate::waking::{Alarm, Wakers};
-use crate::{into_stream, place};
+use crate::{Stream, into_stream, place};
 
 const EVENTS_PER_TURN: usize = 256;
 const RECEIVE_BYTES: usize = 32 << 10;
@@ -33,7 +32,7 @@ struct Sockets {
 }
 
 struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     /// What epoll is watching for. With nothing, the socket is not registered, because a hangup
     /// would be reported regardless, again and again.
     watched: EpollFlags,

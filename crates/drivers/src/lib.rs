@@ -3,19 +3,24 @@
 //! Nothing here knows a protocol or the store.
 
 mod acceptor;
+mod bind;
 mod completion;
+mod datagrams;
 mod epoll;
+mod tls;
 mod tokio_driver;
 mod uring;
 mod waking;
 
 use std::convert::Infallible;
-use std::net::TcpStream;
 use std::{fmt, io};
 
 use tessera_reactor::{Reactor, Socket};
 
-pub use acceptor::{accept_until_signal, listen};
+pub use acceptor::{Acceptor, Door, DoorCounters};
+pub use bind::{bind_tcp, bind_udp, bind_unix};
+pub use datagrams::serve_datagrams;
+pub use tls::TlsSlot;
 pub use waking::Wakers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +69,11 @@ impl Driver {
     }
 }
 
-fn into_stream(socket: Socket) -> TcpStream {
-    *socket.downcast().expect("the acceptor hands over TCP streams")
+/// A connected TCP or unix socket.
+type Stream = socket2::Socket;
+
+fn into_stream(socket: Socket) -> Stream {
+    *socket.downcast().expect("the acceptor hands over streams")
 }
 
 /// The place at `index`, in a table that grows as needed.

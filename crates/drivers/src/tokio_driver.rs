@@ -133,8 +133,9 @@ impl Tasks {
 impl Operations for Tasks {
     type Stream = Rc<TcpStream>;
 
-    fn adopt(stream: std::net::TcpStream) -> Self::Stream {
-        Rc::new(TcpStream::from_std(stream))
+    fn adopt(stream: crate::Stream) -> Self::Stream {
+        // It only reads, writes and shuts down, which a unix socket does alike.
+        Rc::new(TcpStream::from_std(stream.into()))
     }
 
     fn shut_down(stream: &Self::Stream) {
@@ -154,13 +155,8 @@ impl Operations for Tasks {
     fn cancel_receive(&mut self, _: ConnectionId) {}
 
     fn send(&mut self, id: ConnectionId, stream: &Self::Stream, data: Box<Outbound>, _: Attempt) {
-        let mut copy = Vec::with_capacity(data.unsent_bytes().min(SEND_BYTES));
-        for chunk in data.unsent_chunks() {
-            copy.extend_from_slice(&chunk[..chunk.len().min(SEND_BYTES - copy.len())]);
-            if copy.len() == SEND_BYTES {
-                break;
-            }
-        }
+        let mut copy = Vec::new();
+        data.copy_unsent(SEND_BYTES, &mut copy);
         let stream = Rc::clone(stream);
         self.start(async move { Finished::Send(id, stream.write(copy).submit().await.0, data) });
     }

@@ -31,6 +31,15 @@ impl Wakers {
         self.bells[reactor.index()].write(1).expect("the counter takes centuries to fill");
     }
 
+    pub(crate) fn reactors(&self) -> usize {
+        self.bells.len()
+    }
+
+    /// For what the reactors' entrance gives.
+    pub fn wake_any(&self, sleeper: Option<ReactorId>) {
+        sleeper.into_iter().for_each(|reactor| self.wake(reactor));
+    }
+
     pub(crate) fn bell(&self, reactor: ReactorId) -> BorrowedFd<'_> {
         self.bells[reactor.index()].as_fd()
     }

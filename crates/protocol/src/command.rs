@@ -1,27 +1,6 @@
-use crate::{Error, Reply};
+use std::num::NonZeroU64;
 
-/// One thing that a client asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request<'a> {
-    Command(Command<'a>),
-    /// A storage command whose value follows as `ValuePart`s and one `ValueEnd`.
-    ValueStart {
-        command: Command<'a>,
-        value_bytes: usize,
-    },
-    ValuePart(&'a [u8]),
-    /// `intact` is false if the value did not end where the client had said it would.
-    ValueEnd {
-        intact: bool,
-    },
-    Admin(Admin, Style),
-    /// The answer follows from the request alone.
-    Answered(Reply, Style),
-    /// Bytes that need no answer, such as the value of a refused command.
-    Skipped,
-    /// Send the replies so far, then close.
-    Quit,
-}
+use crate::{Error, Style};
 
 /// An operation on one key. A multiget is a run of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,90 +9,157 @@ pub struct Command<'a> {
     pub key: &'a [u8],
     pub value: &'a [u8],
     pub style: Style,
+    /// What a meta reply is to contain. Only the functions that write replies can read it.
+    pub echo: &'a [u8],
+}
+
+impl<'a> Command<'a> {
+    #[inline(always)]
+    pub(crate) fn new(operation: Operation, key: &'a [u8], style: Style) -> Self {
+        Self { operation, key, value: &[], style, echo: &[] }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
+    /// The plain case of [`Self::Fetch`], which most requests are.
     Get,
-    GetAndTouch(Exptime),
-    Touch(Exptime),
-    Delete,
-    Store {
-        mode: StoreMode,
-        flags: u32,
-        exptime: Exptime,
-    },
-    Arithmetic {
-        direction: Direction,
-        delta: u64,
-    },
-    /// A store that cannot happen. It still goes to the key's owner, because a failed `set`
-    /// must not leave the old value behind.
-    RefusedStore {
-        mode: StoreMode,
+    Fetch(Fetch),
+    /// Describes an item without counting as a use.
+    Inspect,
+    Store(Store),
+    Delete(Delete),
+    Arithmetic(Arithmetic),
+    /// A write that cannot happen. It still goes to the key's owner, because a failed `set` must
+    /// not leave the old value behind.
+    Refused {
+        store: Option<Store>,
         error: Error,
     },
 }
 
+impl Operation {
+    /// What a write becomes when there is no memory for it.
+    pub fn without_memory(self) -> Self {
+        match self {
+            Self::Store(store) => {
+                Self::Refused { store: Some(store), error: Error::NoMemoryToStore }
+            }
+            _ => Self::Refused { store: None, error: Error::NoMemory },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fetch {
+    pub touch: Option<Exptime>,
+    /// On a miss, create an empty item with this time to live, and win its lease.
+    pub create: Option<Exptime>,
+    pub recache: Option<Recache>,
+    /// Whether the client takes part in leases, and so can win that of a stale item.
+    pub leases: bool,
+    /// Do not count this as a use of the item.
+    pub peek: bool,
+    /// Leave the value out if the item still has this id.
+    pub known_cas: Option<u64>,
+    /// The id of an item that is created.
+    pub new_cas: Option<NonZeroU64>,
+}
+
+/// Win the lease if the item expires within this time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recache {
+    pub within: Exptime,
+    /// Judge by the expiry that the same request sets.
+    pub after_touch: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Store {
+    pub mode: StoreMode,
+    pub flags: u32,
+    pub exptime: Exptime,
+    /// The id that the old item must have. Zero fails a `Cas`, and is no condition on a join.
+    pub compare: u64,
+    pub new_cas: Option<NonZeroU64>,
+    /// An `Append` or `Prepend` to nothing stores the value.
+    pub creates: bool,
+    /// A `Cas` with an older id stores the value, marked stale.
+    pub allows_stale: bool,
+    /// If the value is too large or finds no memory, the old one is removed.
+    pub drops_old_if_refused: bool,
+}
+
+impl Store {
+    #[inline(always)]
+    pub(crate) fn new(mode: StoreMode, flags: u32, exptime: Exptime, compare: u64) -> Self {
+        let drops_old_if_refused = mode == StoreMode::Set;
+        Self { mode, flags, exptime, compare, drops_old_if_refused, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StoreMode {
+    #[default]
     Set,
     Add,
     Replace,
     Append,
     Prepend,
-    Cas(u64),
+    Cas,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Delete {
+    pub compare: Option<u64>,
+    /// Keep the item, with an empty value and these flags.
+    pub empty: Option<u32>,
+    /// Keep the item, marked stale and with a new id.
+    pub invalidate: bool,
+    /// For an item that is kept.
+    pub exptime: Option<Exptime>,
+    pub new_cas: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Arithmetic {
+    pub direction: Direction,
+    pub delta: u64,
+    pub compare: Option<NonZeroU64>,
+    /// On a miss, create the counter with this time to live and the value `initial`.
+    pub create: Option<Exptime>,
+    pub initial: u64,
+    pub touch: Option<Exptime>,
+    pub new_cas: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
+    #[default]
     Increment,
     Decrement,
 }
 
-/// How the reply is to be written. It travels with the command, so the key's owner can write it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Style {
-    pub(crate) silent: bool,
-    pub(crate) with_cas: bool,
-    pub(crate) last_key: bool,
-}
-
-/// A request about the server and not about a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admin {
-    FlushAll(Exptime),
-    Stats(StatsGroup),
-    Verbosity(u32),
-    Version,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StatsGroup {
-    General,
-    Settings,
-    Items,
-    Slabs,
-    Sizes,
-    Reactors,
-    Reset,
-}
-
 /// A time as clients write it: seconds from now up to 30 days, and a Unix time above that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exptime(pub i32);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Exptime(pub u32);
 
 impl Exptime {
-    const MAX_RELATIVE: i32 = 30 * 24 * 60 * 60;
+    const MAX_RELATIVE: u32 = 30 * 24 * 60 * 60;
 
-    /// The Unix time meant, or `None` for zero. A negative time has already passed.
+    /// A negative time has already passed.
+    #[inline]
+    pub(crate) fn from_signed(time: i32) -> Self {
+        Self(time.try_into().unwrap_or(Self::MAX_RELATIVE + 1))
+    }
+
+    /// The Unix time meant, or `None` for zero.
     #[inline]
     pub fn deadline(self, now: u32) -> Option<u32> {
         match self.0 {
             0 => None,
-            ..0 => Some(now),
-            seconds @ ..=Self::MAX_RELATIVE => Some(now.saturating_add(seconds as u32)),
-            unix_time => Some(unix_time as u32),
+            seconds @ ..=Self::MAX_RELATIVE => Some(now.saturating_add(seconds)),
+            unix_time => Some(unix_time),
         }
     }
 }

@@ -1,19 +1,32 @@
 //! Bytes to commands, and results to bytes.
 //!
-//! A wire protocol parses into [`Request`], and every operation on a key is one [`Command`], so
-//! the code that carries operations out never learns which protocol asked.
+//! The text, meta and binary protocols all parse into [`Request`], and every operation on a key is
+//! one [`Command`]. So the code that carries operations out never learns which protocol asked: it
+//! hands the command's [`Style`] back with the result.
 
 #![forbid(unsafe_code)]
 
+mod admin;
+mod binary;
 mod command;
+pub mod dump;
+mod encode;
 mod limits;
+mod meta;
 mod number;
+mod parser;
 mod reply;
-pub mod text;
+mod style;
+mod text;
+pub mod udp;
 
+pub use admin::{Admin, Classes, Dump, EventKinds, StatsGroup};
 pub use command::{
-    Admin, Command, Direction, Exptime, Operation, Request, StatsGroup, StoreMode, Style,
+    Arithmetic, Command, Delete, Direction, Exptime, Fetch, Operation, Recache, Store, StoreMode,
 };
-pub use limits::{Limits, MAX_KEY_BYTES};
+pub use encode::{StatsWriter, write_hit_end, write_hit_start, write_reply, write_version};
+pub use limits::{Limits, MAX_ECHO_BYTES, MAX_KEY_BYTES};
 pub use number::parse_counter;
-pub use reply::{Error, Hit, Reply};
+pub use parser::{Parser, Protocol, Request, Scratch, Step};
+pub use reply::{Error, Facts, Lease, Reply};
+pub use style::Style;

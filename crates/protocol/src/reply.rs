@@ -1,4 +1,4 @@
-/// The result of a request, unless it is a [`Hit`].
+/// The result of a request, unless that is an item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     Miss,
@@ -7,10 +7,12 @@ pub enum Reply {
     Exists,
     NotFound,
     Deleted,
-    Touched,
     Number(u64),
     Ok,
     Reset,
+    Noop,
+    LoggedIn,
+    Mechanisms,
     Error(Error),
 }
 
@@ -26,13 +28,40 @@ pub enum Error {
     NoMemoryToStore,
     NoMemory,
     TooManyConnections,
+    LoginFailed,
+    FlushDisabled,
+    DetailDisabled,
 }
 
-/// A found item without its value, which the caller may send from where it lies.
-#[derive(Clone, Copy, Debug)]
-pub struct Hit<'a> {
+/// What a reply may tell about the item. Each protocol takes what it needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts<'a> {
     pub key: &'a [u8],
     pub flags: u32,
     pub cas: u64,
     pub value_bytes: usize,
+    /// The Unix time now.
+    pub now: u32,
+    /// As it was before the request.
+    pub expires_at: Option<u32>,
+    pub idle_seconds: u32,
+    pub was_fetched: bool,
+    pub was_created: bool,
+    pub is_stale: bool,
+    pub has_binary_key: bool,
+    /// The client has this value already.
+    pub is_known: bool,
+    pub lease: Lease,
+    pub class: u8,
+    /// With key and header.
+    pub item_bytes: usize,
+}
+
+/// The right to refresh an item, which one client at a time is given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lease {
+    #[default]
+    None,
+    Won,
+    Taken,
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tessera_protocol::{Command, Error, Operation, StoreMode, Style};
+use tessera_protocol::{Command, Operation, Style};
 use tessera_store::{Blob, Key, KeyHash, NoRoom, PartitionId};
 
 use crate::connection::Ticket;
@@ -25,8 +25,10 @@ pub(crate) struct Requests {
     pub jobs: Vec<Job>,
     /// How many of the jobs have been carried out.
     pub done: usize,
-    /// Each job's key, then its value.
+    /// Each job's key, then its value and its echo.
     data: Vec<u8>,
+    /// Apart from the jobs, because a get needs none and is then half the size.
+    operations: Vec<Operation>,
     /// By job number.
     blobs: Vec<(usize, Blob)>,
 }
@@ -36,9 +38,11 @@ pub(crate) struct Job {
     pub hash: KeyHash,
     pub partition: PartitionId,
     pub ticket: Ticket,
-    operation: Operation,
+    /// Its place in `operations`, or beyond their end for a get.
+    operation: u8,
     style: Style,
     key_bytes: u8,
+    echo_bytes: u8,
     value_bytes: u16,
     data_at: u32,
 }
@@ -46,7 +50,8 @@ pub(crate) struct Job {
 /// A job with its bytes. A large value is its blob followed by `inline`.
 #[derive(Clone, Copy)]
 pub(crate) struct Task<'a> {
-    pub operation: Operation,
+    pub operation: &'a Operation,
+    pub echo: &'a [u8],
     pub style: Style,
     pub key: Key<'a>,
     pub blob: Option<&'a Blob>,
@@ -72,12 +77,19 @@ impl Requests {
     #[inline(always)]
     pub fn push(
         &mut self,
-        Command { operation, key, value, style }: Command<'_>,
+        Command { operation, key, value, style, echo }: Command<'_>,
         hash: KeyHash,
         partition: PartitionId,
         ticket: Ticket,
     ) {
+        let operation = if matches!(operation, Operation::Get) {
+            u8::MAX
+        } else {
+            self.operations.push(operation);
+            self.operations.len() as u8 - 1
+        };
         self.jobs.push(Job {
+            echo_bytes: echo.len() as u8,
             hash,
             partition,
             ticket,
@@ -88,8 +100,8 @@ impl Requests {
             data_at: self.data.len() as u32,
         });
         self.data.extend_from_slice(key);
-        if !value.is_empty() {
-            self.data.extend_from_slice(value);
+        for part in [value, echo].into_iter().filter(|part| !part.is_empty()) {
+            self.data.extend_from_slice(part);
         }
     }
 
@@ -102,13 +114,19 @@ impl Requests {
     pub fn task(&self, number: usize) -> Task<'_> {
         let job = &self.jobs[number];
         let (key, rest) = self.data[job.data_at as usize..].split_at(job.key_bytes.into());
-        Task {
-            operation: job.operation,
+        let key = Key { bytes: key, hash: job.hash };
+        let get = Task {
+            operation: &Operation::Get,
             style: job.style,
-            key: Key { bytes: key, hash: job.hash },
-            blob: self.blobs.iter().find(|(owner, _)| *owner == number).map(|(_, blob)| blob),
-            inline: &rest[..job.value_bytes.into()],
-        }
+            key,
+            blob: None,
+            inline: &[],
+            echo: &[],
+        };
+        let Some(operation) = self.operations.get(usize::from(job.operation)) else { return get };
+        let (inline, rest) = rest.split_at(job.value_bytes.into());
+        let blob = self.blobs.iter().find(|(owner, _)| *owner == number).map(|(_, blob)| blob);
+        Task { operation, blob, inline, echo: &rest[..job.echo_bytes.into()], ..get }
     }
 
     /// Lets go of large values at once, so that an overwritten one is not kept alive from here.
@@ -120,19 +138,15 @@ impl Requests {
 
     /// Turns the next job, a write for which no room can be made, into its error.
     pub fn refuse_next(&mut self) {
-        let operation = &mut self.jobs[self.done].operation;
-        *operation = match *operation {
-            Operation::Store { mode, .. } => {
-                Operation::RefusedStore { mode, error: Error::NoMemoryToStore }
-            }
-            _ => Operation::RefusedStore { mode: StoreMode::Replace, error: Error::NoMemory },
-        };
+        let operation = &mut self.operations[usize::from(self.jobs[self.done].operation)];
+        *operation = operation.without_memory();
     }
 
     #[inline]
     pub fn clear(&mut self) {
         self.jobs.clear();
         self.data.clear();
+        self.operations.clear();
         self.blobs.clear();
         self.done = 0;
     }
@@ -179,6 +193,7 @@ impl Reusable for Batch {
     fn heap_bytes(&self) -> usize {
         let requests = &self.requests;
         requests.jobs.capacity() * size_of::<Job>()
+            + requests.operations.capacity() * size_of::<Operation>()
             + requests.data.capacity()
             + self.answers.text.heap_bytes()
     }

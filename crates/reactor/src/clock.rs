@@ -17,6 +17,11 @@ impl Clock {
         Self { ns: 0, unix_seconds: started.as_secs() as u32, next_second_ns }
     }
 
+    /// Within the second.
+    pub fn microseconds(&self) -> u64 {
+        (SECOND_NS - (self.next_second_ns - self.ns)) / 1000
+    }
+
     /// True if a new second has begun.
     #[inline]
     pub fn advance(&mut self, now_ns: u64) -> bool {

@@ -49,6 +49,10 @@ impl Lanes {
         (partition, self.owners[partition.index()])
     }
 
+    pub fn owner(&self, partition: PartitionId) -> ReactorId {
+        self.owners[partition.index()]
+    }
+
     #[inline(always)]
     pub fn filling(&mut self, owner: ReactorId) -> &mut Requests {
         &mut self.lanes[owner.index()].filling.requests

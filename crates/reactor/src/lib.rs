@@ -9,10 +9,14 @@ mod batch;
 mod board;
 mod clock;
 mod connection;
+mod dump;
+mod entrance;
 mod flush;
 mod lanes;
+mod link;
 mod note;
 mod operations;
+mod options;
 mod outbound;
 mod reactor;
 mod room;
@@ -21,11 +25,16 @@ mod shard;
 mod spares;
 mod stalls;
 mod stats;
+mod watch;
 
 pub use connection::ConnectionId;
+pub use entrance::{Client, Entrance, Errand, Socket};
+pub use link::{Cipher, Datagrams, Flow, Responder};
+pub use options::{Features, Listener, Login, Options, Process};
 pub use outbound::Outbound;
 pub use reactor::{Action, Reactor, Rest};
-pub use server::{Entrance, Options, Process, ReactorSeed, Socket, VERSION, build};
+pub use server::{ReactorSeed, VERSION, build};
+pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, ReactorId};
 
 /// The most of the memory budget that one partition can use.

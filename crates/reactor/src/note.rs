@@ -1,18 +1,52 @@
 use tessera_steering::ReactorId;
 use tessera_store::Source;
 
+use crate::connection::Ticket;
+use crate::dump::{Slice, SliceOrder};
+use crate::entrance::{Client, Socket};
+use crate::link::{Cipher, Datagram};
 use crate::room::Need;
-use crate::server::Socket;
-use crate::stats::Snapshot;
+use crate::stats::{Snapshot, SnapshotOrder};
 
 /// A message to a reactor that is not a batch of requests.
 ///
-/// Their number is bounded: connections by `-c`, and the rest because a reactor awaits the answer
-/// before it asks again.
+/// Their number is bounded: connections by `-c`, datagrams by their receiver, and the rest because
+/// the sender awaits their effect before it sends another.
 pub(crate) enum Note {
-    Connection(Socket),
-    MakeRoom { asker: ReactorId, need: Need, source: Source },
+    Connection {
+        client: Box<Client>,
+        socket: Socket,
+        cipher: Option<Box<dyn Cipher>>,
+    },
+    Datagram {
+        listener: usize,
+        requests: Box<[u8]>,
+        datagram: Datagram,
+    },
+    MakeRoom {
+        asker: ReactorId,
+        need: Need,
+        source: Source,
+    },
     RoomMade,
-    SendSnapshot { asker: ReactorId, then_reset: bool },
+    SendSnapshot {
+        asker: ReactorId,
+        order: SnapshotOrder,
+    },
     Snapshot(Box<Snapshot>),
+    SendSlice {
+        asker: ReactorId,
+        ticket: Ticket,
+        order: SliceOrder,
+    },
+    Slice {
+        ticket: Ticket,
+        slice: Box<Slice>,
+    },
+    Answer {
+        ticket: Ticket,
+        reply: Vec<u8>,
+    },
+    /// A watcher on this reactor has lines to send.
+    Lines,
 }

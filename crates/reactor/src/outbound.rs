@@ -10,7 +10,7 @@ use crate::spares::Reusable;
 #[derive(Default)]
 pub struct Outbound {
     pub(crate) bytes: Vec<u8>,
-    /// Each goes before the byte at its position, and never first or last in a reply.
+    /// Each goes before the byte at its position, and is never first in a reply.
     blobs: Vec<(usize, Blob)>,
     blob_bytes: usize,
     sent_bytes: usize,
@@ -46,6 +46,17 @@ impl Outbound {
         chunks.filter(|chunk| !chunk.is_empty())
     }
 
+    /// Appends the first unsent bytes to `copy`, and gives how many.
+    pub fn copy_unsent(&self, max_bytes: usize, copy: &mut Vec<u8>) -> usize {
+        let count = max_bytes.min(self.unsent_bytes());
+        let (end, mut chunks) = (copy.len() + count, self.unsent_chunks());
+        copy.reserve(count);
+        while let Some(chunk) = chunks.next().filter(|_| copy.len() < end) {
+            copy.extend_from_slice(&chunk[..chunk.len().min(end - copy.len())]);
+        }
+        count
+    }
+
     #[inline]
     pub fn advance(&mut self, sent_bytes: usize) {
         assert!(sent_bytes <= self.unsent_bytes());
@@ -71,12 +82,16 @@ impl Outbound {
         self.blobs.push((self.bytes.len(), blob.clone()));
     }
 
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.copy_reply(other, 0..other.bytes.len());
+    }
+
     /// Appends the reply that lies at `range` of `other.bytes`.
     #[inline]
     pub(crate) fn copy_reply(&mut self, other: &Self, mut range: Range<usize>) {
         if other.has_blobs() {
             let first = other.blobs.partition_point(|(at, _)| *at <= range.start);
-            for (at, blob) in other.blobs[first..].iter().take_while(|(at, _)| *at < range.end) {
+            for (at, blob) in other.blobs[first..].iter().take_while(|(at, _)| *at <= range.end) {
                 self.bytes.extend_from_slice(&other.bytes[range.start..*at]);
                 self.push_blob(blob);
                 range.start = *at;

@@ -12,8 +12,10 @@ use crate::note::Note;
 use crate::server::{Mesh, Server};
 use crate::shard::Shard;
 
-/// Each step empties one block.
+/// Each step empties at most one block.
 const STEPS_PER_CALL: usize = 4;
+/// Less is not worth a step yet.
+const MIN_DEBT_BYTES: usize = 4 << 10;
 /// When a write has waited through this many fruitless steps, it counts for more than the policy.
 const PATIENCE_STEPS: u32 = 32;
 /// Memory that is merely between two reactors shows up within this time.
@@ -23,6 +25,8 @@ const MAX_ORPHAN_PAUSE_NS: u64 = 150 * MILLISECOND_NS;
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
     free_blocks: usize,
+    /// To be freed even if there are enough blocks.
+    debt_bytes: usize,
     /// A write is waiting.
     urgent: bool,
 }
@@ -39,8 +43,8 @@ pub(crate) enum Progress {
 
 pub(crate) struct Room {
     server: Arc<Server>,
-    /// Kept free, so that writes seldom wait.
-    headroom_blocks: usize,
+    /// While this holds, each write frees as much as it adds.
+    is_full: bool,
     awaits_peer: bool,
     fruitless_steps: u32,
     exhausted_since_ns: Option<u64>,
@@ -57,7 +61,7 @@ pub(crate) struct Site<'a> {
 impl Room {
     pub fn new(server: Arc<Server>) -> Self {
         Self {
-            headroom_blocks: (server.pool.capacity_blocks() / 256).clamp(2, 64),
+            is_full: false,
             server,
             awaits_peer: false,
             fruitless_steps: 0,
@@ -69,15 +73,33 @@ impl Room {
     /// Call after writes.
     #[inline]
     pub fn top_up(&mut self, site: Site<'_>) {
-        if self.server.pool.free_blocks() < self.headroom_blocks {
-            self.work(Need { free_blocks: self.headroom_blocks, urgent: false }, site);
+        let (pool, free_blocks) = (&self.server.pool, self.headroom_blocks());
+        // Blocks come free unevenly, as each partition finishes one.
+        let swing = (2 * usize::from(self.server.options.partitions.get()) + 8)
+            .min(pool.capacity_blocks() / 16);
+        let is_short = pool.free_blocks() < free_blocks;
+        self.is_full = is_short || (self.is_full && pool.free_blocks() < free_blocks + swing);
+        let grown_bytes = &mut site.shard.operations.grown_bytes;
+        if !self.is_full || !pool.evictions_allowed() {
+            *grown_bytes = 0;
         }
+        if is_short || *grown_bytes >= MIN_DEBT_BYTES {
+            let debt_bytes = std::mem::take(grown_bytes);
+            self.work(Need { free_blocks, debt_bytes, urgent: false }, site);
+        }
+    }
+
+    /// One step towards a limit that has been lowered. False once it is reached.
+    pub fn shrink(&mut self, site: Site<'_>) -> bool {
+        let is_shrinking = self.server.pool.shrink(self.headroom_blocks() / 2);
+        let need = Need { free_blocks: self.headroom_blocks(), debt_bytes: 0, urgent: false };
+        is_shrinking && self.work(need, site) != Progress::Exhausted
     }
 
     /// For a write that is waiting.
     pub fn make(&mut self, blocks: usize, site: Site<'_>) -> Progress {
         let now_ns = site.clock.ns;
-        let progress = self.work(Need { free_blocks: blocks, urgent: true }, site);
+        let progress = self.work(Need { free_blocks: blocks, debt_bytes: 0, urgent: true }, site);
         if progress != Progress::Exhausted || !self.server.pool.evictions_allowed() {
             self.exhausted_since_ns = None;
             return progress;
@@ -90,12 +112,12 @@ impl Room {
     }
 
     /// The asker chooses the source. If both did, each could keep pointing at the other.
-    pub fn help(&mut self, asker: ReactorId, need: Need, source: Source, site: Site<'_>) {
+    pub fn help(&mut self, asker: ReactorId, mut need: Need, source: Source, site: Site<'_>) {
         let Site { shard, mesh, clock } = site;
         for _ in 0..STEPS_PER_CALL {
-            if self.server.pool.free_blocks() < need.free_blocks {
+            if !self.is_met(need) {
                 let now = shard.catch_up(clock.unix_seconds);
-                self.step(source, need, shard, now);
+                self.step(source, &mut need, shard, now);
             }
         }
         self.show_standing(Site { shard, mesh, clock });
@@ -114,9 +136,9 @@ impl Room {
     }
 
     #[cold]
-    fn work(&mut self, need: Need, Site { shard, mesh, clock }: Site<'_>) -> Progress {
+    fn work(&mut self, mut need: Need, Site { shard, mesh, clock }: Site<'_>) -> Progress {
         for _ in 0..STEPS_PER_CALL {
-            if self.server.pool.free_blocks() >= need.free_blocks {
+            if self.is_met(need) {
                 return Progress::Made;
             }
             let now = shard.catch_up(clock.unix_seconds);
@@ -132,14 +154,28 @@ impl Room {
             if !is_our_turn(ours, all, source, now) {
                 return self.ask_peer(need, source, epoch, mesh);
             }
-            self.step(source, need, shard, now);
+            self.step(source, &mut need, shard, now);
         }
-        let is_made = self.server.pool.free_blocks() >= need.free_blocks;
-        if is_made { Progress::Made } else { Progress::Working }
+        if self.is_met(need) { Progress::Made } else { Progress::Working }
     }
 
-    fn step(&mut self, source: Source, need: Need, shard: &mut Shard, now: Now) {
-        let gained = shard.reclaim(source, self.pressure(need), now);
+    /// Kept free, so that writes seldom wait.
+    #[inline]
+    fn headroom_blocks(&self) -> usize {
+        (self.server.pool.capacity_blocks() / 256).clamp(2, 64)
+    }
+
+    fn is_met(&self, need: Need) -> bool {
+        need.debt_bytes == 0 && self.server.pool.free_blocks() >= need.free_blocks
+    }
+
+    fn step(&mut self, source: Source, need: &mut Need, shard: &mut Shard, now: Now) {
+        let lacks_blocks = self.server.pool.free_blocks() < need.free_blocks;
+        let max_bytes = if lacks_blocks { usize::MAX } else { need.debt_bytes };
+        let gained = shard.reclaim(source, self.pressure(*need), max_bytes, now);
+        // A small remainder is let go, or it would cost a whole item.
+        let remainder = need.debt_bytes.saturating_sub(gained);
+        need.debt_bytes = if remainder < gained / 2 { 0 } else { remainder };
         shard.operations.has_written = true;
         let fruitless_steps = self.fruitless_steps.saturating_add(need.urgent.into());
         self.fruitless_steps = if gained > 0 { 0 } else { fruitless_steps };

@@ -1,13 +1,20 @@
 //! The partitions that one reactor owns.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_store::{NoRoom, Now, Partition, PartitionId, Pressure, Source, Standing};
+use tessera_protocol::{EventKinds, Facts};
+use tessera_steering::ReactorId;
+use tessera_store::{
+    Cursor, Effort, Item, NoRoom, Now, Partition, PartitionId, Pressure, Source, Standing,
+};
 
 use crate::batch::{Destination, Job, Requests};
-use crate::operations::Operations;
+use crate::clock::Clock;
+use crate::operations::{Operations, describe};
 use crate::server::Server;
 use crate::stats::Counter;
+use crate::watch::{Before, Observer};
 
 /// How many jobs ahead a bucket is prefetched. Its item follows at half the distance.
 const LOOKAHEAD: usize = 16;
@@ -19,6 +26,7 @@ pub(crate) struct Shard {
     owned: Vec<PartitionId>,
     flush_epoch: u32,
     pub operations: Operations,
+    pub observer: Observer,
 }
 
 impl Shard {
@@ -29,8 +37,15 @@ impl Shard {
             let partition = Partition::new(id, count, Arc::clone(&server.pool), server.hasher);
             partitions[id.index()] = Some(Box::new(partition));
         }
-        let operations = Operations::new(Arc::clone(&server.pool), server.limits);
-        Self { server, partitions, owned, flush_epoch: 0, operations }
+        let operations = Operations::new(&server);
+        Self {
+            server,
+            partitions,
+            owned,
+            flush_epoch: 0,
+            operations,
+            observer: Observer::default(),
+        }
     }
 
     /// Carries out the remaining requests in order, and stops at a write that has no room.
@@ -38,10 +53,28 @@ impl Shard {
     pub fn execute(
         &mut self,
         requests: &mut Requests,
+        origin: ReactorId,
         destination: &mut impl Destination,
         unix_seconds: u32,
     ) -> Result<(), NoRoom> {
-        let now = self.catch_up(unix_seconds);
+        let (now, first) = (self.catch_up(unix_seconds), requests.done);
+        let outcome = if self.observer.is_active() {
+            self.execute_observed(requests, origin, destination, now)
+        } else {
+            self.execute_prefetching(requests, destination, now)
+        };
+        requests.release_done();
+        self.operations.counters[Counter::Executed] += (requests.done - first) as u64;
+        outcome
+    }
+
+    #[inline(always)]
+    fn execute_prefetching(
+        &mut self,
+        requests: &mut Requests,
+        destination: &mut impl Destination,
+        now: Now,
+    ) -> Result<(), NoRoom> {
         let first = requests.done;
         let jobs = &requests.jobs[first..];
         jobs.iter().take(LOOKAHEAD).for_each(|job| self.of(job).prefetch_bucket(job.hash));
@@ -57,17 +90,60 @@ impl Shard {
             }
             let partition = self.partitions[job.partition.index()].as_mut().expect(NOT_OURS);
             let task = requests.task(first + done);
-            destination.reply(job.ticket, |out| self.operations.run(partition, task, now, out))?;
+            destination.reply(job.ticket, |out| {
+                self.operations.run(partition, task, now, out).map(drop)
+            })?;
             done += 1;
             Ok(())
         });
         requests.done += done;
-        requests.release_done();
-        self.operations.counters[Counter::Executed] += done as u64;
         outcome
     }
 
-    /// Applies any flush since the last call. Every use of the partitions starts here.
+    #[cold]
+    fn execute_observed(
+        &mut self,
+        requests: &mut Requests,
+        origin: ReactorId,
+        destination: &mut impl Destination,
+        now: Now,
+    ) -> Result<(), NoRoom> {
+        while let Some(job) = requests.jobs.get(requests.done) {
+            let partition = self.partitions[job.partition.index()].as_mut().expect(NOT_OURS);
+            let task = requests.task(requests.done);
+            let before = match partition.peek(task.key) {
+                Some(item) if !item.expiry().has_passed(now.unix_seconds) => Before {
+                    class: item.band().class(),
+                    value_bytes: item.value.bytes(),
+                    had_expired: false,
+                },
+                expired => Before { had_expired: expired.is_some(), ..Before::default() },
+            };
+            let client = self.server.client_number(origin, job.ticket.connection);
+            destination.reply(job.ticket, |out| {
+                let reply = self.operations.run(partition, task, now, out)?;
+                self.observer.request(&task, before, reply, client, now.unix_seconds);
+                Ok(())
+            })?;
+            requests.done += 1;
+        }
+        Ok(())
+    }
+
+    /// Shows the items of one slice of a partition, and gives where to go on.
+    pub fn scan(
+        &mut self,
+        id: PartitionId,
+        from: Cursor,
+        clock: &Clock,
+        mut show: impl FnMut(&Facts<'_>),
+    ) -> Option<Cursor> {
+        let now = self.catch_up(clock.unix_seconds);
+        let partition = self.partitions[id.index()].as_ref().expect(NOT_OURS);
+        partition.scan(from, now, |item| show(&self.operations.describe(item, now)))
+    }
+
+    /// Follows what commands on any reactor have changed since the last call. Every use of the partitions starts here.
     #[inline]
     pub fn catch_up(&mut self, unix_seconds: u32) -> Now {
         let epoch = self.server.flushes.epoch(unix_seconds);
@@ -75,7 +151,11 @@ impl Shard {
             self.partitions_mut().for_each(Partition::flush);
             self.operations.has_written = true;
         }
-        self.server.pool.now(unix_seconds)
+        let Server { watchers, counts_prefixes, options, pool, .. } = &*self.server;
+        self.observer.kinds = watchers.kinds();
+        self.observer.delimiter =
+            counts_prefixes.load(SeqCst).then_some(options.features.prefix_delimiter);
+        pool.now(unix_seconds)
     }
 
     pub fn flush_epoch(&self) -> u32 {
@@ -87,11 +167,21 @@ impl Shard {
     }
 
     /// One step in the partition that has most to give from `source`. Gives the bytes gained.
-    pub fn reclaim(&mut self, source: Source, pressure: Pressure, now: Now) -> usize {
+    pub fn reclaim(
+        &mut self,
+        source: Source,
+        pressure: Pressure,
+        max_bytes: usize,
+        now: Now,
+    ) -> usize {
         let ranked = self.owned.iter().zip(self.partitions());
         let ranked = ranked.filter_map(|(id, one)| Some((one.standing(now).rank(source)?, id.0)));
         let best = ranked.min().and_then(|(_, id)| self.partitions[usize::from(id)].as_mut());
-        best.map_or(0, |partition| partition.reclaim(source, pressure, now))
+        let is_watched = self.observer.kinds.overlaps(EventKinds::EVICTIONS);
+        let witness: &mut dyn FnMut(Item<'_>) =
+            &mut |item| self.observer.eviction(&describe(item, now));
+        let effort = Effort { pressure, max_bytes, witness: is_watched.then_some(witness) };
+        best.map_or(0, |partition| partition.reclaim(source, effort, now))
     }
 
     /// One step of sweeping or shrinking. False if there was none to take.

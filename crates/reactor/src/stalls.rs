@@ -28,7 +28,7 @@ pub(crate) struct Stalls {
 }
 
 impl Stalls {
-    pub fn watch(&mut self, id: ConnectionId) {
+    pub fn time(&mut self, id: ConnectionId) {
         self.holders.push(id);
     }
 
@@ -55,8 +55,8 @@ impl Stalls {
         self.checked_ns = now_ns;
         self.holders.retain(|&id| {
             let connection = &mut connections[id];
-            connection.is_watched = connection.is_holder();
-            connection.is_watched
+            connection.is_timed = connection.is_holder();
+            connection.is_timed
         });
         let since_ns =
             now_ns.saturating_sub(2 * CHECK_EVERY_NS).max(self.closed_some_ns.unwrap_or(0));

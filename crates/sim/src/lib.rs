@@ -11,7 +11,9 @@ mod wire;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use tessera_reactor::{Entrance, Options, Process, SteeringMode};
+use tessera_reactor::{
+    Entrance, Errand, Features, Listener, Options, Process, Protocol, SteeringMode,
+};
 
 use crate::node::Node;
 pub use crate::wire::{Wire, WireId};
@@ -34,6 +36,9 @@ pub fn options(reactors: u16) -> Options {
         crowded: false,
         hash_seed: 1,
         started: STARTED,
+        listeners: vec![Listener { name: "memory".into(), protocol: Protocol::Either }],
+        login: None,
+        features: Features::default(),
         other_settings: Vec::new(),
     }
 }
@@ -58,7 +63,8 @@ impl Simulation {
     pub fn connect(&mut self) -> WireId {
         let id = WireId(self.wires.len());
         self.wires.push(Wire::default());
-        if let Some(sleeper) = self.entrance.admit(Box::new(id)) {
+        let client = self.entrance.register(0, None);
+        if let Some(sleeper) = self.entrance.admit(client, Box::new(id), None) {
             self.nodes[sleeper.index()].wake();
         }
         id
@@ -125,4 +131,21 @@ impl Process for NoProcess {
     }
 
     fn set_verbosity(&self, _: u32) {}
+
+    fn other_stats(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    fn reset_stats(&self) {}
+
+    fn accepts_login(&self, _: &[u8], _: &[u8]) -> bool {
+        false
+    }
+
+    fn refresh_certificates(&self, errand: Errand) {
+        // The reactor that asked is in its turn, and so needs no waking.
+        let _ = errand.finish("SERVER_ERROR a simulation has no certificates");
+    }
+
+    fn shut_down(&self) {}
 }

@@ -145,12 +145,7 @@ impl Socket {
             let count = cut(outbound.unsent_bytes().min(wire.room_bytes()));
             match outbound.unsent_slice() {
                 Some(bytes) => wire.replies.extend_from_slice(&bytes[..count]),
-                None => {
-                    let end = wire.replies.len() + count;
-                    for chunk in outbound.unsent_chunks() {
-                        wire.replies.extend(&chunk[..chunk.len().min(end - wire.replies.len())]);
-                    }
-                }
+                None => _ = outbound.copy_unsent(count, &mut wire.replies),
             }
             outbound.advance(count);
         }

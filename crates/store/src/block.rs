@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Address space only: pages become resident as blocks are first written.
@@ -15,7 +15,24 @@ const REGION_BYTES: usize = 32 * HUGE_PAGE_BYTES;
 pub(crate) struct Block {
     start: NonNull<u8>,
     len: usize,
-    _mapping: Arc<MmapRaw>,
+    mapping: Arc<MmapRaw>,
+}
+
+impl Block {
+    /// Gives its pages back to the kernel, as far as that lets us. It stays usable, and reads zero.
+    pub fn discard(&mut self) {
+        let offset = self.start.as_ptr().addr() - self.mapping.as_ptr().addr();
+        // With larger pages, the neighbours' bytes would go too.
+        if !self.len.is_multiple_of(page_size::get()) {
+            return;
+        }
+        // Or the kernel would fill the hole again, to make a huge page.
+        let _ = self.mapping.advise(Advice::NoHugePage);
+        // SAFETY: the range is whole pages of this block alone, and it is borrowed mutably.
+        let _ = unsafe {
+            self.mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.len)
+        };
+    }
 }
 
 // SAFETY: a block is the only way to its bytes, like a `Box<[u8]>`.
@@ -62,6 +79,6 @@ impl Region {
         }
         let start = NonNull::new(self.mapping.as_mut_ptr().wrapping_add(self.uncut.start))?;
         self.uncut.start += len;
-        Some(Block { start, len, _mapping: Arc::clone(&self.mapping) })
+        Some(Block { start, len, mapping: Arc::clone(&self.mapping) })
     }
 }

@@ -1,11 +1,15 @@
 //! Reading and changing one key. Every cache operation is made of these steps.
 
+use std::num::NonZeroU64;
+
+use arrayvec::ArrayVec;
+
 use crate::blob::{Blob, StoredBlob};
 use crate::hash::Key;
 use crate::index::Position;
 use crate::log::{Address, Queue};
 use crate::partition::{Departure, Partition};
-use crate::pool::{NoRoom, Now, Purpose};
+use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{self, Expiry, Head, Header, Marks, NewHead};
 use crate::tally::Band;
 
@@ -39,9 +43,24 @@ pub struct NewItem<'a> {
     pub flags: u32,
     pub expiry: Expiry,
     pub marks: Marks,
+    /// `None` for the partition's next.
+    pub cas: Option<NonZeroU64>,
     pub blob: Option<&'a Blob>,
     /// At most `Pool::max_inline_bytes`.
     pub inline: &'a [u8],
+}
+
+pub struct Written {
+    pub cas: u64,
+    /// How much larger the item is than any that it replaced.
+    pub grown_bytes: usize,
+}
+
+impl<'a> NewItem<'a> {
+    #[inline(always)]
+    pub fn value(&self) -> Value<'a> {
+        Value { blob: self.blob, inline: [self.inline, &[]] }
+    }
 }
 
 impl Partition {
@@ -60,16 +79,31 @@ impl Partition {
         }
         Entry { partition: self, key, now, found, had_expired }
     }
+
+    /// The key's item, even if it has expired. Nothing is changed.
+    pub fn peek(&self, key: Key<'_>) -> Option<Item<'_>> {
+        let found = self.index.find(key.hash, |address| self.log.head(address).key() == key.bytes);
+        found.map(|(_, address)| self.item_at(address))
+    }
+
+    #[inline(always)]
+    pub(crate) fn item_at(&self, address: Address) -> Item<'_> {
+        let head = self.log.head(address);
+        let inline = self.log.parts(address, head, head.header.head_bytes());
+        Item { head, value: Value { blob: self.blob_of(head), inline } }
+    }
+
+    #[inline(always)]
+    fn take_cas(&mut self, chosen: Option<NonZeroU64>) -> u64 {
+        self.next_cas += self.cas_step;
+        chosen.map_or(self.next_cas - self.cas_step, NonZeroU64::get)
+    }
 }
 
 impl Entry<'_> {
     #[inline(always)]
     pub fn item(&self) -> Option<Item<'_>> {
-        let (_, address) = self.found?;
-        let log = &self.partition.log;
-        let head = log.head(address);
-        let inline = log.parts(address, head, head.header.head_bytes());
-        Some(Item { head, value: Value { blob: self.partition.blob_of(head), inline } })
+        self.found.map(|(_, address)| self.partition.item_at(address))
     }
 
     /// Whether the lookup met an item whose time had passed.
@@ -88,6 +122,39 @@ impl Entry<'_> {
         new.accessed_at(self.now.unix_seconds).write(head);
     }
 
+    /// Replaces the item's marks. It does not count as a use.
+    pub fn set_marks(&mut self, marks: Marks) {
+        let Some((_, address)) = self.found else { return };
+        let head = self.partition.log.head_mut(address);
+        Header::read(head).with_marks(marks).write(head);
+    }
+
+    /// Gives the item a new cas id, which may need a longer record. A blob is not copied.
+    pub fn renew_cas(&mut self, chosen: Option<NonZeroU64>) -> Result<(), NoRoom> {
+        let Some((position, from)) = self.found else { return Ok(()) };
+        let cas = self.partition.take_cas(chosen);
+        let old = self.partition.item_at(from);
+        let (old_header, expiry, band) = (old.head.header, old.expiry(), old.band());
+        let (flags, blob_number) = (old.flags(), old.head.blob_number());
+        let blob_bytes = old.value.blob.map_or(0, Blob::bytes);
+        let inline: ArrayVec<u8, MAX_BLOCK_BYTES> =
+            old.value.inline.into_iter().flatten().copied().collect();
+        let head = NewHead { key: self.key.bytes, expiry, cas, flags, blob_number };
+        let header = head.layout(inline.len()).with_state_of(old_header);
+
+        let Partition { index, log, tally, .. } = self.partition;
+        let to = log.append(log.queue_of(from), header, blob_bytes, Purpose::Write, self.now)?;
+        head.write(header, log.head_mut(to));
+        log.write(to, header.head_bytes(), &inline);
+        log.note_expiry(to, expiry);
+        index.redirect(position, to);
+        log.kill(from, old_header, blob_bytes);
+        tally.remove(band, old_header.record_bytes());
+        tally.add(band, header.record_bytes());
+        self.found = Some((position, to));
+        Ok(())
+    }
+
     pub fn set_expiry(&mut self, expiry: Expiry) {
         let Some((_, address)) = self.found else { return };
         record::write_expiry(self.partition.log.head_mut(address), expiry);
@@ -101,19 +168,20 @@ impl Entry<'_> {
         true
     }
 
-    /// Stores an item in place of any that was there, and gives its cas id.
+    /// Stores an item in place of any that was there.
     #[inline]
-    pub fn write(mut self, item: NewItem<'_>) -> Result<u64, NoRoom> {
+    pub fn write(mut self, item: NewItem<'_>) -> Result<Written, NoRoom> {
         assert!(item.inline.len() <= self.partition.pool.max_inline_bytes());
         let head = NewHead {
             key: self.key.bytes,
             expiry: item.expiry,
-            cas: self.partition.next_cas,
+            cas: self.partition.take_cas(item.cas),
             flags: item.flags,
             blob_number: item.blob.map(|_| self.partition.blobs.vacant_key()),
         };
         let layout = head.layout(item.inline.len());
         let blob_bytes = item.blob.map_or(0, Blob::bytes);
+        let old_bytes = self.item().map_or(0, |old| old.bytes());
         let (address, hits) = match self.found {
             Some((position, old)) => self.replace(position, old, layout, item.blob),
             None => self.insert(layout, item.blob),
@@ -129,8 +197,8 @@ impl Entry<'_> {
         let band = Band::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
         partition.tally.add(band, header.record_bytes() + blob_bytes);
         partition.note_record_bytes(header.record_bytes());
-        partition.next_cas += partition.cas_step;
-        Ok(head.cas)
+        let grown_bytes = (header.record_bytes() + blob_bytes).saturating_sub(old_bytes);
+        Ok(Written { cas: head.cas, grown_bytes })
     }
 
     /// Gives the new record's address and hits.
@@ -185,7 +253,23 @@ impl Entry<'_> {
     }
 }
 
-impl Item<'_> {
+impl<'a> Item<'a> {
+    #[inline(always)]
+    pub fn key(&self) -> &'a [u8] {
+        self.head.key()
+    }
+
+    #[inline]
+    pub fn band(&self) -> Band {
+        Band::for_item(self.head.header.key_bytes(), self.value.bytes())
+    }
+
+    /// With key and header.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.head.header.head_bytes() + self.value.bytes()
+    }
+
     #[inline(always)]
     pub fn flags(&self) -> u32 {
         self.head.flags()

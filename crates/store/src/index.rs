@@ -3,6 +3,8 @@
 //! A full page splits in two and sparse neighbours merge, so the index grows and shrinks a block
 //! at a time and is never rebuilt whole.
 
+use std::ops::Range;
+
 use arrayvec::ArrayVec;
 
 use crate::block::Block;
@@ -216,6 +218,13 @@ impl Index {
         }
         self.merge_below_len = self.len / 2;
         None
+    }
+
+    /// The page that holds a path: all the paths that it covers, and its entries.
+    pub fn page_at(&self, path: u64) -> Option<(Range<u64>, ArrayVec<Address, MAX_PAGE_SLOTS>)> {
+        let page = &self.pages[*self.directory.get((path >> (32 - self.depth)) as usize)? as usize];
+        let [start, end] = [0, 1].map(|next| (page.prefix as u64 + next) << (32 - page.depth));
+        Some((start..end, page.buckets().iter().flat_map(Bucket::addresses).collect()))
     }
 
     /// Takes the index apart. It must not be searched afterwards.

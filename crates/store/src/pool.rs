@@ -54,6 +54,8 @@ pub struct Pool {
     block_bytes: usize,
     /// In blocks. Written under the lock of the stock.
     capacity: AtomicUsize,
+    /// What the capacity follows: at once when it rises, and step by step when it falls.
+    limit_bytes: AtomicUsize,
     reserve: usize,
     evictions: bool,
     stock: CachePadded<Stock>,
@@ -71,6 +73,8 @@ struct Stock {
 #[derive(Default)]
 struct Shelf {
     free: Vec<Block>,
+    /// Beyond the capacity, and no longer resident.
+    discarded: Vec<Block>,
     region: Option<Region>,
 }
 
@@ -91,6 +95,7 @@ impl Pool {
         Self {
             block_bytes,
             capacity: AtomicUsize::new(capacity),
+            limit_bytes: AtomicUsize::new(options.limit_bytes),
             // A partition's first move to the main queue opens a block there for good.
             reserve: (options.owners * RESERVE_PER_OWNER + options.partitions).min(capacity / 8),
             evictions: options.evictions,
@@ -112,6 +117,49 @@ impl Pool {
 
     pub fn capacity_blocks(&self) -> usize {
         self.capacity.load(Relaxed)
+    }
+
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes.load(Relaxed)
+    }
+
+    /// A lower limit takes effect through [`Self::shrink`].
+    pub fn set_limit(&self, limit_bytes: usize) {
+        let _shelf = self.shelf();
+        self.limit_bytes.store(limit_bytes, Relaxed);
+        self.capacity.fetch_max(self.limit_blocks(), Relaxed);
+    }
+
+    /// One step down to the limit, which leaves `keep_free` blocks for writes to go on with. True
+    /// until it is reached, for which the caller has to evict.
+    pub fn shrink(&self, keep_free: usize) -> bool {
+        const DISCARDS_PER_STEP: usize = 16;
+        let mut shelf = self.shelf();
+        let (limit, used) = (self.limit_blocks(), self.used_blocks());
+        let needed = if self.evictions { used + self.reserve + keep_free } else { 0 };
+        let capacity = self.capacity_blocks().min(needed.max(limit));
+        self.capacity.store(capacity, Relaxed);
+        let surplus = shelf.free.len().saturating_sub(capacity.saturating_sub(used));
+        for _ in 0..surplus.min(DISCARDS_PER_STEP) {
+            let Some(mut block) = shelf.free.pop() else { break };
+            block.discard();
+            shelf.discarded.push(block);
+        }
+        capacity > limit || surplus > DISCARDS_PER_STEP
+    }
+
+    /// Makes the whole budget resident.
+    pub fn preallocate(&self) {
+        let mut blocks = Vec::new();
+        while let Ok(mut block) = self.take(Purpose::Reclaim) {
+            block.fill(0);
+            blocks.push(block);
+        }
+        self.release(blocks);
+    }
+
+    fn limit_blocks(&self) -> usize {
+        self.limit_bytes() / (self.block_bytes + BLOCK_OVERHEAD_BYTES)
     }
 
     pub fn used_blocks(&self) -> usize {
@@ -191,7 +239,8 @@ impl Pool {
             return Err(no_room);
         }
         while shelf.free.len() < count {
-            match shelf.region.as_mut().and_then(|region| region.cut(self.block_bytes)) {
+            let Shelf { discarded, region, .. } = &mut *shelf;
+            match discarded.pop().or_else(|| region.as_mut()?.cut(self.block_bytes)) {
                 Some(block) => shelf.free.push(block),
                 None => {
                     let Ok(region) = Region::map() else {

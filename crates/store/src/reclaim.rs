@@ -5,6 +5,7 @@
 
 use arrayvec::ArrayVec;
 
+use crate::entry::Item;
 use crate::hash::KeyHash;
 use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
 use crate::partition::{Departure, Partition};
@@ -24,6 +25,21 @@ pub enum Pressure {
     AnyAge,
     /// Take the oldest items, used or not.
     AnyItem,
+}
+
+/// How one step of eviction goes about it.
+pub struct Effort<'a> {
+    pub pressure: Pressure,
+    /// It looks at no more records than this, or than a block holds, but at one at least.
+    pub max_bytes: usize,
+    /// Is shown each item that is evicted.
+    pub witness: Option<&'a mut dyn FnMut(Item<'_>)>,
+}
+
+impl From<Pressure> for Effort<'_> {
+    fn from(pressure: Pressure) -> Self {
+        Self { pressure, max_bytes: usize::MAX, witness: None }
+    }
 }
 
 /// What happens to the live records of a block that is emptied.
@@ -72,8 +88,8 @@ impl Partition {
     }
 
     /// One step towards a free block. Gives the bytes gained.
-    pub fn reclaim(&mut self, source: Source, pressure: Pressure, now: Now) -> usize {
-        let (block, spare) = match (source, pressure) {
+    pub fn reclaim(&mut self, source: Source, effort: Effort<'_>, now: Now) -> usize {
+        let (block, spare) = match (source, effort.pressure) {
             (Source::Slack, _) if self.debris.is_empty() && self.log.has_waste() => {
                 (self.log.most_wasteful(), Spare::All)
             }
@@ -82,7 +98,7 @@ impl Partition {
             (Source::Oldest(queue), Pressure::AnyAge) => (self.log.sample(queue), Spare::Used),
             (Source::Oldest(queue), Pressure::AnyItem) => (self.log.oldest(queue), Spare::None),
         };
-        block.map_or(0, |block| self.empty(block, spare, now))
+        block.map_or(0, |block| self.empty(block, spare, effort, now))
     }
 
     fn clear_debris(&mut self) -> usize {
@@ -103,7 +119,7 @@ impl Partition {
 
     /// Removes a block's expired records, and sets the date of its next sweep.
     fn sweep(&mut self, block: BlockId, now: Now) -> usize {
-        let mut expired = self.log.live_records(block);
+        let mut expired = self.log.live_records(block, None);
         let mut dates = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
         expired.retain(|&mut address| {
             let expiry = self.log.head(address).expiry();
@@ -122,13 +138,15 @@ impl Partition {
         records.into_iter().map(|(at, hash)| self.drop_record(at, hash, Departure::Expired)).sum()
     }
 
-    fn empty(&mut self, block: BlockId, spare: Spare, now: Now) -> usize {
+    fn empty(&mut self, block: BlockId, spare: Spare, mut effort: Effort<'_>, now: Now) -> usize {
         self.log.close(block);
         if !self.log.holds(block) {
             return self.pool.block_bytes();
         }
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
-        for (address, hash) in self.hash_and_prefetch(&self.log.live_records(block)) {
+        let is_in_order = spare != Spare::All && effort.pressure != Pressure::AnyAge;
+        let records = self.log.live_records(block, is_in_order.then_some(effort.max_bytes));
+        for (address, hash) in self.hash_and_prefetch(&records) {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
             if head.expiry().has_passed(now.unix_seconds) {
@@ -145,7 +163,12 @@ impl Partition {
                 Some(Ok(())) => moved_bytes += record_bytes,
                 // Even the reserve is gone. Compaction can wait, but eviction has to free something.
                 Some(Err(_)) if spare == Spare::All => return dropped_bytes,
-                _ => dropped_bytes += self.drop_record(address, hash, Departure::Evicted),
+                _ => {
+                    if let Some(witness) = &mut effort.witness {
+                        witness(self.item_at(address));
+                    }
+                    dropped_bytes += self.drop_record(address, hash, Departure::Evicted);
+                }
             }
         }
         match spare {

@@ -50,6 +50,17 @@ impl Marks {
     }
 
     #[inline]
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// These marks if `condition` holds, and else none.
+    #[inline]
+    pub fn only_if(self, condition: bool) -> Self {
+        if condition { self } else { Self(0) }
+    }
+
+    #[inline]
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
@@ -176,6 +187,17 @@ impl Header {
         self.set(ACCESSED, unix_seconds.into())
     }
 
+    /// This layout, with the other's hits, marks and time of access.
+    pub fn with_state_of(self, other: Self) -> Self {
+        let layout_bits = (1 << HITS.shift) - 1;
+        Self(self.0 & layout_bits | other.0 & !layout_bits)
+    }
+
+    #[inline(always)]
+    pub fn has_blob(self) -> bool {
+        self.get(HAS_BLOB) == 1
+    }
+
     pub fn idle_seconds(self, unix_seconds: u32) -> u32 {
         unix_seconds.wrapping_sub(self.get(ACCESSED) as u32) & ACCESSED.max() as u32
     }
@@ -238,7 +260,8 @@ impl<'a> Head<'a> {
 
     #[inline(always)]
     pub fn blob_number(self) -> Option<usize> {
-        (self.header.get(HAS_BLOB) == 1)
+        self.header
+            .has_blob()
             .then(|| read_number(&self.bytes[self.header.blob_at()..][..4]) as usize)
     }
 }

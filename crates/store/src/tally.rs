@@ -26,6 +26,12 @@ impl Band {
         self.0.into()
     }
 
+    /// Its number as a slab class, from 1.
+    #[inline]
+    pub fn class(self) -> u8 {
+        self.0 + 1
+    }
+
     pub fn max_item_bytes(self) -> u64 {
         1 << (u32::from(self.0) + Self::SMALLEST_BITS)
     }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use tessera_store::{
-    Expiry, Hasher, Marks, NewItem, NoRoom, Now, Partition, PartitionId, Pool, PoolOptions,
-    Pressure, Queue, Source, ValueBuilder,
+    Cursor, Effort, Expiry, Hasher, Marks, NewItem, NoRoom, Now, Partition, PartitionId, Pool,
+    PoolOptions, Pressure, Queue, Source, ValueBuilder,
 };
+
+/// Marks the items that are written during a scan.
+const LATECOMER: Expiry = Expiry(1_000_000);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -30,6 +33,10 @@ enum Step {
     Read {
         first: u16,
         count: u16,
+    },
+    RenewCas {
+        key: u16,
+        cas: u64,
     },
     Wait,
     Compact,
@@ -53,6 +60,7 @@ fn step() -> impl Strategy<Value = Step> {
         6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Remove { first, count }),
         6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Read { first, count }),
         3 => (key.clone(), ttl.clone()).prop_map(|(key, ttl)| Step::Touch { key, ttl }),
+        6 => (key.clone(), 1..u64::MAX, 0..64u32).prop_map(|(key, cas, shift)| Step::RenewCas { key, cas: (cas >> shift).max(1) }),
         3 => Just(Step::Wait),
         6 => Just(Step::Compact),
         8 => (queue, pressure).prop_map(|(queue, pressure)| Step::Evict(queue, pressure)),
@@ -75,6 +83,7 @@ struct Subject {
     unix_seconds: u32,
     model: HashMap<u16, Expected>,
     writes: u32,
+    last_cas: u64,
 }
 
 fn key_bytes(key: u16) -> Vec<u8> {
@@ -87,7 +96,15 @@ impl Subject {
         let options = PoolOptions { limit_bytes, partitions: 16, owners: 1, evictions: true };
         let (pool, hasher) = (Arc::new(Pool::new(options)), Hasher::new(seed));
         let partition = Partition::new(PartitionId(0), NonZeroU16::MIN, Arc::clone(&pool), hasher);
-        Self { pool, hasher, partition, unix_seconds: 1000, model: HashMap::new(), writes: 0 }
+        Self {
+            pool,
+            hasher,
+            partition,
+            unix_seconds: 1000,
+            model: HashMap::new(),
+            writes: 0,
+            last_cas: 0,
+        }
     }
 
     fn now(&self) -> Now {
@@ -120,9 +137,16 @@ impl Subject {
                     .entry(self.hasher.key(&key_bytes(key)), now)
                     .note_use(Marks::FETCHED);
             }),
+            Step::RenewCas { key: first, cas } => (first..first + 50).for_each(|key| {
+                let bytes = key_bytes(key);
+                let mut entry = self.partition.entry(self.hasher.key(&bytes), now);
+                if entry.renew_cas(cas.try_into().ok()).is_ok() {
+                    self.model.entry(key).and_modify(|item| item.cas = cas);
+                }
+            }),
             Step::Wait => self.unix_seconds += 1,
             Step::Compact => (0..8).for_each(|_| {
-                self.partition.reclaim(Source::Slack, Pressure::Normal, now);
+                self.partition.reclaim(Source::Slack, Pressure::Normal.into(), now);
             }),
             Step::Evict(queue, pressure) => self.evict(queue, pressure),
             Step::Flush => {
@@ -146,10 +170,11 @@ impl Subject {
         let ((blob, inline), now) = (builder.finish(), self.now());
         let (flags, expiry) = (self.writes.pow(self.writes % 2) - 1, self.expiry(ttl));
         let marks = Marks::default();
-        let item = NewItem { flags, expiry, marks, blob: blob.as_ref(), inline: &inline };
-        let cas = self.partition.entry(self.hasher.key(&key_bytes(key)), now).write(item)?;
-        let old = self.model.insert(key, Expected { value, flags, cas, expiry });
-        assert!(old.is_none_or(|old| old.cas < cas));
+        let item =
+            NewItem { flags, expiry, marks, cas: None, blob: blob.as_ref(), inline: &inline };
+        let cas = self.partition.entry(self.hasher.key(&key_bytes(key)), now).write(item)?.cas;
+        self.model.insert(key, Expected { value, flags, cas, expiry });
+        assert!(std::mem::replace(&mut self.last_cas, cas) < cas);
         Ok(())
     }
 
@@ -167,13 +192,15 @@ impl Subject {
     /// Any item may go, but each one is counted and the others are untouched.
     fn evict(&mut self, queue: Queue, pressure: Pressure) {
         let evicted_before = self.partition.tally().total().evicted;
-        self.partition.reclaim(Source::Oldest(queue), pressure, self.now());
+        let (mut witnessed, max_bytes) = (0, self.writes as usize % 5 * 2000);
+        let effort = Effort { pressure, max_bytes, witness: Some(&mut |_| witnessed += 1) };
+        self.partition.reclaim(Source::Oldest(queue), effort, self.now());
         let mut model = std::mem::take(&mut self.model);
         let items_before = model.len();
         model
             .retain(|&key, item| self.read(key).inspect(|found| assert_eq!(found, item)).is_some());
         let evicted = self.partition.tally().total().evicted - evicted_before;
-        assert_eq!(evicted as usize, items_before - model.len());
+        assert_eq!([evicted as usize, witnessed], [items_before - model.len(); 2]);
         self.model = model;
     }
 }
@@ -190,7 +217,25 @@ proptest! {
         subject.apply(&Step::Read { first: 0, count: 4500 });
         prop_assert_eq!(subject.partition.tally().total().items as usize, subject.model.len());
 
-        subject.apply(&Step::Remove { first: 0, count: 4500 });
+        // The index grows and shrinks under the scan, which must still meet each old key once.
+        let mut expected: Vec<_> = subject.model.keys().map(|&key| key_bytes(key)).collect();
+        let (mut cursor, mut met, mut slices) = (Some(Cursor::default()), Vec::new(), 0);
+        while let Some(from) = cursor {
+            cursor = subject.partition.scan(from, subject.now(), |item| {
+                met.extend((item.expiry() != LATECOMER).then(|| item.key().to_vec()));
+            });
+            let now = subject.now();
+            subject.partition.upkeep(now);
+            slices += 1;
+            if slices == 2 {
+                subject.apply(&Step::Write { first: 10_000, count: 3000, bytes: 0, ttl: Some(LATECOMER.0 - now.unix_seconds) });
+            }
+        }
+        met.sort();
+        expected.sort();
+        prop_assert_eq!(met, expected);
+
+        subject.apply(&Step::Remove { first: 0, count: 13_000 });
         let now = subject.now();
         for _ in 0..1000 {
             subject.partition.upkeep(now);

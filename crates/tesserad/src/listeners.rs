@@ -1,73 +1,188 @@
 //! From the configured addresses to listening sockets.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use nix::libc::EAFNOSUPPORT;
+use tessera_drivers::{Door, bind_tcp, bind_udp, bind_unix};
+use tessera_reactor::{Listener, Protocol};
 
-use crate::config::{Address, Config};
+use crate::config::{Address, ClientCerts, Config, TlsPrefix};
 use crate::failure::Failure;
+use crate::logins::Logins;
+use crate::tls::Certificates;
 
-/// What one configured address stands for: a name may have several, of either family.
-pub type Alternatives = Vec<SocketAddr>;
-
-pub fn resolve(config: &Config) -> Result<Vec<Alternatives>, Failure> {
-    let look_up = |key, address: &Address, port| {
-        (address.host.as_str(), port).to_socket_addrs().map(Vec::from_iter).map_err(|cause| {
-            config
-                .objection(key, format_args!("names {address}, which cannot be resolved: {cause}"))
-        })
-    };
-    // The kernel's number for any free port is zero.
-    let default_port = (config.port != 0).then_some(config.port.max(0) as u16);
-    let mut resolved = Vec::new();
-    for (key, list) in [("network.listen", &config.listen), ("listener.address", &config.listeners)]
-    {
-        for address in list {
-            if let Some(port) = address.port.or(default_port) {
-                resolved.push(look_up(key, address, port)?);
-            }
-        }
-    }
-    if let Some(port) = default_port
-        && config.listen.is_empty()
-        && config.has_default_listener()
-    {
-        resolved
-            .push(vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()]);
-    }
-    if resolved.is_empty() {
-        let problem = "is 0, which leaves nothing to listen on; give a port from 1 to 65535";
-        return Err(config.objection("network.port", problem));
-    }
-    Ok(resolved)
+/// One configured address, for TCP or for UDP.
+pub struct Wanted {
+    /// A name may stand for several addresses, of either family.
+    alternatives: Vec<SocketAddr>,
+    is_udp: bool,
+    protocol: Protocol,
+    /// `None` without TLS.
+    pub client_certs: Option<ClientCerts>,
 }
 
-/// An alternative that this machine lacks is passed over, so long as another one works.
-pub fn bind(addresses: &[Alternatives], backlog: i32) -> Result<Vec<TcpListener>, Failure> {
-    let (mut listeners, mut bound) = (Vec::new(), Vec::new());
-    for alternatives in addresses {
-        let mut lacking = None;
-        for &address in alternatives {
-            if bound.contains(&address) && address.port() != 0 {
-                continue;
-            }
-            match tessera_drivers::listen(address, backlog) {
-                Ok(listener) => {
-                    listeners.push(listener);
-                    bound.push(address);
-                }
-                Err(cause) if is_lacking(&cause) => lacking = Some((address, cause)),
-                Err(cause) => return Err(cannot_listen(address, &cause)),
-            }
-        }
-        if let Some((address, cause)) = lacking
-            && !alternatives.iter().any(|address| bound.contains(address))
-        {
-            return Err(cannot_listen(address, &cause));
+#[derive(Default)]
+pub struct Listeners {
+    pub described: Vec<Listener>,
+    pub doors: Vec<Door>,
+    /// Each with its place in `described`.
+    pub udp_sockets: Vec<(UdpSocket, usize)>,
+    pub tcp_addresses: Vec<SocketAddr>,
+    pub udp_addresses: Vec<SocketAddr>,
+}
+
+pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, Failure> {
+    if !config.unix_socket.is_empty() {
+        return Ok(Vec::new());
+    }
+    let everywhere = Address { host: "*".into(), ..Address::default() };
+    let default =
+        (config.listen.is_empty() && config.has_default_listener()).then_some(&everywhere);
+    let listed = config.listen.iter().chain(default).map(|address| ("network.listen", address));
+    let mut wanted = Vec::new();
+    for (key, address) in listed.chain(config.listeners.iter().map(|one| ("listener.address", one)))
+    {
+        let objection = |problem: &dyn Display| {
+            config.objection(key, format_args!("names {address}, {problem}"))
+        };
+        let protocol = match (address.protocol, logins.map(Logins::protocol)) {
+            (None, _) => protocol(config, logins)?,
+            (Some(own), None) => own,
+            (Some(own), Some(needed)) if own == needed || own == Protocol::Either => needed,
+            _ => return Err(objection(&"but clients could not log in with that protocol")),
+        };
+        let client_certs = match address.tls {
+            Some(_) if !config.tls.enabled => return Err(objection(&"but TLS is off; add -Z")),
+            None => config.tls.enabled.then_some(config.tls.client_certs),
+            Some(TlsPrefix::Plain) => None,
+            Some(TlsPrefix::NoClientCertificate) => Some(ClientCerts::None),
+            Some(TlsPrefix::ClientCertificate) => Some(ClientCerts::Required),
+        };
+        // The kernel's number for any free port is zero.
+        let number = |port: i32| (port != 0).then_some(port.max(0) as u16);
+        let udp_port = number(config.udp_port).map(|port| address.port.unwrap_or(port));
+        for (is_udp, port) in [(false, address.port.or(number(config.port))), (true, udp_port)] {
+            let Some(port) = port else { continue };
+            let alternatives = look_up(&address.host, port)
+                .map_err(|cause| objection(&format_args!("which cannot be resolved: {cause}")))?;
+            wanted.push(Wanted { alternatives, is_udp, protocol, client_certs });
         }
     }
-    Ok(listeners)
+    Ok(wanted)
+}
+
+/// The protocol of listeners that do not name their own.
+pub fn protocol(config: &Config, logins: Option<&Logins>) -> Result<Protocol, Failure> {
+    let Some(needed) = logins.map(Logins::protocol) else { return Ok(config.protocol) };
+    let is_open =
+        config.protocol == Protocol::Either && !config.is_given_by_flag("network.protocol");
+    if is_open || config.protocol == needed {
+        return Ok(needed);
+    }
+    Err(config
+        .objection("network.protocol", "must be ascii with -Y and binary with -S, or be left out"))
+}
+
+fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    match host {
+        "*" => Ok(vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()]),
+        _ => (host, port).to_socket_addrs().map(Vec::from_iter),
+    }
+}
+
+impl Listeners {
+    /// As in memcached, an address that this machine lacks is passed over, so long as another works.
+    pub fn bind(
+        all: &[Wanted],
+        backlog: i32,
+        certificates: Option<&Certificates>,
+    ) -> Result<Self, Failure> {
+        let (mut listeners, mut lacking) = (Self::default(), Vec::new());
+        for wanted in all {
+            let mut errors = Vec::new();
+            for &address in &wanted.alternatives {
+                match listeners.add(address, wanted, backlog, certificates) {
+                    Ok(()) => {}
+                    Err(cause) if is_lacking(&cause) => errors.push(cannot_listen(address, &cause)),
+                    Err(cause) => return Err(cannot_listen(address, &cause)),
+                }
+            }
+            if errors.len() == wanted.alternatives.len() {
+                lacking.extend(errors.into_iter().next());
+            }
+        }
+        if listeners.described.is_empty() && !lacking.is_empty() {
+            return Err(lacking.swap_remove(0));
+        }
+        lacking.iter().for_each(|failure| tracing::warn!("{failure}"));
+        Ok(listeners)
+    }
+
+    /// The socket belongs to whoever calls this. There is no TLS on it.
+    pub fn add_unix(&mut self, config: &Config, protocol: Protocol) -> Result<(), Failure> {
+        let path = &config.unix_socket;
+        let socket =
+            bind_unix(path.as_ref(), config.unix_mask, config.backlog).map_err(|cause| {
+                let remedy = if cause.kind() == ErrorKind::AddrInUse {
+                    "; a server or another file has that path"
+                } else {
+                    ""
+                };
+                Failure::System(format!("cannot listen on {path}: {cause}{remedy}"))
+            })?;
+        self.doors.push(Door { socket, number: self.described.len(), tls: None });
+        self.described.push(Listener { name: format!("unix:{path}"), protocol });
+        Ok(())
+    }
+
+    /// As memcached writes it to `MEMCACHED_PORT_FILENAME`.
+    pub fn port_file(&self) -> String {
+        let lines = |name, addresses: &[SocketAddr]| -> String {
+            let line =
+                |one: &SocketAddr| format!("{name} INET{}: {}\n", family_mark(one), one.port());
+            addresses.iter().map(line).collect()
+        };
+        lines("TCP", &self.tcp_addresses) + &lines("UDP", &self.udp_addresses)
+    }
+
+    fn add(
+        &mut self,
+        address: SocketAddr,
+        wanted: &Wanted,
+        backlog: i32,
+        certificates: Option<&Certificates>,
+    ) -> io::Result<()> {
+        let number = self.described.len();
+        let (name, bound) = if wanted.is_udp {
+            ("udp", &mut self.udp_addresses)
+        } else {
+            ("tcp", &mut self.tcp_addresses)
+        };
+        // A host's name and its address may both be listed.
+        if bound.contains(&address) {
+            return Ok(());
+        }
+        let address = if wanted.is_udp {
+            self.udp_sockets.push((bind_udp(address)?, number));
+            self.udp_sockets[self.udp_sockets.len() - 1].0.local_addr()?
+        } else {
+            let socket = bind_tcp(address, backlog)?;
+            let address = socket.local_addr()?.as_socket().unwrap_or(address);
+            let tls = certificates.zip(wanted.client_certs).map(|(all, mode)| all.slot(mode));
+            self.doors.push(Door { socket, number, tls });
+            address
+        };
+        bound.push(address);
+        let name = format!("{name}{}:{address}", family_mark(&address));
+        self.described.push(Listener { name, protocol: wanted.protocol });
+        Ok(())
+    }
+}
+
+fn family_mark(address: &SocketAddr) -> &'static str {
+    if address.is_ipv6() { "6" } else { "" }
 }
 
 fn is_lacking(cause: &io::Error) -> bool {

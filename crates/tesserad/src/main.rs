@@ -2,23 +2,29 @@
 
 mod cli;
 mod config;
+#[allow(unsafe_code)]
+mod daemon;
 mod failure;
 mod listeners;
 mod logging;
+mod logins;
+mod options;
 mod plan;
 mod process;
 #[allow(unsafe_code)]
 mod realtime;
 mod serve;
+mod services;
+mod setup;
 mod threads;
+mod tls;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use crate::cli::{Invocation, Task};
-use crate::config::Config;
 use crate::failure::Failure;
-use crate::plan::{Machine, Plan};
+use crate::setup::Setup;
 
 fn main() -> ExitCode {
     match cli::parse(std::env::args_os()) {
@@ -31,19 +37,20 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Invocation { task, file, settings }: Invocation) -> Result<(), Failure> {
-    let config = Config::load(file.as_deref(), &settings)?;
-    let plan = Plan::new(&config, &Machine::of_this_process()?)?;
-    let addresses = listeners::resolve(&config)?;
-    let output = match task {
-        Task::Serve => return serve::serve(&config, &plan, &addresses),
+fn run(invocation: Invocation) -> Result<(), Failure> {
+    let output = match invocation.task {
+        Task::Serve => return serve::serve(&Setup::new(invocation)?),
+        Task::PrintLicence => include_str!("../../../LICENSE").into(),
+        Task::PrintConfig => Setup::new(invocation)?.config.to_toml(),
         Task::CheckConfig => {
+            let Setup { config, plan, notices, .. } = Setup::new(invocation)?;
             if !config.user.is_empty() {
                 process::user_to_become(&config)?;
             }
-            format!("The configuration is valid: {plan}.\n")
+            let notices: String =
+                notices.iter().map(|notice| format!("Note: {notice}.\n")).collect();
+            format!("{notices}The configuration is valid: {plan}.\n")
         }
-        Task::PrintConfig => config.to_toml(),
     };
     let written = std::io::stdout().write_all(output.as_bytes());
     written.map_err(Failure::system("cannot write to standard output"))

@@ -1,39 +1,18 @@
-//! The process itself: its user, its limits and its signals.
+//! The process itself: its user, limits, signals and files.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::io;
+use std::path::Path;
 
-use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::libc;
+use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::sys::prctl;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::time::TimeValLike;
 use nix::unistd::{self, Uid, User};
 
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::logging::VERBOSITY;
-
-pub struct ThisProcess;
-
-impl tessera_reactor::Process for ThisProcess {
-    fn id(&self) -> u32 {
-        std::process::id()
-    }
-
-    fn cpu_time(&self) -> [Duration; 2] {
-        let usage = getrusage(UsageWho::RUSAGE_SELF).expect("it fails only for a wrong argument");
-        let times = [usage.user_time(), usage.system_time()];
-        times.map(|time| Duration::from_micros(time.num_microseconds() as u64))
-    }
-
-    fn verbosity(&self) -> u32 {
-        VERBOSITY.load(Relaxed)
-    }
-
-    fn set_verbosity(&self, level: u32) {
-        VERBOSITY.store(level.min(2), Relaxed);
-    }
-}
 
 /// Who to become. As in memcached, root must say, and anybody else stays who they are.
 pub fn user_to_become(config: &Config) -> Result<Option<User>, Failure> {
@@ -77,12 +56,52 @@ pub fn allow_descriptors(connections: u64, others: u64) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Call before becoming another user, who may not raise the limit.
+pub fn lock_memory() {
+    // Under a limit, an allocation that goes beyond it would fail and end the server.
+    let locked = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).and_then(|()| {
+        let as_they_are_used = MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT);
+        mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::MCL_FUTURE | as_they_are_used)
+    });
+    if let Err(cause) = locked {
+        tracing::warn!(
+            "-k has no effect: memory cannot be locked ({cause}); it needs `ulimit -l unlimited`"
+        );
+    }
+}
+
+/// Call before becoming another user, and again after that, which switches dumps off.
+pub fn allow_core_dumps() -> Result<(), Failure> {
+    let raised = setrlimit(Resource::RLIMIT_CORE, RLIM_INFINITY, RLIM_INFINITY).or_else(|_| {
+        let (_, hard) = getrlimit(Resource::RLIMIT_CORE)?;
+        if hard == 0 {
+            Err(nix::Error::EPERM)
+        } else {
+            setrlimit(Resource::RLIMIT_CORE, hard, hard)
+        }
+    });
+    raised
+        .and_then(|()| prctl::set_dumpable(true))
+        .map_err(Failure::system("-r cannot allow core dumps; see `ulimit -Hc`"))
+}
+
 /// Call before any thread starts, so that all of them leave these signals to the descriptor.
-pub fn stop_signals() -> Result<SignalFd, Failure> {
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1]);
-    // There is nothing to reload, but a hook that asks for it must not end the server.
-    SigSet::from(Signal::SIGHUP).thread_block().map_err(Failure::system("cannot block SIGHUP"))?;
+pub fn take_signals() -> Result<SignalFd, Failure> {
+    let signals =
+        SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGHUP]);
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let descriptor = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
     descriptor.map_err(Failure::system("cannot take over signals"))
+}
+
+/// Whoever waits for the file never sees it half written.
+pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".tmp");
+    let renamed = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path));
+    renamed.or_else(|_| {
+        // The file may be ours though its folder is not.
+        let _ = std::fs::remove_file(&draft);
+        std::fs::write(path, text)
+    })
 }

@@ -7,15 +7,14 @@ pub const REACTOR_PRIORITY: i32 = 1;
 /// Above the reactors, or polling ones would keep new connections and signals out.
 pub const ACCEPTOR_PRIORITY: i32 = 2;
 
-/// Puts the calling thread under `SCHED_FIFO`.
+/// Puts the calling thread under `SCHED_FIFO`, and not the threads that it starts.
 pub fn enter(priority: i32) -> io::Result<()> {
+    const POLICY: i32 = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
     // SAFETY: `sched_param` is plain integers, for which zero is valid.
     let mut parameters: libc::sched_param = unsafe { std::mem::zeroed() };
     parameters.sched_priority = priority;
     // SAFETY: the thread is the calling one, and the parameters outlive the call.
-    match unsafe {
-        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters)
-    } {
+    match unsafe { libc::pthread_setschedparam(libc::pthread_self(), POLICY, &parameters) } {
         0 => Ok(()),
         code => Err(io::Error::from_raw_os_error(code)),
     }

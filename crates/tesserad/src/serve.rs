@@ -1,94 +1,112 @@
 //! Starts the server, and accepts connections until a signal ends it.
 
-use std::hash::{BuildHasher, RandomState};
-use std::net::SocketAddr;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tessera_drivers::{Backend, Wakers};
-use tessera_reactor::{Options, SteeringMode, VERSION};
+use nix::sys::signal::Signal;
+use tessera_drivers::{Acceptor, Backend, DoorCounters, Wakers, serve_datagrams};
+use tessera_reactor::VERSION;
 
-use crate::config::{Config, steering_name};
+use crate::config::{Config, STEERING_MODES, name_of};
+use crate::daemon::Daemon;
 use crate::failure::Failure;
-use crate::listeners::{self, Alternatives};
-use crate::plan::Plan;
+use crate::listeners::Listeners;
+use crate::options::options;
+use crate::services::Services;
+use crate::setup::Setup;
 use crate::threads::Threads;
 use crate::{logging, process};
 
-/// The most that any driver opens.
-const DESCRIPTORS_PER_REACTOR: usize = 8;
+/// The most that any driver opens, and a share of the handshake threads'.
+const DESCRIPTORS_PER_REACTOR: usize = 9;
 /// Listeners, standard streams and the client that is being turned away.
 const OTHER_DESCRIPTORS: usize = 32;
 
-pub fn serve(config: &Config, plan: &Plan, addresses: &[Alternatives]) -> Result<(), Failure> {
+pub fn serve(setup: &Setup) -> Result<(), Failure> {
+    let config = &setup.config;
     logging::start(config.verbosity);
-    let signals = process::stop_signals()?;
-    let user = process::user_to_become(config)?;
-    let own_descriptors = plan.reactors * DESCRIPTORS_PER_REACTOR + OTHER_DESCRIPTORS;
-    process::allow_descriptors(config.max_connections, own_descriptors as u64)?;
-    let listeners = listeners::bind(addresses, config.backlog)?;
-    let bound = listeners.iter().map(|listener| listener.local_addr());
-    let bound: Vec<_> =
-        bound.collect::<Result<_, _>>().map_err(Failure::system("cannot listen"))?;
+    setup.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+    let daemon =
+        config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
+    let signals = process::take_signals()?;
+    let mut acceptor = start(setup)?;
+    let pid_file = write_pid_file(config);
+    let detached = daemon.map(|daemon| daemon.detach(config.verbosity > 0, config.core_dumps));
+    detached.transpose().map_err(Failure::system("cannot go into the background"))?;
 
-    let threads = Threads::spawn(config, plan)?;
-    let backend = threads.prepare(config.backend)?;
-    // Last, because low ports, real-time priority and a restricted io_uring may need root.
-    user.as_ref().map(process::become_user).transpose()?;
-
-    let wakers = Wakers::new(plan.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let options = options(config, plan, backend, &bound);
-    let (mut entrance, seeds) = tessera_reactor::build(options, Box::new(process::ThisProcess));
-    threads.run(seeds, &wakers);
-    announce(config, plan, backend, &bound);
-
-    let signal = tessera_drivers::accept_until_signal(&listeners, &signals, &mut entrance, &wakers);
-    tracing::info!("stopping on {}", signal.map_err(Failure::system("cannot accept connections"))?);
+    loop {
+        match acceptor
+            .accept_until_signal(&signals)
+            .map_err(Failure::system("cannot accept connections"))?
+        {
+            Signal::SIGHUP => setup.secrets.reload(),
+            signal => break tracing::info!("stopping on {signal}"),
+        }
+    }
+    // Its folder may not be ours, and a stale file does no harm.
+    let _ = pid_file.map(std::fs::remove_file);
     Ok(())
 }
 
-fn options(config: &Config, plan: &Plan, backend: Backend, bound: &[SocketAddr]) -> Options {
-    let interfaces =
-        if config.listen.is_empty() { "NULL".into() } else { join(&config.listen, ",") };
-    Options {
-        reactor_cpus: plan.reactor_cpus(),
-        partitions: plan.partitions,
-        memory_bytes: config.memory.0,
-        max_item_bytes: config.max_item.0,
-        evictions: config.evictions,
-        max_connections: config.max_connections,
-        steering: config.steering,
-        spin_us: config.spin_us,
-        ring_slots: config.ring_slots,
-        crowded: plan.crowded,
-        // The standard library keys this from the kernel's randomness.
-        hash_seed: RandomState::new().hash_one(()),
-        started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        other_settings: vec![
-            ("tcpport", bound[0].port().to_string()),
-            ("udpport", "0".into()),
-            ("inter", interfaces),
-            ("tcp_backlog", config.backlog.to_string()),
-            ("io_backend", backend.to_string()),
-            ("steering_mode", steering_name(config.steering).into()),
-        ],
+fn start(setup: &Setup) -> Result<Acceptor, Failure> {
+    let Setup { config, plan, secrets, .. } = setup;
+    let user = process::user_to_become(config)?;
+    let own_descriptors = plan.reactors * DESCRIPTORS_PER_REACTOR + OTHER_DESCRIPTORS;
+    process::allow_descriptors(config.max_connections, own_descriptors as u64)?;
+    let mut listeners =
+        Listeners::bind(&setup.addresses, config.backlog, secrets.certificates.as_ref())?;
+    let threads = Threads::spawn(config, plan)?;
+    let backend = threads.prepare(config.backend)?;
+    config.locks_memory.then(process::lock_memory);
+    config.core_dumps.then(process::allow_core_dumps).transpose()?;
+    // Only now, because low ports, real-time priority and a restricted io_uring may need root.
+    user.as_ref().map(process::become_user).transpose()?;
+    config.core_dumps.then(process::allow_core_dumps).transpose()?;
+    if !config.unix_socket.is_empty() {
+        listeners.add_unix(config, setup.protocol)?;
     }
+
+    let no_thread = || Failure::system("cannot start a thread");
+    let wakers = Wakers::new(plan.reactors).map_err(Failure::system("cannot create eventfds"))?;
+    let (options, counters) = (options(setup, backend, &listeners), Arc::<DoorCounters>::default());
+    let services = Services::new(Arc::clone(secrets), Arc::clone(&counters), wakers.clone());
+    let (entrance, seeds) =
+        tessera_reactor::build(options, Box::new(services.map_err(no_thread())?));
+    threads.run(seeds, &wakers);
+    for (socket, number) in listeners.udp_sockets.drain(..) {
+        serve_datagrams(socket, number, entrance.clone(), wakers.clone()).map_err(no_thread())?;
+    }
+    let doors = std::mem::take(&mut listeners.doors);
+    let acceptor = Acceptor::new(doors, config.rejects_surplus, entrance, wakers, counters);
+    acceptor.map_err(no_thread()).inspect(|_| announce(setup, backend, &listeners))
 }
 
-fn announce(config: &Config, plan: &Plan, backend: Backend, bound: &[SocketAddr]) {
+fn announce(Setup { config, plan, .. }: &Setup, backend: Backend, listeners: &Listeners) {
     tracing::info!("tesserad {VERSION}: {plan}");
-    tracing::info!("driver {backend}, steering {}", steering_name(config.steering));
+    tracing::info!("driver {backend}, steering {}", name_of(config.steering, STEERING_MODES));
     if !plan.pinned && config.pin.is_none() {
         tracing::info!("to pin the reactors, name their CPUs with --set reactors.cpus=LIST");
     }
-    if plan.crowded && config.steering == SteeringMode::BusyPoll {
-        tracing::warn!("there are more polling reactors than CPUs, so they will take turns");
+    let names = listeners.described.iter().map(|listener| listener.name.as_str());
+    let names: Vec<_> =
+        names.map(|name| name.trim_start_matches("tcp:").trim_start_matches("tcp6:")).collect();
+    if !names.is_empty() {
+        tracing::info!("listening on {}", names.join(", "));
     }
-    if config.sched_fifo && config.steering == SteeringMode::BusyPoll {
-        tracing::warn!("polling under SCHED_FIFO leaves next to no time for others on these CPUs");
+    if let Some(path) = std::env::var_os("MEMCACHED_PORT_FILENAME") {
+        write_or_warn(path.as_ref(), &listeners.port_file());
     }
-    tracing::info!("listening on {}", join(bound, ", "));
 }
 
-fn join(items: &[impl ToString], separator: &str) -> String {
-    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
+/// Gives the file, if it was written.
+fn write_pid_file(config: &Config) -> Option<PathBuf> {
+    // An empty path has no absolute form.
+    let path = std::path::absolute(&config.pid_file).ok()?;
+    write_or_warn(&path, &format!("{}\n", std::process::id())).then_some(path)
+}
+
+/// memcached goes on without these files too.
+fn write_or_warn(path: &Path, text: &str) -> bool {
+    let written = process::write_whole(path, text);
+    written.inspect_err(|cause| tracing::warn!("cannot write {}: {cause}", path.display())).is_ok()
 }

@@ -9,12 +9,13 @@ mod ring;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 
 use tessera_reactor::{ConnectionId, Outbound, Reactor, ReactorId, Rest};
 
 use self::ring::Ring;
+use crate::Stream;
 use crate::completion::{Attempt, Operations, Sockets};
 use crate::waking::{Alarm, Wakers};
 
@@ -65,18 +66,18 @@ impl Prepared {
 }
 
 impl Operations for RingOperations<'_> {
-    type Stream = TcpStream;
+    type Stream = Stream;
 
-    fn adopt(stream: TcpStream) -> TcpStream {
+    fn adopt(stream: Stream) -> Stream {
         stream
     }
 
-    fn shut_down(stream: &TcpStream) {
+    fn shut_down(stream: &Stream) {
         // Fails only if the connection is dead, which ends its operations too.
         let _ = stream.shutdown(Shutdown::Both);
     }
 
-    fn receive(&mut self, id: ConnectionId, stream: &TcpStream) {
+    fn receive(&mut self, id: ConnectionId, stream: &Stream) {
         self.ring.receive(id, stream.as_fd());
     }
 
@@ -85,7 +86,7 @@ impl Operations for RingOperations<'_> {
     }
 
     #[inline]
-    fn send(&mut self, id: ConnectionId, stream: &TcpStream, data: Box<Outbound>, how: Attempt) {
+    fn send(&mut self, id: ConnectionId, stream: &Stream, data: Box<Outbound>, how: Attempt) {
         self.ring.send(id, stream.as_fd(), data, how);
     }
 

@@ -1,8 +1,15 @@
-//! The classic text protocol.
+//! The classic text protocol, and the lines that carry the meta commands too.
 
+mod admin;
 mod encode;
 mod line;
-mod parser;
+mod login;
+mod stream;
+mod words;
 
-pub use encode::{StatsWriter, write_hit_end, write_hit_start, write_reply, write_version};
-pub use parser::{Parser, Step};
+pub(crate) use admin::stats;
+pub(crate) use encode::{error_line, write_hit_start, write_line, write_number, write_reply};
+pub(crate) use line::{Line, announced_bytes};
+pub(crate) use login::login;
+pub(crate) use stream::{command_line, is_overlong, next_key, single_get};
+pub(crate) use words::Words;

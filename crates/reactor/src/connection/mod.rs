@@ -6,7 +6,7 @@ mod table;
 mod unparsed;
 mod upload;
 
-use tessera_protocol::text::Parser;
+use tessera_protocol::Parser;
 use tessera_steering::ReactorId;
 use tessera_store::Blob;
 
@@ -17,6 +17,10 @@ pub use self::table::ConnectionId;
 pub(crate) use self::table::{Connections, Ticket};
 use self::unparsed::Unparsed;
 pub(crate) use self::upload::Upload;
+use crate::dump::Dumping;
+use crate::entrance::Client;
+use crate::link::Link;
+use crate::watch::WatcherId;
 
 /// What keeps a connection's next request from being taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +51,23 @@ pub(crate) enum SocketState {
     Closing,
     /// The driver is done with it. Only requests in flight keep the connection's id in use.
     Closed,
+    /// It is a datagram, of which the driver knows nothing.
+    None,
+}
+
+impl SocketState {
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Receiving | Self::Paused)
+    }
+}
+
+/// Why a connection ends, for those who watch.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Farewell {
+    #[default]
+    Normal,
+    Error,
+    Idle,
 }
 
 #[derive(Default)]
@@ -65,17 +86,35 @@ pub(crate) struct Connection {
     /// On the list of connections to settle at the end of the turn.
     is_touched: bool,
     /// On the list of holders, whose stalls are timed.
-    pub is_watched: bool,
+    pub is_timed: bool,
     /// The large values that are with the driver.
     pub sending_blobs: Vec<Blob>,
     /// When it last got further with what it holds.
     pub progressed_ns: u64,
+    /// The Unix second in which it last sent something.
+    pub heard_at: u32,
+    /// `None` for a datagram, and once the socket is closed.
+    pub client: Option<Box<Client>>,
+    pub link: Option<Box<Link>>,
+    pub dumping: Option<Box<Dumping>>,
+    pub watcher: Option<WatcherId>,
+    pub farewell: Farewell,
 }
 
 impl Connection {
     #[inline]
     pub fn unparsed(&self) -> &[u8] {
         self.unparsed.as_ref().map_or(&[], |unparsed| unparsed.bytes())
+    }
+
+    pub fn is_within_request(&self) -> bool {
+        self.unparsed.is_some() || self.parser.is_within_value()
+    }
+
+    /// Whether anything is held up until its send has ended.
+    #[inline]
+    pub fn awaits_send(&self) -> bool {
+        self.wait != Wait::Input || self.is_timed || self.watcher.is_some()
     }
 
     /// Whether it holds large values, or replies beyond its credit.

@@ -3,7 +3,7 @@
 //! An owner runs requests in the order they were sent, so any mix may go to one owner. Across
 //! owners there is no order, and only requests of one class may overlap.
 
-use tessera_protocol::{Direction, Operation, StoreMode};
+use tessera_protocol::{Direction, Fetch, Operation, Store, StoreMode};
 use tessera_steering::ReactorId;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,6 @@ enum Class {
     Cas,
     Delete,
     Touch,
-    GetAndTouch,
     Increment,
     Decrement,
 }
@@ -25,19 +24,25 @@ impl Class {
     #[inline(always)]
     fn of(operation: Operation) -> Self {
         match operation {
-            Operation::Get => Self::GetOrSet,
-            Operation::GetAndTouch(_) => Self::GetAndTouch,
-            Operation::Touch(_) => Self::Touch,
-            Operation::Delete => Self::Delete,
-            Operation::Arithmetic { direction: Direction::Increment, .. } => Self::Increment,
-            Operation::Arithmetic { direction: Direction::Decrement, .. } => Self::Decrement,
-            Operation::Store { mode, .. } | Operation::RefusedStore { mode, .. } => match mode {
+            Operation::Get
+            | Operation::Inspect
+            | Operation::Fetch(Fetch { touch: None, create: None, recache: None, .. }) => {
+                Self::GetOrSet
+            }
+            Operation::Fetch(_) => Self::Touch,
+            Operation::Delete(_) => Self::Delete,
+            Operation::Arithmetic(counter) if counter.direction == Direction::Decrement => {
+                Self::Decrement
+            }
+            Operation::Arithmetic(_) | Operation::Refused { store: None, .. } => Self::Increment,
+            Operation::Store(Store { mode, .. })
+            | Operation::Refused { store: Some(Store { mode, .. }), .. } => match mode {
                 StoreMode::Set => Self::GetOrSet,
                 StoreMode::Add => Self::Add,
                 StoreMode::Replace => Self::Replace,
                 StoreMode::Append => Self::Append,
                 StoreMode::Prepend => Self::Prepend,
-                StoreMode::Cas(_) => Self::Cas,
+                StoreMode::Cas => Self::Cas,
             },
         }
     }

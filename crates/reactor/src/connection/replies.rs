@@ -121,6 +121,11 @@ impl Replies {
         Ok(())
     }
 
+    /// Whether replies have been written since the last send began.
+    pub fn has_ready(&self) -> bool {
+        self.ready.as_ref().is_some_and(|ready| !ready.bytes.is_empty())
+    }
+
     /// What there is to send. It stays on the account until [`Self::sent`].
     #[inline]
     pub fn take_ready(&mut self, spares: &mut ReplySpares) -> Option<Box<Outbound>> {

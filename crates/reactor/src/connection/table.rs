@@ -1,6 +1,6 @@
 //! A reactor's connections, and the lists of those that need attention.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use slab::Slab;
 use tessera_store::NoRoom;
@@ -33,7 +33,7 @@ impl ConnectionId {
 /// Where a request's reply belongs.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
-    connection: ConnectionId,
+    pub connection: ConnectionId,
     number: u32,
 }
 
@@ -67,6 +67,23 @@ impl Connections {
 
     pub fn len(&self) -> usize {
         self.table.len()
+    }
+
+    /// No id is as high as this.
+    pub fn id_limit(&self) -> usize {
+        self.table.capacity()
+    }
+
+    pub fn within(&self, ids: Range<usize>) -> impl Iterator<Item = (ConnectionId, &Connection)> {
+        ids.filter_map(|index| Some((ConnectionId(index as u32), self.table.get(index)?)))
+    }
+
+    pub fn spare_output(&mut self) -> Box<Outbound> {
+        self.spares.outbound.take()
+    }
+
+    pub fn recycle_output(&mut self, outbound: Box<Outbound>) {
+        self.spares.outbound.put(outbound);
     }
 
     pub fn open(&mut self) -> ConnectionId {

@@ -1,15 +1,19 @@
 //! Requests about the server as a whole.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_protocol::{Admin, Reply, StatsGroup, Style, text};
-use tessera_store::Tally;
+use tessera_protocol::{Admin, Dump, Error, Parser, Reply, StatsGroup, Style, write_version};
 
 use super::Reactor;
+use crate::MAX_PARTITION_BYTES;
 use crate::connection::{ConnectionId, Overlap, Wait};
-use crate::note::Note;
+use crate::entrance::Errand;
 use crate::server::VERSION;
-use crate::stats::{Counter, Counters, Question, Report, Snapshot};
+use crate::stats::{Counter, Question};
+
+const CRAWLER_OFF: &str = "CLIENT_ERROR lru crawler disabled";
+const BAD_CLASS: &str = "BADCLASS invalid class id";
 
 impl Reactor {
     pub(super) fn take_admin(
@@ -17,74 +21,107 @@ impl Reactor {
         id: ConnectionId,
         admin: Admin,
         style: Style,
+        next: &mut Parser,
     ) -> Result<(), Wait> {
-        if admin != Admin::Version {
-            self.connections.admit(id, Overlap::BARRIER)?;
+        if admin == Admin::Version {
+            let ticket = self.plain_ticket(id)?;
+            self.connections.answer(ticket, |out| write_version(&mut out.bytes, VERSION, style));
+            return Ok(());
+        }
+        // From here on the connection has credit, so nothing below is done twice.
+        self.connections.admit(id, Overlap::BARRIER)?;
+        if self.connections[id].dumping.is_none() {
+            match self.refusal(id, admin) {
+                Some(Ok(line)) => return self.answer_with(id, line, style),
+                Some(Err(error)) => return self.answer_now(id, Reply::Error(error), style),
+                None => {}
+            }
         }
         match admin {
-            Admin::Version => {
-                let ticket = self.plain_ticket(id)?;
-                self.connections.answer(ticket, |out| text::write_version(&mut out.bytes, VERSION));
-            }
-            Admin::Verbosity(level) => {
-                self.answer_now(id, Reply::Ok, style)?;
-                self.server.process.set_verbosity(level);
-            }
-            Admin::FlushAll(delay) => {
-                self.answer_now(id, Reply::Ok, style)?;
-                self.server.flushes.schedule(delay, self.clock.unix_seconds);
-                self.counters()[Counter::CmdFlush] += 1;
-                self.needs_upkeep = true;
-            }
+            Admin::Dump(dump) => return self.go_on_dumping(id, dump, style),
             Admin::Stats(group) => {
                 let ticket = self.plain_ticket(id)?;
                 self.survey.ask(Question { ticket, group, style });
                 self.start_survey();
+                return Ok(());
             }
+            Admin::Watch(kinds) => {
+                *next = if self.start_watching(id, kinds)? { Parser::DEAF } else { *next };
+                return Ok(());
+            }
+            Admin::RefreshCertificates => {
+                let (ticket, server) = (self.plain_ticket(id)?, Arc::clone(&self.server));
+                let errand = Errand { server, reactor: self.id(), ticket, style };
+                self.server.process.refresh_certificates(errand);
+                return Ok(());
+            }
+            Admin::Shutdown { .. } => {
+                self.server.process.shut_down();
+                return Err(Wait::Forever);
+            }
+            Admin::FlushAll(delay) => {
+                self.server.flushes.schedule(delay, self.clock.unix_seconds);
+                self.counters()[Counter::CmdFlush] += 1;
+            }
+            Admin::MemoryLimit { mebibytes } => {
+                self.server.pool.set_limit((mebibytes as usize) << 20)
+            }
+            Admin::Verbosity(level) => self.server.process.set_verbosity(level),
+            Admin::StatsDetail(is_on) => self.server.counts_prefixes.store(is_on, SeqCst),
+            Admin::Crawler(is_on) => self.server.crawler_is_on.store(is_on, SeqCst),
+            // Every reactor sweeps each second, asked or not.
+            Admin::Crawl(_) | Admin::Version => {}
         }
-        Ok(())
+        self.needs_upkeep = true;
+        self.answer_now(id, Reply::Ok, style)
     }
 
-    pub(super) fn snapshot(&mut self, then_reset: bool) -> Snapshot {
-        self.shard.catch_up(self.clock.unix_seconds);
-        let mut snapshot = Snapshot {
-            reactor: self.id(),
-            counters: self.counters().clone(),
-            tally: Tally::default(),
-            index_bytes: 0,
-            partitions: 0,
-            connections: self.connections.len(),
-        };
-        for partition in self.shard.partitions() {
-            snapshot.tally += partition.tally();
-            snapshot.index_bytes += partition.index_bytes();
-            snapshot.partitions += 1;
-        }
-        if then_reset {
-            *self.counters() = Counters::default();
-            self.shard.partitions_mut().for_each(|partition| partition.reset_tally());
-            self.server.census.rejected.store(0, Relaxed);
-        }
-        snapshot
+    /// Why the request is not carried out: a line of text, or an error that every protocol has.
+    fn refusal(&self, id: ConnectionId, admin: Admin) -> Option<Result<&'static str, Error>> {
+        let features = &self.server.options.features;
+        let crawler_is_off = !self.server.crawler_is_on.load(SeqCst);
+        let is_pipelined = self.connections[id].replies.has_ready();
+        Some(Ok(match admin {
+            Admin::FlushAll(_) if !features.flush_all => return Some(Err(Error::FlushDisabled)),
+            Admin::StatsDetail(_) | Admin::Stats(StatsGroup::Prefixes) if !features.dumps => {
+                return Some(Err(Error::DetailDisabled));
+            }
+            Admin::Dump(Dump::Items { .. }) if !features.dumps => {
+                "CLIENT_ERROR stats cachedump not allowed"
+            }
+            Admin::Crawl(_) | Admin::Dump(Dump::Metadata(_) | Dump::Keys(_)) if crawler_is_off => {
+                CRAWLER_OFF
+            }
+            Admin::Dump(Dump::Metadata(_)) if !features.dumps => "ERROR metadump not allowed",
+            Admin::Dump(Dump::Keys(_)) if !features.dumps => "ERROR key dump not allowed",
+            Admin::Dump(Dump::Metadata(_)) if is_pipelined => {
+                "ERROR cannot pipeline other commands before metadump"
+            }
+            Admin::Dump(Dump::Keys(_)) if is_pipelined => {
+                "ERROR cannot pipeline other commands before mgdump"
+            }
+            Admin::Crawl(None) | Admin::Dump(Dump::Metadata(None) | Dump::Keys(None)) => BAD_CLASS,
+            Admin::Watch(_) if !features.watch => "CLIENT_ERROR watch commands not allowed",
+            Admin::Watch(_) if is_pipelined => "ERROR cannot pipeline other commands before watch",
+            Admin::Shutdown { .. } if !features.shutdown => "SERVER_ERROR: shutdown not enabled",
+            Admin::Shutdown { is_well_formed: false } => "CLIENT_ERROR invalid shutdown mode",
+            Admin::MemoryLimit { mebibytes: ..8 } => {
+                "MEMLIMIT_TOO_SMALL cannot set maxbytes to less than 8m"
+            }
+            Admin::MemoryLimit { mebibytes: 1_000_000_001.. } => {
+                "MEMLIMIT_ADJUST_FAILED input value is megabytes not bytes"
+            }
+            Admin::MemoryLimit { mebibytes } if !self.can_have((mebibytes as usize) << 20) => {
+                "MEMLIMIT_ADJUST_FAILED out of bounds or unable to adjust"
+            }
+            _ => return None,
+        }))
     }
 
-    pub(super) fn add_snapshot(&mut self, snapshot: Snapshot) {
-        let reactors = self.server.options.reactor_cpus.len();
-        let Some((questions, snapshots)) = self.survey.add(snapshot, reactors) else { return };
-        let report = Report::new(&self.server, &self.clock, &snapshots);
-        for Question { ticket, group, style } in questions {
-            self.connections.answer(ticket, |out| report.write(group, style, &mut out.bytes));
-        }
-        self.start_survey();
-    }
-
-    fn start_survey(&mut self) {
-        let Some(questions) = self.survey.start() else { return };
-        let then_reset = questions.iter().any(|question| question.group == StatsGroup::Reset);
-        for peer in self.mesh.peers() {
-            self.mesh.post(peer, Note::SendSnapshot { asker: self.id(), then_reset });
-        }
-        let own = self.snapshot(then_reset);
-        self.add_snapshot(own);
+    fn can_have(&self, memory_bytes: usize) -> bool {
+        let options = &self.server.options;
+        let most_bytes = usize::from(options.partitions.get()) * MAX_PARTITION_BYTES;
+        !options.features.preallocate
+            && (2 * options.max_item_bytes..=most_bytes).contains(&memory_bytes)
     }
 }

@@ -39,6 +39,7 @@ impl Reactor {
         }
         while let Err(lack) = self.shard.execute(
             self.lanes.filling(id),
+            id,
             &mut self.connections,
             self.clock.unix_seconds,
         ) {
@@ -53,6 +54,7 @@ impl Reactor {
         self.shard.operations.counters[Counter::Received] += requests.jobs.len() as u64;
         requests.clear();
         self.connections.release(self.lanes.waiters(id));
+        self.publish_events();
         self.pay_for_writes();
     }
 
@@ -62,10 +64,11 @@ impl Reactor {
             for _ in 0..self.server.options.ring_slots {
                 let next = self.unfinished[peer.index()].take().or_else(|| self.mesh.receive(peer));
                 let Some(mut batch) = next else { break };
-                if !self.execute_for_peer(&mut batch) {
+                if !self.execute_for_peer(peer, &mut batch) {
                     self.unfinished[peer.index()] = Some(batch);
                     break;
                 }
+                self.publish_events();
                 self.mesh.answer(peer, batch);
                 self.note_activity(Activity::Steered);
                 self.pay_for_writes();
@@ -87,8 +90,12 @@ impl Reactor {
     }
 
     /// True if the whole batch is done.
-    fn execute_for_peer(&mut self, Batch { requests, answers }: &mut Batch) -> bool {
-        while let Err(lack) = self.shard.execute(requests, answers, self.clock.unix_seconds) {
+    fn execute_for_peer(
+        &mut self,
+        peer: ReactorId,
+        Batch { requests, answers }: &mut Batch,
+    ) -> bool {
+        while let Err(lack) = self.shard.execute(requests, peer, answers, self.clock.unix_seconds) {
             if !self.resolve(lack, requests) {
                 return false;
             }

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_protocol::{Command, Error, Reply, Request, Style, text};
+use tessera_protocol::{Command, Error, Parser, Reply, Request, Scratch, Style};
 use tessera_steering::{Activity, ReactorId};
 use tessera_store::{KeyHash, PartitionId};
 
 use super::Reactor;
-use crate::connection::{ConnectionId, Overlap, Ticket, Upload, Wait};
+use crate::connection::{ConnectionId, Farewell, Overlap, Ticket, Upload, Wait};
 use crate::room::Progress;
 use crate::stats::Counter;
 
@@ -22,10 +22,19 @@ struct Seat {
 impl Reactor {
     /// The driver has its buffer back when this returns.
     #[inline]
-    pub fn received(&mut self, id: ConnectionId, mut bytes: &[u8]) {
+    pub fn received(&mut self, id: ConnectionId, bytes: &[u8]) {
+        match self.connections[id].link {
+            None => self.take_input(id, bytes),
+            Some(_) => self.received_sealed(id, bytes),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn take_input(&mut self, id: ConnectionId, mut bytes: &[u8]) {
         self.counters()[Counter::BytesRead] += bytes.len() as u64;
         self.note_activity(Activity::Local);
         let connection = self.connections.touch(id);
+        connection.heard_at = self.clock.unix_seconds;
         let (wait, is_behind) = (connection.wait, connection.unparsed.is_some());
         if wait == Wait::Input && !is_behind {
             bytes = &bytes[self.take_requests(id, bytes)..];
@@ -67,22 +76,23 @@ impl Reactor {
     fn take_requests(&mut self, id: ConnectionId, input: &[u8]) -> usize {
         let connection = &self.connections[id];
         let (mut parser, mut quota, mut rest) = (connection.parser, connection.quota, input);
-        let limits = self.server.limits;
         let wait = loop {
-            let Some(step) = parser.parse(rest, &limits) else { break Wait::Input };
+            if rest.is_empty() {
+                break Wait::Input;
+            }
             if quota == 0 {
                 self.counters()[Counter::ConnYields] += 1;
                 self.must_go_on = true;
                 break Wait::NextTurn;
             }
-            let taken = match step.request {
-                Request::Command(command) => self.take_command(id, command),
-                other => self.take_other(id, other),
+            let taken = match parser.plain_get(rest) {
+                Some((get, consumed)) => self.take_command(id, get).map(|()| consumed),
+                None => self.take_any(id, rest, &mut parser),
             };
-            if let Err(wait) = taken {
-                break wait;
+            match taken {
+                Ok(consumed) => (quota, rest) = (quota - 1, &rest[consumed..]),
+                Err(wait) => break wait,
             }
-            (parser, quota, rest) = (step.next, quota - 1, &rest[step.consumed..]);
         };
         let connection = &mut self.connections[id];
         (connection.parser, connection.quota, connection.wait) = (parser, quota, wait);
@@ -90,6 +100,24 @@ impl Reactor {
             waiters.push(id);
         }
         input.len() - rest.len()
+    }
+
+    /// Gives the bytes taken.
+    #[inline(never)]
+    fn take_any(
+        &mut self,
+        id: ConnectionId,
+        input: &[u8],
+        parser: &mut Parser,
+    ) -> Result<usize, Wait> {
+        let mut scratch = Scratch::default();
+        let mut step = parser.parse(input, &self.server.limits, &mut scratch).ok_or(Wait::Input)?;
+        match step.request {
+            Request::Command(command) => self.take_command(id, command)?,
+            other => self.take_other(id, other, &mut step.next)?,
+        }
+        *parser = step.next;
+        Ok(step.consumed)
     }
 
     /// The list of those who wait for the same, if there is one.
@@ -131,13 +159,33 @@ impl Reactor {
     }
 
     #[inline(never)]
-    fn take_other(&mut self, id: ConnectionId, request: Request<'_>) -> Result<(), Wait> {
+    fn take_other(
+        &mut self,
+        id: ConnectionId,
+        request: Request<'_>,
+        next: &mut Parser,
+    ) -> Result<(), Wait> {
         match request {
-            Request::Command(command) => self.take_command(id, command),
-            Request::Skipped => Ok(()),
+            Request::Command(_) | Request::Skipped => Ok(()),
             Request::Answered(reply, style) => self.answer_now(id, reply, style),
-            Request::Admin(admin, style) => self.take_admin(id, admin, style),
-            Request::Quit => Err(Wait::Forever),
+            Request::Admin(admin, style) => self.take_admin(id, admin, style, next),
+            Request::AnsweredWith(line, style) => self.answer_with(id, line, style),
+            Request::Login { user, password, style } => {
+                let is_accepted = self.server.process.accepts_login(user, password);
+                let reply =
+                    if is_accepted { Reply::LoggedIn } else { Reply::Error(Error::LoginFailed) };
+                self.answer_now(id, reply, style)?;
+                self.counters()[Counter::AuthCmds] += 1;
+                self.counters()[Counter::AuthErrors] += u64::from(!is_accepted);
+                *next = if is_accepted { next.logged_in() } else { *next };
+                Ok(())
+            }
+            Request::Close { farewell, is_error } => {
+                farewell.map_or(Ok(()), |(reply, style)| self.answer_now(id, reply, style))?;
+                self.connections[id].farewell =
+                    if is_error { Farewell::Error } else { Farewell::Normal };
+                Err(Wait::Forever)
+            }
             Request::ValueStart { command, value_bytes } => {
                 if !self.server.pool.admits(value_bytes) {
                     self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
@@ -175,7 +223,18 @@ impl Reactor {
         style: Style,
     ) -> Result<(), Wait> {
         let ticket = self.plain_ticket(id)?;
-        self.connections.answer(ticket, |out| text::write_reply(&mut out.bytes, reply, style));
+        self.connections.answer(ticket, |out| reply.write(&mut out.bytes, style));
+        Ok(())
+    }
+
+    pub(super) fn answer_with(
+        &mut self,
+        id: ConnectionId,
+        line: &str,
+        style: Style,
+    ) -> Result<(), Wait> {
+        let ticket = self.plain_ticket(id)?;
+        self.connections.answer(ticket, |out| style.write_line(&mut out.bytes, line));
         Ok(())
     }
 
@@ -217,11 +276,11 @@ impl Reactor {
         upload: &mut Upload,
         intact: bool,
     ) -> Result<(), Wait> {
-        let Upload { key, operation, style, builder } = upload;
+        let Upload { key, echo, operation, style, builder } = upload;
         if !intact && builder.is_some() {
             return self.answer_now(id, Reply::Error(Error::BadDataChunk), *style);
         }
-        let command = Command { operation: *operation, key, value: &[], style: *style };
+        let command = Command { operation: *operation, key, value: &[], style: *style, echo };
         let seat = self.find_seat(id, command)?;
         let (blob, tail) = builder.take().map(|builder| builder.finish()).unwrap_or_default();
         let requests = self.lanes.filling(seat.owner);

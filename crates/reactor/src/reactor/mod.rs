@@ -5,8 +5,12 @@
 
 mod admin;
 mod dispatch;
+mod dumps;
 mod intake;
+mod links;
 mod sockets;
+mod surveys;
+mod watching;
 
 use std::sync::Arc;
 
@@ -15,11 +19,12 @@ use tessera_steering::{Activity, Idle, Idler, ReactorId};
 use crate::batch::Batch;
 use crate::clock::Clock;
 use crate::connection::{ConnectionId, Connections};
+use crate::entrance::Socket;
 use crate::lanes::Lanes;
 use crate::note::Note;
 use crate::outbound::Outbound;
 use crate::room::{Progress, Room, Site};
-use crate::server::{Mesh, Server, Socket};
+use crate::server::{Mesh, Server};
 use crate::shard::Shard;
 use crate::stalls::{RETRY_EVERY_NS, Stalls};
 use crate::stats::{Counter, Counters, Survey};
@@ -72,6 +77,10 @@ pub struct Reactor {
     room: Room,
     stalls: Stalls,
     survey: Survey,
+    /// The connections here that are watchers.
+    watchers: Vec<ConnectionId>,
+    /// Holds a sealed connection's bytes for a moment.
+    plain_bytes: Vec<u8>,
     idler: Idler,
     actions: Vec<Action>,
     /// Lends its capacity to whatever list of connections is being worked off.
@@ -97,6 +106,8 @@ impl Reactor {
             room: Room::new(Arc::clone(&server)),
             stalls: Stalls::default(),
             survey: Survey::default(),
+            watchers: Vec::new(),
+            plain_bytes: Vec::new(),
             idler: Idler::new(options.steering, options.spin_us, options.crowded),
             actions: Vec::new(),
             worklist: Vec::new(),
@@ -118,7 +129,10 @@ impl Reactor {
     #[inline]
     pub fn begin_turn(&mut self, now_ns: u64) {
         self.mesh.woke();
-        self.needs_upkeep |= self.clock.advance(now_ns);
+        if self.clock.advance(now_ns) {
+            self.needs_upkeep = true;
+            self.close_idle_connections();
+        }
         (self.activity, self.must_go_on, self.must_retry) = (Activity::None, false, false);
         if !self.connections.deferred.is_empty() {
             std::mem::swap(&mut self.worklist, &mut self.connections.deferred);
@@ -143,8 +157,11 @@ impl Reactor {
             }
             self.resume_queued();
         }
+        self.publish_events();
+        self.feed_watchers();
         self.settle_connections();
         self.keep_house();
+        self.publish_events();
 
         let (own_actions, counters) = (&mut self.actions, &mut self.shard.operations.counters);
         self.mesh.ring_peers(|peer| {
@@ -180,7 +197,20 @@ impl Reactor {
             let Some(note) = self.mesh.next_note() else { return };
             self.note_activity(Activity::Local);
             match note {
-                Note::Connection(socket) => self.open(socket),
+                Note::Connection { client, socket, cipher } => self.open(client, socket, cipher),
+                Note::Datagram { listener, requests, datagram } => {
+                    self.open_datagram(listener, &requests, datagram)
+                }
+                Note::SendSlice { asker, ticket, order } => {
+                    let slice = Box::new(self.make_slice(order));
+                    self.mesh.post(asker, Note::Slice { ticket, slice });
+                }
+                Note::Slice { ticket, slice } => self.add_slice(ticket, *slice),
+                Note::Answer { ticket, reply } => {
+                    self.connections.answer(ticket, |out| out.bytes.extend_from_slice(&reply))
+                }
+                // Waking us was its whole purpose.
+                Note::Lines => {}
                 Note::MakeRoom { asker, need, source } => {
                     let (room, site) = self.room();
                     room.help(asker, need, source, site);
@@ -190,8 +220,8 @@ impl Reactor {
                     // A value that arrived earlier in this turn may be waiting for just this.
                     self.must_go_on |= self.must_retry;
                 }
-                Note::SendSnapshot { asker, then_reset } => {
-                    let snapshot = self.snapshot(then_reset);
+                Note::SendSnapshot { asker, order } => {
+                    let snapshot = self.snapshot(order);
                     self.mesh.post(asker, Note::Snapshot(Box::new(snapshot)));
                 }
                 Note::Snapshot(snapshot) => self.add_snapshot(*snapshot),
@@ -213,7 +243,9 @@ impl Reactor {
     fn keep_house(&mut self) {
         if self.needs_upkeep {
             let now = self.shard.catch_up(self.clock.unix_seconds);
-            self.needs_upkeep = self.shard.upkeep(now);
+            let has_swept = self.shard.upkeep(now);
+            let (room, site) = self.room();
+            self.needs_upkeep = room.shrink(site) || has_swept;
             self.must_go_on |= self.needs_upkeep;
             self.shard.operations.has_written = true;
         }

@@ -1,11 +1,12 @@
 //! A connection's life as its driver reports it, and what each turn asks of the socket.
 
-use std::sync::atomic::Ordering::Relaxed;
+use tessera_protocol::Parser;
 
 use super::{Action, Reactor};
-use crate::connection::{ConnectionId, SocketState, Wait};
+use crate::connection::{ConnectionId, Farewell, SocketState, Wait};
+use crate::entrance::{Client, Socket};
+use crate::link::{Cipher, Link, Sealed};
 use crate::outbound::Outbound;
-use crate::server::Socket;
 use crate::stats::Counter;
 
 /// We stop reading from a connection that has to wait once it has this much unparsed.
@@ -25,6 +26,14 @@ impl Reactor {
     /// A send has ended. If any of it is unsent, it has failed, and the connection with it.
     #[inline]
     pub fn sent(&mut self, id: ConnectionId, outbound: Box<Outbound>) {
+        match self.connections[id].link {
+            None => self.sent_plain(id, outbound),
+            Some(_) => self.sent_sealed(id, outbound),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn sent_plain(&mut self, id: ConnectionId, outbound: Box<Outbound>) {
         let has_failed = outbound.unsent_bytes() > 0;
         let sent_bytes = outbound.total_bytes() - outbound.unsent_bytes();
         self.counters()[Counter::BytesWritten] += sent_bytes as u64;
@@ -34,30 +43,70 @@ impl Reactor {
         connection.sending_blobs.clear();
         if has_failed {
             self.abort(id);
-        } else if connection.wait != Wait::Input || !connection.replies.is_settled() {
+        } else if connection.awaits_send() || !connection.replies.is_settled() {
             self.connections.touch(id);
         }
     }
 
     /// The socket is closed, and the driver will not name this connection again.
     pub fn closed(&mut self, id: ConnectionId) {
+        self.note_connection(id, Some(self.connections[id].farewell));
         let connection = self.connections.touch(id);
-        connection.socket = SocketState::Closed;
+        (connection.socket, connection.client, connection.link) = (SocketState::Closed, None, None);
         connection.sending_blobs.clear();
-        self.server.census.open.fetch_sub(1, Relaxed);
     }
 
-    pub(super) fn open(&mut self, socket: Socket) {
+    pub(super) fn open(
+        &mut self,
+        client: Box<Client>,
+        socket: Socket,
+        cipher: Option<Box<dyn Cipher>>,
+    ) {
+        let id = self.new_connection(client.listener);
+        self.connections[id].client = Some(client);
         self.counters()[Counter::TotalConnections] += 1;
-        self.actions.push(Action::Open(self.connections.open(), socket));
+        self.actions.push(Action::Open(id, socket));
+        self.note_connection(id, None);
+        if let Some(cipher) = cipher {
+            let link = Link::Sealed(Sealed { cipher, plain: None, has_said_goodbye: false });
+            self.connections[id].link = Some(Box::new(link));
+            // Requests may have come with the end of the handshake.
+            self.received_sealed(id, &[]);
+        }
+    }
+
+    pub(super) fn new_connection(&mut self, listener: usize) -> ConnectionId {
+        let (id, options) = (self.connections.open(), &self.server.options);
+        let connection = &mut self.connections[id];
+        connection.parser =
+            Parser::new(options.listeners[listener].protocol, options.login.is_some());
+        connection.heard_at = self.clock.unix_seconds;
+        id
+    }
+
+    /// Call once a second.
+    pub(super) fn close_idle_connections(&mut self) {
+        let timeout_seconds = self.server.options.features.idle_timeout_seconds;
+        let ids = 0..if timeout_seconds == 0 { 0 } else { self.connections.id_limit() };
+        let idle = self.connections.within(ids).filter(|(_, connection)| {
+            self.clock.unix_seconds - connection.heard_at > timeout_seconds
+                && connection.wait == Wait::Input
+                && connection.watcher.is_none()
+                && connection.replies.is_settled()
+        });
+        for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.counters()[Counter::IdleKicks] += 1;
+            self.stop_parsing(id);
+            self.connections.touch(id).farewell = Farewell::Idle;
+        }
     }
 
     /// Closes without sending what is left.
     pub(super) fn abort(&mut self, id: ConnectionId) {
         self.stop_parsing(id);
         let connection = self.connections.touch(id);
-        if matches!(connection.socket, SocketState::Receiving | SocketState::Paused) {
-            connection.socket = SocketState::Closing;
+        if connection.socket.is_open() {
+            (connection.socket, connection.farewell) = (SocketState::Closing, Farewell::Error);
             self.actions.push(Action::Close(id));
         }
     }
@@ -66,8 +115,8 @@ impl Reactor {
     pub(super) fn note_holder(&mut self, id: ConnectionId) {
         let connection = &mut self.connections[id];
         connection.progressed_ns = self.clock.ns;
-        if !std::mem::replace(&mut connection.is_watched, true) {
-            self.stalls.watch(id);
+        if !std::mem::replace(&mut connection.is_timed, true) {
+            self.stalls.time(id);
         }
     }
 
@@ -78,6 +127,7 @@ impl Reactor {
             match self.connections[id].socket {
                 SocketState::Receiving | SocketState::Paused => self.settle_open(id),
                 SocketState::Closing | SocketState::Closed => self.settle_closed(id),
+                SocketState::None => self.settle_datagram(id),
             }
         }
         self.worklist = touched;
@@ -96,15 +146,18 @@ impl Reactor {
         let connection = &self.connections[id];
         if connection.is_sending {
             // Large values may be queueing up behind a send that is stuck.
-            if !connection.is_watched && connection.is_holder() {
+            if !connection.is_timed && connection.is_holder() {
                 self.note_holder(id);
             }
         } else if let Some(outbound) = self.connections.take_output(id) {
             self.send(id, outbound);
         }
-        let connection = &mut self.connections[id];
-        if connection.wait == Wait::Forever && connection.replies.is_settled() {
-            connection.socket = SocketState::Closing;
+        let connection = &self.connections[id];
+        let is_done = connection.wait == Wait::Forever
+            && connection.replies.is_settled()
+            && !connection.is_sending;
+        if is_done && !self.say_goodbye(id) {
+            self.connections[id].socket = SocketState::Closing;
             self.actions.push(Action::Close(id));
         }
     }
@@ -114,6 +167,9 @@ impl Reactor {
         // Judged only now, so that it does not matter how the driver cut up what had arrived.
         let is_overlong = || connection.parser.is_overlong(connection.unparsed());
         if connection.wait == Wait::Input && (connection.input_ended || is_overlong()) {
+            if !connection.input_ended {
+                self.connections[id].farewell = Farewell::Error;
+            }
             self.stop_parsing(id);
         }
         let connection = &mut self.connections[id];
@@ -134,13 +190,15 @@ impl Reactor {
     fn send(&mut self, id: ConnectionId, outbound: Box<Outbound>) {
         let connection = &mut self.connections[id];
         connection.is_sending = true;
-        let is_holder = outbound.has_blobs() || connection.replies.overdraft_bytes() > 0;
-        let report_promptly = is_holder || connection.wait != Wait::Input;
-        if is_holder {
+        if outbound.has_blobs() || connection.replies.overdraft_bytes() > 0 {
             connection.sending_blobs.extend(outbound.blobs().cloned());
             self.note_holder(id);
         }
-        self.actions.push(Action::Send { id, outbound, report_promptly });
+        let connection = &self.connections[id];
+        if connection.link.is_some() {
+            return self.send_sealed(id, outbound);
+        }
+        self.actions.push(Action::Send { id, outbound, report_promptly: connection.awaits_send() });
     }
 
     /// Replies that still come are dropped, and with the last of them the connection.
@@ -151,16 +209,21 @@ impl Reactor {
         }
         let connection = &self.connections[id];
         if connection.socket == SocketState::Closed && connection.replies.in_flight() == 0 {
-            if connection.is_watched {
-                self.stalls.forget(id);
-            }
-            self.connections.remove(id);
+            self.forget(id);
         }
     }
 
-    fn stop_parsing(&mut self, id: ConnectionId) {
+    pub(super) fn forget(&mut self, id: ConnectionId) {
+        if self.connections[id].is_timed {
+            self.stalls.forget(id);
+        }
+        self.connections.remove(id);
+    }
+
+    pub(super) fn stop_parsing(&mut self, id: ConnectionId) {
+        self.stop_watching(id);
         let connection = &mut self.connections[id];
-        (connection.unparsed, connection.upload) = (None, None);
+        (connection.unparsed, connection.upload, connection.dumping) = (None, None, None);
         let wait = std::mem::replace(&mut connection.wait, Wait::Forever);
         if let Some(waiters) = self.waiters(wait) {
             waiters.retain(|&waiter| waiter != id);

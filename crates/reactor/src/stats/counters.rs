@@ -28,6 +28,11 @@ pub(crate) enum Counter {
     DecrMisses,
     CasMisses,
     CmdFlush,
+    CmdMeta,
+    AuthCmds,
+    AuthErrors,
+    IdleKicks,
+    TlsErrors,
     StoreTooLarge,
     StoreNoMemory,
     TotalItems,
@@ -57,7 +62,7 @@ impl Counters {
     pub fn count_store(&mut self, band: Band, mode: StoreMode, reply: Reply) {
         self[Counter::TotalItems] += u64::from(reply == Reply::Stored);
         self.stores[band.index()].cmd_set += 1;
-        if let StoreMode::Cas(_) = mode {
+        if mode == StoreMode::Cas {
             match reply {
                 Reply::Stored => self.stores[band.index()].cas_hits += 1,
                 Reply::Exists => self.stores[band.index()].cas_badval += 1,

@@ -6,4 +6,4 @@ mod survey;
 
 pub(crate) use counters::{Counter, Counters};
 pub(crate) use report::Report;
-pub(crate) use survey::{Question, Snapshot, Survey};
+pub(crate) use survey::{Question, Snapshot, SnapshotOrder, Survey};

@@ -1,15 +1,16 @@
 //! The `stats` groups, under memcached's names.
 
+use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_protocol::text::{self, StatsWriter};
-use tessera_protocol::{Reply, StatsGroup, Style};
+use tessera_protocol::{Reply, StatsGroup, StatsWriter, Style, dump};
 use tessera_store::{Band, BandTally, Tally};
 
 use super::counters::StoreCounts;
 use super::{Counter, Counters, Snapshot};
 use crate::clock::Clock;
 use crate::server::{Server, VERSION};
+use crate::watch::PrefixCounts;
 
 pub(crate) struct Report<'a> {
     server: &'a Server,
@@ -31,21 +32,21 @@ impl<'a> Report<'a> {
 
     pub fn write(&self, group: StatsGroup, style: Style, out: &mut Vec<u8>) {
         let write_group = match group {
-            StatsGroup::Reset => return text::write_reply(out, Reply::Reset, style),
+            StatsGroup::Reset => return Reply::Reset.write(out, style),
             StatsGroup::General => Self::general,
             StatsGroup::Settings => Self::settings,
             StatsGroup::Items => Self::items,
             StatsGroup::Slabs => Self::slabs,
-            StatsGroup::Sizes => Self::sizes,
+            StatsGroup::Prefixes => Self::prefixes,
             StatsGroup::Reactors => Self::reactors,
         };
-        let mut writer = StatsWriter::new(out);
+        let mut writer = StatsWriter::new(out, style);
         write_group(self, &mut writer);
         writer.finish();
     }
 
     fn general(&self, out: &mut StatsWriter<'_>) {
-        let Server { options, process, census, .. } = self.server;
+        let Server { options, process, census, pool, watchers, .. } = self.server;
         let count = |counter| self.counters[counter];
         let (stores, items) = (self.counters.all_stores(), self.tally.total());
         out.stat("pid", process.id());
@@ -66,9 +67,12 @@ impl<'a> Report<'a> {
             ("cmd_set", stores.cmd_set),
             ("cmd_flush", count(Counter::CmdFlush)),
             ("cmd_touch", count(Counter::TouchHits) + count(Counter::TouchMisses)),
+            ("cmd_meta", count(Counter::CmdMeta)),
             ("get_hits", count(Counter::GetHits)),
             ("get_misses", count(Counter::GetMisses)),
             ("get_expired", count(Counter::GetExpired)),
+            // Flushed items are gone at once, so no get ever meets one.
+            ("get_flushed", 0),
             ("delete_misses", count(Counter::DeleteMisses)),
             ("delete_hits", count(Counter::DeleteHits)),
             ("incr_misses", count(Counter::IncrMisses)),
@@ -82,9 +86,13 @@ impl<'a> Report<'a> {
             ("touch_misses", count(Counter::TouchMisses)),
             ("store_too_large", count(Counter::StoreTooLarge)),
             ("store_no_memory", count(Counter::StoreNoMemory)),
+            ("auth_cmds", count(Counter::AuthCmds)),
+            ("auth_errors", count(Counter::AuthErrors)),
+            ("idle_kicks", count(Counter::IdleKicks)),
+            ("ssl_proto_errors", count(Counter::TlsErrors)),
             ("bytes_read", count(Counter::BytesRead)),
             ("bytes_written", count(Counter::BytesWritten)),
-            ("limit_maxbytes", options.memory_bytes as u64),
+            ("limit_maxbytes", pool.limit_bytes() as u64),
             ("threads", self.snapshots.len() as u64),
             ("conn_yields", count(Counter::ConnYields)),
             ("hash_bytes", self.snapshots.iter().map(|one| one.index_bytes as u64).sum()),
@@ -98,18 +106,37 @@ impl<'a> Report<'a> {
         ] {
             out.stat(name, value);
         }
+        watchers
+            .stats()
+            .into_iter()
+            .chain(process.other_stats())
+            .for_each(|(name, value)| out.stat(name, value));
     }
 
     fn settings(&self, out: &mut StatsWriter<'_>) {
-        let options = &self.server.options;
-        out.stat("maxbytes", options.memory_bytes);
+        let Server { options, pool, counts_prefixes, crawler_is_on, .. } = self.server;
+        let features = &options.features;
+        out.stat("maxbytes", pool.limit_bytes());
         out.stat("maxconns", options.max_connections);
         out.stat("verbosity", self.server.process.verbosity());
         out.stat("evictions", if options.evictions { "on" } else { "off" });
         out.stat("num_threads", self.snapshots.len());
-        out.stat("cas_enabled", "yes");
         out.stat("item_size_max", options.max_item_bytes);
-        out.stat("flush_enabled", "yes");
+        out.stat("idle_timeout", features.idle_timeout_seconds);
+        out.stat("watcher_logbuf_size", features.watcher_buffer_bytes);
+        out.stat("stat_key_prefix", char::from(features.prefix_delimiter));
+        out.stat("client_flags_size", size_of::<u32>());
+        for (name, is_on) in [
+            ("cas_enabled", features.cas),
+            ("flush_enabled", features.flush_all),
+            ("dump_enabled", features.dumps),
+            ("shutdown_command", features.shutdown),
+            ("track_sizes", features.stats_sizes),
+            ("detail_enabled", counts_prefixes.load(Relaxed)),
+            ("lru_crawler", crawler_is_on.load(Relaxed)),
+        ] {
+            out.stat(name, if is_on { "yes" } else { "no" });
+        }
         out.stat("partition_mode", "shared-nothing");
         out.stat("partition_count", options.partitions);
         out.stat("scheduler_policy", "queue-affinity");
@@ -158,8 +185,20 @@ impl<'a> Report<'a> {
         out.stat("total_malloced", self.server.pool.used_blocks() * self.server.pool.block_bytes());
     }
 
-    fn sizes(&self, out: &mut StatsWriter<'_>) {
-        out.stat("sizes_status", "disabled");
+    fn prefixes(&self, out: &mut StatsWriter<'_>) {
+        let (mut all, mut lines) = (PrefixCounts::new(), Vec::new());
+        for (prefix, counts) in self.snapshots.iter().flat_map(|snapshot| &snapshot.prefixes) {
+            let sums = all.entry(prefix.clone()).or_default();
+            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        }
+        for (prefix, [gets, hits, sets, deletes]) in all {
+            let escaped = dump::is_unprintable(&prefix).then(|| dump::escaped(&prefix).to_string());
+            lines.extend(
+                [&b"PREFIX "[..], escaped.as_ref().map_or(&*prefix, String::as_bytes)].concat(),
+            );
+            let _ = write!(lines, " get {gets} hit {hits} set {sets} del {deletes}\r\n");
+        }
+        out.lines("detailed", &lines);
     }
 
     fn reactors(&self, out: &mut StatsWriter<'_>) {
@@ -185,11 +224,11 @@ impl<'a> Report<'a> {
     }
 
     /// The size bands that have been used, numbered from 1 like slab classes.
-    fn classes(&self) -> impl Iterator<Item = (usize, Band)> {
+    fn classes(&self) -> impl Iterator<Item = (u8, Band)> {
         let is_used = |&band: &Band| {
             self.tally.band(band) != BandTally::default()
                 || self.counters.stores(band) != StoreCounts::default()
         };
-        Band::all().filter(is_used).map(|band| (band.index() + 1, band))
+        Band::all().filter(is_used).map(|band| (band.class(), band))
     }
 }

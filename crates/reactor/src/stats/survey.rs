@@ -6,8 +6,16 @@ use tessera_store::Tally;
 
 use super::Counters;
 use crate::connection::Ticket;
+use crate::watch::PrefixCounts;
+
+#[derive(Clone, Copy)]
+pub(crate) struct SnapshotOrder {
+    pub then_reset: bool,
+    pub with_prefixes: bool,
+}
 
 pub(crate) struct Snapshot {
+    pub prefixes: PrefixCounts,
     pub reactor: ReactorId,
     pub counters: Counters,
     pub tally: Tally,

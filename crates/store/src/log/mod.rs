@@ -193,12 +193,13 @@ impl Log {
         let info = &mut self.info[id.index()];
         info.blob_bytes -= blob_bytes;
         self.queues[info.queue as usize].bytes -= blob_bytes;
-        if offset + header.record_bytes() > self.pool.block_bytes() {
-            let next = info.continued_in;
+        let crosses = offset + header.record_bytes() > self.pool.block_bytes();
+        let next = info.continued_in;
+        self.discount(id, header.record_bytes());
+        if crosses {
             self.info[next.index()].continues = None;
             self.discount(next, header.record_bytes());
         }
-        self.discount(id, header.record_bytes());
     }
 
     #[inline]
@@ -206,20 +207,45 @@ impl Log {
         self.info[self.locate(address).0.index()].queue
     }
 
-    /// The live records that touch a block.
-    pub fn live_records(&self, id: BlockId) -> ArrayVec<Address, MAX_RECORDS_PER_BLOCK> {
-        let (info, block) = (&self.info[id.index()], self.block(id));
+    /// The live records that touch a block, oldest first. With `max_bytes`, only the first and as
+    /// many more as fit, and none after a large one.
+    pub fn live_records(
+        &mut self,
+        id: BlockId,
+        max_bytes: Option<usize>,
+    ) -> ArrayVec<Address, MAX_RECORDS_PER_BLOCK> {
+        let BlockInfo { start, end, continues, .. } = self.info[id.index()];
+        let address_at = |offset: usize| Address(id.0 << self.offset_bits | offset as u32);
+        let (mut offset, end) = (usize::from(start), usize::from(end));
+        let mut room_bytes = max_bytes.unwrap_or(usize::MAX);
         // Each header tells where the next is, so without this the misses come one at a time.
-        self.prefetch(Address(id.0 << self.offset_bits), info.end.into());
-        let mut records: ArrayVec<_, _> = info.continues.into_iter().collect();
-        let mut offset = usize::from(info.start);
-        while offset < info.end.into() {
-            let header = Header::read(&block[offset..]);
-            if !header.is_dead() {
-                records.push(Address(id.0 << self.offset_bits | offset as u32));
-            }
-            offset += header.record_bytes();
+        if offset < end {
+            self.prefetch(address_at(offset), room_bytes.min(end - offset));
         }
+        let (mut records, mut first_live) = (ArrayVec::new(), end);
+        let own = std::iter::from_fn(|| {
+            while offset < end {
+                let (at, header) = (offset, Header::read(&self.block(id)[offset..]));
+                offset += header.record_bytes();
+                if !header.is_dead() {
+                    first_live = first_live.min(at);
+                    return Some((address_at(at), header));
+                }
+            }
+            None
+        });
+        for (address, header) in
+            continues.map(|at| (at, self.head(at).header)).into_iter().chain(own)
+        {
+            if header.record_bytes() > room_bytes && !records.is_empty() {
+                break;
+            }
+            records.push(address);
+            let is_last = header.has_blob() && max_bytes.is_some();
+            room_bytes = if is_last { 0 } else { room_bytes.saturating_sub(header.record_bytes()) };
+        }
+        // The next call need not walk over the dead again.
+        self.info[id.index()].start = first_live as u16;
         records
     }
 
@@ -357,6 +383,8 @@ impl Log {
             (true, 0) => (info.start, info.end) = (0, 0),
             (true, _) => {}
             (false, 0) => self.free(id),
+            // Eviction works its way through the oldest block, and is about to finish it.
+            (false, _) if info.older.is_none() && self.pool.evictions_allowed() => {}
             (false, _) => self.waste.consider(id, info),
         }
     }

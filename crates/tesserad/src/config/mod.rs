@@ -1,6 +1,7 @@
 //! Settings from the file, from flags and from `--set` all arrive as text for a named key, so each
 //! is checked in one place and every error reads alike.
 
+mod address;
 mod file;
 mod keys;
 mod values;
@@ -11,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 use tessera_drivers::Backend;
 use tessera_host::Cpus;
-use tessera_reactor::SteeringMode;
+use tessera_reactor::{Features, Protocol, SteeringMode};
 
+pub use self::address::{Address, TlsPrefix};
 pub use self::file::plain_text;
-use self::keys::KEYS;
-pub use self::values::{Address, ReactorCount, Size, steering_name};
+pub use self::values::{ClientCerts, ReactorCount, STEERING_MODES, Size, name_of};
 use crate::failure::Failure;
 
 /// The one key that lives in an array of tables, and so adds up.
@@ -33,10 +34,15 @@ pub enum Origin {
     Flag(String),
 }
 
-/// `None` stands for `auto` throughout.
+/// `None` stands for `auto` throughout, and an empty string for none.
 pub struct Config {
     /// 0 is none, and -1 any free port.
     pub port: i32,
+    pub udp_port: i32,
+    pub unix_socket: String,
+    pub unix_mask: u32,
+    pub protocol: Protocol,
+    pub rejects_surplus: bool,
     /// Empty for all addresses.
     pub listen: Vec<Address>,
     pub listeners: Vec<Address>,
@@ -54,16 +60,43 @@ pub struct Config {
     pub steering: SteeringMode,
     pub spin_us: u32,
     pub ring_slots: usize,
-    /// Empty for none.
     pub user: String,
+    pub is_daemon: bool,
+    pub pid_file: String,
+    pub core_dumps: bool,
+    pub locks_memory: bool,
+    pub features: Features,
+    pub auth_file: String,
+    pub sasl: bool,
+    pub sasl_file: String,
+    pub tls: TlsConfig,
     pub verbosity: u32,
     origins: HashMap<&'static str, Origin>,
+}
+
+#[derive(Clone)]
+pub struct TlsConfig {
+    pub enabled: bool,
+    pub chain_cert: String,
+    pub key: String,
+    pub key_is_der: bool,
+    pub ca_cert: String,
+    pub client_certs: ClientCerts,
+    /// 2 for TLS 1.2.
+    pub min_minor_version: u8,
+    pub ciphers: String,
+    pub session_cache: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             port: 11211,
+            udp_port: 0,
+            unix_socket: String::new(),
+            unix_mask: 0o700,
+            protocol: Protocol::Either,
+            rejects_surplus: true,
             listen: Vec::new(),
             listeners: Vec::new(),
             backlog: 1024,
@@ -81,6 +114,25 @@ impl Default for Config {
             spin_us: 50,
             ring_slots: 16,
             user: String::new(),
+            is_daemon: false,
+            pid_file: String::new(),
+            core_dumps: false,
+            locks_memory: false,
+            features: Features::default(),
+            auth_file: String::new(),
+            sasl: false,
+            sasl_file: String::new(),
+            tls: TlsConfig {
+                enabled: false,
+                chain_cert: String::new(),
+                key: String::new(),
+                key_is_der: false,
+                ca_cert: String::new(),
+                client_certs: ClientCerts::None,
+                min_minor_version: 2,
+                ciphers: String::new(),
+                session_cache: false,
+            },
             verbosity: 0,
             origins: HashMap::new(),
         }
@@ -92,6 +144,9 @@ impl Config {
         let mut config = Self::default();
         let from_file = file.map(file::read).transpose()?.unwrap_or_default();
         from_file.iter().chain(overrides).try_for_each(|setting| config.apply(setting))?;
+        if config.udp_port != 0 && !config.is_given("network.port") {
+            config.port = config.udp_port;
+        }
         Ok(config)
     }
 
@@ -106,6 +161,10 @@ impl Config {
         self.origins.contains_key(key)
     }
 
+    pub fn is_given_by_flag(&self, key: &str) -> bool {
+        matches!(self.origins.get(key), Some(Origin::Flag(_)))
+    }
+
     /// An error about a key whose value is valid alone, but not with the others or on this machine.
     pub fn objection(&self, key: &str, problem: impl Display) -> Failure {
         Failure::Usage(match self.origins.get(key) {
@@ -117,7 +176,7 @@ impl Config {
     /// Loading the result gives the same settings.
     pub fn to_toml(&self) -> String {
         let (mut text, mut current_section) = (String::new(), "");
-        for key in KEYS {
+        for key in keys::all() {
             let (section, name) = key.name.split_once('.').expect("a key has a section");
             let header = if key.name == LISTENER_ADDRESS { "\n[[listener]]\n" } else { "" };
             for value in (key.show)(self) {

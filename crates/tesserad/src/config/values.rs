@@ -1,12 +1,11 @@
 //! The kinds of value that keys take. Parsing gives `None` for what is not allowed.
 
 use std::fmt::{self, Display};
-use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use tessera_drivers::Backend;
-use tessera_reactor::SteeringMode;
+use tessera_reactor::{Protocol, SteeringMode};
 
 pub const BACKENDS: &[(&str, Backend)] = &[
     ("io-uring", Backend::IoUring),
@@ -20,8 +19,23 @@ pub const STEERING_MODES: &[(&str, SteeringMode)] = &[
     ("busy-poll", SteeringMode::BusyPoll),
 ];
 
-pub fn steering_name(mode: SteeringMode) -> &'static str {
-    STEERING_MODES.iter().find(|(_, one)| *one == mode).expect("every mode has a name").0
+pub const PROTOCOLS: &[(&str, Protocol)] = &[
+    ("auto", Protocol::Either),
+    ("ascii", Protocol::Text),
+    ("binary", Protocol::Binary),
+    ("negotiating", Protocol::Either),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientCerts {
+    None,
+    Optional,
+    Required,
+}
+
+/// The first of its names.
+pub fn name_of<T: PartialEq>(value: T, choices: &[(&'static str, T)]) -> &'static str {
+    choices.iter().find(|(_, one)| *one == value).expect("every choice has a name").0
 }
 
 /// An underscore does for a hyphen, since the kernel's name is `io_uring`.
@@ -86,42 +100,6 @@ impl Display for Size {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub host: String,
-    pub port: Option<u16>,
-}
-
-impl Address {
-    pub fn parse(text: &str) -> Option<Self> {
-        let is_ipv6 = |host: &str| host.parse::<Ipv6Addr>().is_ok();
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !is_ipv6(text) && !text.ends_with(']') => {
-                (host, Some(port.parse().ok()?))
-            }
-            _ => (text, None),
-        };
-        let host = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
-        let is_name = |letter: char| letter.is_ascii_alphanumeric() || ".-_".contains(letter);
-        (is_ipv6(host) || (!host.is_empty() && host.chars().all(is_name)))
-            .then(|| Self { host: host.into(), port })
-    }
-
-    pub fn parse_list(text: &str) -> Option<Vec<Self>> {
-        text.split_terminator(',').map(|one| Self::parse(one.trim())).collect()
-    }
-}
-
-impl Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.host, self.port) {
-            (host, None) => f.write_str(host),
-            (host, Some(port)) if host.contains(':') => write!(f, "[{host}]:{port}"),
-            (host, Some(port)) => write!(f, "{host}:{port}"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,23 +122,6 @@ mod tests {
         ] {
             let size = Size::parse(text, 1 << 20, 1024..=1 << 40).map(|size| size.to_string());
             assert_eq!(size.as_deref(), expected, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn addresses() {
-        for (text, expected) in [
-            ("127.0.0.1", Some(("127.0.0.1", None))),
-            ("localhost:80", Some(("localhost", Some(80)))),
-            ("::1", Some(("::1", None))),
-            ("[::1]", Some(("::1", None))),
-            ("[::1]:80", Some(("::1", Some(80)))),
-            ("localhost:65536", None),
-            (":80", None),
-            ("two words", None),
-        ] {
-            let expected = expected.map(|(host, port)| Address { host: host.into(), port });
-            assert_eq!(Address::parse(text), expected, "{text:?}");
         }
     }
 }

@@ -1,0 +1,177 @@
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, Sender, unbounded};
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use rustls::{HandshakeKind, ServerConfig, ServerConnection};
+use slab::Slab;
+use tessera_reactor::{Client, Entrance};
+
+use super::TlsSlot;
+use super::cipher::Session;
+use crate::{DoorCounters, Stream, Wakers};
+
+/// Until then, a client that never finishes holds one of the places of `-c`.
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const CHECK_EVERY_MS: u16 = 1000;
+const ARRIVALS: u64 = u64::MAX;
+
+/// Bounded by `-c`.
+type Arrival = (Client, Stream, Arc<ServerConfig>);
+
+pub(crate) struct Handshakers {
+    threads: Vec<(Sender<Arrival>, Arc<EventFd>)>,
+    next: usize,
+}
+
+struct Handshaker {
+    epoll: Epoll,
+    arrivals: Receiver<Arrival>,
+    pending: Slab<Handshake>,
+    entrance: Entrance,
+    wakers: Wakers,
+    counters: Arc<DoorCounters>,
+}
+
+struct Handshake {
+    client: Client,
+    stream: Stream,
+    session: ServerConnection,
+    deadline: Instant,
+    has_spoken: bool,
+}
+
+impl Handshakers {
+    pub fn spawn(
+        count: usize,
+        entrance: &Entrance,
+        wakers: &Wakers,
+        counters: &Arc<DoorCounters>,
+    ) -> io::Result<Self> {
+        let spawn = |_| -> io::Result<_> {
+            let bell =
+                Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+            let (epoll, (sender, arrivals)) =
+                (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, unbounded());
+            epoll
+                .add(&bell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, ARRIVALS))?;
+            let (entrance, wakers, counters) =
+                (entrance.clone(), wakers.clone(), Arc::clone(counters));
+            let handshaker =
+                Handshaker { epoll, arrivals, pending: Slab::new(), entrance, wakers, counters };
+            std::thread::Builder::new().name("tls-handshake".into()).spawn(move || {
+                let Err(cause) = handshaker.run();
+                panic!("waiting for handshakes failed: {cause}");
+            })?;
+            Ok((sender, bell))
+        };
+        Ok(Self { threads: (0..count).map(spawn).collect::<Result<_, _>>()?, next: 0 })
+    }
+
+    pub fn start(&mut self, client: Client, stream: Stream, slot: &TlsSlot) {
+        self.next = (self.next + 1) % self.threads.len();
+        let (arrivals, bell) = &self.threads[self.next];
+        let config = Arc::clone(&slot.read().expect("nothing panics while it holds the slot"));
+        arrivals.send((client, stream, config)).expect("the thread never ends");
+        bell.write(1).expect("the counter takes centuries to fill");
+    }
+}
+
+impl Handshaker {
+    fn run(mut self) -> io::Result<Infallible> {
+        let (mut events, mut checked) = ([EpollEvent::empty(); 64], Instant::now());
+        loop {
+            let timeout =
+                if self.pending.is_empty() { EpollTimeout::NONE } else { CHECK_EVERY_MS.into() };
+            let ready = match self.epoll.wait(&mut events, timeout) {
+                Err(Errno::EINTR) => 0,
+                ready => ready?,
+            };
+            for event in events[..ready].iter().filter(|event| event.data() != ARRIVALS) {
+                let key = event.data() as usize;
+                self.advance(key).unwrap_or_else(|cause| self.fail(key, &cause));
+            }
+            while let Ok(arrival) = self.arrivals.try_recv() {
+                self.begin(arrival)
+                    .unwrap_or_else(|cause| tracing::warn!("cannot begin a handshake: {cause}"));
+            }
+            if checked.elapsed() >= Duration::from_millis(CHECK_EVERY_MS.into()) {
+                checked = Instant::now();
+                let late =
+                    self.pending.iter().filter(|(_, handshake)| handshake.deadline <= checked);
+                for key in late.map(|(key, _)| key).collect::<Vec<_>>() {
+                    self.fail(key, &ErrorKind::TimedOut.into());
+                }
+            }
+        }
+    }
+
+    fn begin(&mut self, (client, stream, config): Arrival) -> io::Result<()> {
+        let mut session = ServerConnection::new(config).map_err(io::Error::other)?;
+        // The reactor bounds what it hands over at a time.
+        session.set_buffer_limit(None);
+        stream.set_nonblocking(true)?;
+        let place = self.pending.vacant_entry();
+        self.epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, place.key() as u64))?;
+        let deadline = Instant::now() + TIME_LIMIT;
+        place.insert(Handshake { client, stream, session, deadline, has_spoken: false });
+        Ok(())
+    }
+
+    fn advance(&mut self, key: usize) -> io::Result<()> {
+        let handshake = &mut self.pending[key];
+        match handshake.exchange() {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => {}
+        }
+        let Handshake { session, stream, .. } = handshake;
+        if session.is_handshaking() || session.wants_write() {
+            let wanted =
+                if session.wants_write() { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
+            return Ok(self.epoll.modify(stream, &mut EpollEvent::new(wanted, key as u64))?);
+        }
+        self.epoll.delete(&*stream)?;
+        stream.set_nonblocking(false)?;
+        let Handshake { client, stream, session, .. } = self.pending.remove(key);
+        let is_new = session.handshake_kind() != Some(HandshakeKind::Resumed);
+        self.counters.new_sessions.fetch_add(is_new.into(), Relaxed);
+        let sleeper =
+            self.entrance.admit(client, Box::new(stream), Some(Box::new(Session(session))));
+        self.wakers.wake_any(sleeper);
+        Ok(())
+    }
+
+    fn fail(&mut self, key: usize, cause: &io::Error) {
+        // A probe that only connects is not a failed handshake.
+        if self.pending.remove(key).has_spoken {
+            tracing::debug!("a TLS handshake failed: {cause}");
+            self.counters.failed_handshakes.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Handshake {
+    /// Reads once, so that no client keeps the others waiting, and writes all that it can.
+    fn exchange(&mut self) -> io::Result<()> {
+        if !self.session.wants_write() {
+            if self.session.read_tls(&mut self.stream)? == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            self.has_spoken = true;
+            if let Err(cause) = self.session.process_new_packets() {
+                // The alert tells the client why, if it gets through.
+                let _ = self.session.write_tls(&mut self.stream);
+                return Err(io::Error::other(cause));
+            }
+        }
+        while self.session.wants_write() {
+            self.session.write_tls(&mut self.stream)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+use crate::Exptime;
+
+/// A request about the server and not about a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admin {
+    FlushAll(Exptime),
+    Stats(StatsGroup),
+    /// Switches counting by key prefix.
+    StatsDetail(bool),
+    Dump(Dump),
+    Verbosity(u32),
+    Version,
+    Watch(EventKinds),
+    /// Switches the `lru_crawler` commands.
+    Crawler(bool),
+    /// Looks for expired items now. `None` names a class that cannot exist.
+    Crawl(Option<Classes>),
+    MemoryLimit {
+        mebibytes: u32,
+    },
+    Shutdown {
+        is_well_formed: bool,
+    },
+    RefreshCertificates,
+}
+
+/// The groups that are of bounded size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatsGroup {
+    General,
+    Settings,
+    Items,
+    Slabs,
+    Prefixes,
+    Reactors,
+    Reset,
+}
+
+/// A reply that grows with the cache or the clients, and so is made in slices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dump {
+    /// `lru_crawler metadump`. `None` names a class that cannot exist.
+    Metadata(Option<Classes>),
+    /// `lru_crawler mgdump`.
+    Keys(Option<Classes>),
+    /// `stats cachedump`. A limit of zero is none.
+    Items {
+        classes: Classes,
+        limit: u32,
+    },
+    Sizes,
+    Connections,
+}
+
+/// A bit for each slab class, of which memcached has 1 to 63.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Classes(pub(crate) u64);
+
+impl Classes {
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub fn contains(self, class: u8) -> bool {
+        self.0 >> class & 1 == 1
+    }
+}
+
+/// What a watcher wants to be told of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EventKinds(pub u8);
+
+impl EventKinds {
+    pub const FETCHES: Self = Self(1);
+    pub const MUTATIONS: Self = Self(2);
+    pub const EVICTIONS: Self = Self(4);
+    pub const DELETIONS: Self = Self(8);
+    pub const CONNECTIONS: Self = Self(16);
+
+    #[inline]
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}

@@ -1,0 +1,148 @@
+//! The parser on its own. What the server answers is in the wire cases.
+
+use proptest::prelude::*;
+use tessera_protocol::{
+    Command, Exptime, Limits, Operation, Parser, Protocol, Request, Scratch, Store, StoreMode,
+};
+
+const LIMITS: Limits =
+    Limits { max_item_bytes: 400, max_buffered_value_bytes: 20, offers_sasl: true };
+
+/// A request that owns its bytes, with a value that came in parts put together.
+#[derive(Debug, PartialEq)]
+enum Parsed {
+    Command { operation: Operation, key: Vec<u8>, value: Vec<u8> },
+    Other(String),
+}
+
+/// Feeds the pieces one at a time, as a connection would.
+fn parse<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Parsed> {
+    parse_with(Parser::new(Protocol::Either, false), pieces)
+}
+
+fn parse_with<'a>(mut parser: Parser, pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Parsed> {
+    let (mut scratch, mut unparsed, mut parsed) = (Scratch::default(), Vec::new(), Vec::new());
+    for piece in pieces {
+        unparsed.extend_from_slice(piece);
+        while let Some(step) = parser.parse(&unparsed, &LIMITS, &mut scratch) {
+            if let Some((get, consumed)) = parser.plain_get(&unparsed) {
+                let slowly = parse([&[b"get ", &unparsed[3..consumed]].concat()[..]]);
+                assert_eq!(
+                    slowly,
+                    [Parsed::Command {
+                        operation: get.operation,
+                        key: get.key.into(),
+                        value: Vec::new()
+                    }]
+                );
+            }
+            assert!(step.consumed > 0 || step.next != parser, "it would loop for ever");
+            match (step.request, parsed.last_mut()) {
+                (Request::Command(command) | Request::ValueStart { command, .. }, _) => {
+                    let Command { operation, key, value, .. } = command;
+                    assert!((1..=250).contains(&key.len()));
+                    parsed.push(Parsed::Command {
+                        operation,
+                        key: key.into(),
+                        value: value.into(),
+                    });
+                }
+                (Request::ValuePart(part), Some(Parsed::Command { value, .. })) => {
+                    value.extend(part)
+                }
+                (Request::Skipped | Request::ValueEnd { intact: true }, _) => {}
+                (Request::Close { .. }, _) => return parsed,
+                (other, _) => parsed.push(Parsed::Other(format!("{other:?}"))),
+            }
+            parser = step.next;
+            unparsed.drain(..step.consumed);
+        }
+        assert!(unparsed.len() < 21_000, "it buffers without bound");
+    }
+    parsed
+}
+
+/// Mostly the protocol's own words, in any order, so that the input gets far into the grammar.
+fn babble() -> impl Strategy<Value = Vec<u8>> {
+    let words = "get gets gat gats set add cas append incr decr touch delete flush_all verbosity \
+                 stats version lru_crawler metadump slabs watch mg ms md ma me mn b q v T1 N-1 O1 MA C0 YQ== \
+                 noreply k 0 1 2 30 -1 500 4294967296 99999999999999999999 HTTP/1.1";
+    let word = prop_oneof![
+        60 => prop::sample::select(words.split(' ').map(Vec::from).collect::<Vec<_>>()),
+        6 => prop::collection::vec(any::<u8>(), 0..40),
+        2 => (248..254usize).prop_map(|len| vec![b'k'; len]),
+        1 => Just(b"key ".repeat(5000)),
+    ];
+    let gap = prop::sample::select(&[" ", " ", " ", " ", "  ", "\r\n", "\r\n", "\n", "\r", ""][..]);
+    let pairs = prop::collection::vec((word, gap), 0..60);
+    pairs
+        .prop_map(|pairs| pairs.into_iter().flat_map(|(w, gap)| [w, gap.into()].concat()).collect())
+}
+
+/// Packets whose headers are mostly right.
+fn packets() -> impl Strategy<Value = Vec<u8>> {
+    let lengths = |choices: &'static [usize]| prop::sample::select(choices);
+    let shape =
+        (lengths(&[0, 0, 4, 8, 20]), lengths(&[0, 5, 5, 5, 251]), lengths(&[0, 0, 9, 30, 500]));
+    let packet =
+        (0..0x26u8, shape, any::<u8>()).prop_map(|(opcode, (extras, key, value), filler)| {
+            let mut packet = vec![0x80, opcode, 0, key as u8, extras as u8, 0, 0, 0];
+            packet.extend(((extras + key + value) as u32).to_be_bytes());
+            packet.resize(24 + extras + key + value, filler % 3);
+            packet
+        });
+    let is_fatal = |packet: &[u8]| {
+        let (parser, mut scratch) = (Parser::new(Protocol::Binary, false), Scratch::default());
+        matches!(
+            parser.parse(packet, &LIMITS, &mut scratch).unwrap().request,
+            Request::Close { .. }
+        )
+    };
+    // All that would end the connection but the last are left out.
+    prop::collection::vec(packet, 1..80).prop_map(move |mut packets| {
+        let last = packets.pop();
+        packets.into_iter().filter(|packet| !is_fatal(packet)).chain(last).flatten().collect()
+    })
+}
+
+fn key() -> impl Strategy<Value = Vec<u8>> {
+    prop::collection::vec(any::<u8>().prop_filter("ends a key", |b| !b" \r\n".contains(b)), 1..=250)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(2000))]
+
+    #[test]
+    fn where_the_input_is_cut_does_not_matter(input in prop_oneof![babble(), packets()], piece_bytes in 1..50usize) {
+        prop_assert_eq!(parse(input.chunks(piece_bytes)), parse([&input[..]]));
+    }
+
+    #[test]
+    fn before_login_nothing_reaches_the_cache(input in prop_oneof![babble(), packets()]) {
+        for parsed in parse_with(Parser::new(Protocol::Either, true), [&input[..]]) {
+            let harmless = ["Answered", "Login", "Admin(Version"];
+            let is_harmless = matches!(&parsed, Parsed::Other(text) if harmless.iter().any(|start| text.starts_with(start)));
+            prop_assert!(is_harmless, "{:?}", parsed);
+        }
+    }
+
+    #[test]
+    fn a_store_reads_back(
+        key in key(),
+        value in prop::collection::vec(any::<u8>(), 0..80),
+        (flags, exptime, id, piece_bytes) in (any::<u32>(), 0..i32::MAX as u32, any::<u64>(), 1..400usize),
+    ) {
+        let numbers = format!(" {flags} {exptime} {} {id}\r\n", value.len());
+        let input = [b"cas ", &key[..], numbers.as_bytes(), &value, b"\r\n"].concat();
+        let operation = Operation::Store(Store { mode: StoreMode::Cas, flags, exptime: Exptime(exptime), compare: id, ..Store::default() });
+        prop_assert_eq!(parse(input.chunks(piece_bytes)), [Parsed::Command { operation, key, value }]);
+    }
+
+    #[test]
+    fn a_multiget_of_any_length_gives_each_key(key in key(), count in 1..300usize) {
+        let input = [b"get".to_vec(), [b" ", &key[..]].concat().repeat(count), b"\r\n".into()].concat();
+        let get = Parsed::Command { operation: Operation::Get, key, value: Vec::new() };
+        let parsed = parse(input.chunks(1460));
+        prop_assert!(parsed.len() == count && parsed.iter().all(|one| *one == get));
+    }
+}

@@ -1,0 +1,47 @@
+//! The state of a reply that is made in slices. Its connection asks for one slice at a time, and
+//! only while it has credit, so a slow reader slows nothing but its own dump.
+
+use std::collections::BTreeMap;
+
+use tessera_protocol::{Dump, Style};
+use tessera_store::Cursor;
+
+pub(crate) struct Dumping {
+    /// `None` once the last slice has come.
+    pub next: Option<Place>,
+    pub items: usize,
+    /// For `stats sizes`: how many items there are of each size.
+    pub sizes: BTreeMap<usize, u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place {
+    /// A partition, or for connections a reactor.
+    pub part: u16,
+    pub cursor: Cursor,
+    pub connection: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SliceOrder {
+    pub dump: Dump,
+    pub style: Style,
+    pub place: Place,
+    pub max_items: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Slice {
+    pub text: Vec<u8>,
+    pub items: usize,
+    pub sizes: Vec<usize>,
+    pub next: Option<Place>,
+}
+
+impl Place {
+    /// The start of the next of `parts`.
+    pub fn next_part(self, parts: usize) -> Option<Self> {
+        (usize::from(self.part) + 1 < parts)
+            .then(|| Self { part: self.part + 1, ..Self::default() })
+    }
+}

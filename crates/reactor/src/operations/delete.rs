@@ -1,0 +1,44 @@
+use std::num::NonZeroU64;
+
+use tessera_protocol::{Delete, Reply};
+use tessera_store::{Marks, NewItem, NoRoom, Now, Partition};
+
+use super::{Operations, expiry, new_marks};
+use crate::batch::Task;
+use crate::stats::Counter;
+
+impl Operations {
+    #[inline(never)]
+    pub(super) fn delete(
+        &mut self,
+        partition: &mut Partition,
+        task: &Task<'_>,
+        delete: &Delete,
+        now: Now,
+    ) -> Result<Reply, NoRoom> {
+        let mut entry = partition.entry(task.key, now);
+        let old = entry.item();
+        let Some(old) = old.filter(|&old| delete.compare.is_none_or(|id| id == self.cas_of(old)))
+        else {
+            self.counters[Counter::DeleteMisses] += 1;
+            return Ok(if old.is_some() { Reply::Exists } else { Reply::NotFound });
+        };
+        let stale = Marks::STALE.only_if(delete.invalidate);
+        if let Some(flags) = delete.empty {
+            // Emptying alone keeps the id.
+            let kept_cas = NonZeroU64::new(old.cas()).filter(|_| !delete.invalidate);
+            let (cas, marks) = (delete.new_cas.or(kept_cas), new_marks(task).with(stale));
+            let expiry = expiry(delete.exptime.unwrap_or_default(), now);
+            self.write(entry, NewItem { flags, expiry, marks, cas, blob: None, inline: &[] })?;
+        } else if delete.invalidate {
+            let marks = old.marks().with(stale).without(Marks::WIN_SENT);
+            entry.renew_cas(delete.new_cas)?;
+            entry.set_marks(marks);
+            delete.exptime.into_iter().for_each(|exptime| entry.set_expiry(expiry(exptime, now)));
+        } else {
+            entry.remove();
+        }
+        self.counters[Counter::DeleteHits] += u64::from(!delete.invalidate);
+        Ok(Reply::Deleted)
+    }
+}

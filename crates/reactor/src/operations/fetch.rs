@@ -1,0 +1,89 @@
+//! Reads that may also touch or create the item, and hand out leases.
+
+use tessera_protocol::{Facts, Fetch, Lease, Reply};
+use tessera_store::{Expiry, Item, Marks, NewItem, NoRoom, Now, Partition};
+
+use super::{Operations, expiry, new_marks, write_hit, write_miss};
+use crate::batch::Task;
+use crate::outbound::Outbound;
+use crate::stats::Counter;
+
+impl Operations {
+    #[inline(never)]
+    pub(super) fn fetch(
+        &mut self,
+        partition: &mut Partition,
+        task: &Task<'_>,
+        fetch: &Fetch,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Result<Reply, NoRoom> {
+        let mut entry = partition.entry(task.key, now);
+        let had_expired = u64::from(entry.had_expired());
+        let create = fetch.create.filter(|_| entry.item().is_none());
+        if create.is_some() {
+            // Its time is set below, since one that has already passed would hide it.
+            let (expiry, marks, cas) = (Expiry::NEVER, new_marks(task), fetch.new_cas);
+            entry.write(NewItem { flags: 0, expiry, marks, cas, blob: None, inline: &[] })?;
+            self.counters[Counter::TotalItems] += 1;
+            entry = partition.entry(task.key, now);
+        }
+        self.counters[Counter::GetExpired] += had_expired;
+        let Some(item) = entry.item() else {
+            let is_touch = fetch.touch.is_some() && !fetch.leases;
+            self.counters[if is_touch { Counter::TouchMisses } else { Counter::GetMisses }] += 1;
+            return Ok(write_miss(task, out));
+        };
+        self.counters[if fetch.touch.is_some() { Counter::TouchHits } else { Counter::GetHits }] +=
+            1;
+
+        let lease = if create.is_some() { Lease::Won } else { lease(item, fetch, now) };
+        let facts = Facts {
+            lease,
+            was_created: create.is_some(),
+            is_known: fetch.known_cas == Some(self.cas_of(item)),
+            ..self.describe(item, now)
+        };
+        write_hit(task, &facts, item.value, out);
+        if lease == Lease::Won {
+            entry.set_marks(item.marks().with(Marks::WIN_SENT));
+        }
+        if let Some(exptime) = create.or(fetch.touch) {
+            entry.set_expiry(expiry(exptime, now));
+            self.has_written = true;
+        }
+        if !fetch.peek {
+            entry.note_use(Marks::FETCHED);
+        }
+        Ok(Reply::Ok)
+    }
+
+    #[cold]
+    pub(super) fn inspect(
+        &mut self,
+        partition: &mut Partition,
+        task: &Task<'_>,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Reply {
+        self.counters[Counter::CmdMeta] += 1;
+        let entry = partition.entry(task.key, now);
+        let Some(item) = entry.item() else { return write_miss(task, out) };
+        write_hit(task, &self.describe(item, now), item.value, out);
+        Reply::Ok
+    }
+}
+
+fn lease(item: Item<'_>, fetch: &Fetch, now: Now) -> Lease {
+    let expires_soon = fetch.recache.is_some_and(|recache| {
+        let touch = fetch.touch.filter(|_| recache.after_touch);
+        let expiry = touch.map_or(item.expiry(), |exptime| expiry(exptime, now));
+        recache.within.deadline(now.unix_seconds).is_some_and(|deadline| expiry.0 < deadline)
+    });
+    match item.marks() {
+        _ if !fetch.leases => Lease::None,
+        marks if marks.contains(Marks::WIN_SENT) => Lease::Taken,
+        marks if marks.contains(Marks::STALE) || expires_soon => Lease::Won,
+        _ => Lease::None,
+    }
+}

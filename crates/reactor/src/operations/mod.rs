@@ -1,0 +1,194 @@
+//! What each operation on a key means. The rules are memcached's.
+
+mod arithmetic;
+mod delete;
+mod fetch;
+mod store;
+
+use std::sync::Arc;
+
+use tessera_protocol::{self as protocol, Exptime, Facts, Limits, Operation, Reply};
+use tessera_store::{Expiry, Item, Marks, NoRoom, Now, Partition, Pool, Value};
+
+use crate::batch::Task;
+use crate::outbound::Outbound;
+use crate::server::Server;
+use crate::stats::{Counter, Counters};
+
+pub(crate) struct Operations {
+    pool: Arc<Pool>,
+    limits: Limits,
+    /// Zero under `-C`, where every id reads as zero.
+    cas_mask: u64,
+    scratch: Vec<u8>,
+    pub counters: Counters,
+    /// Set by whatever may take or free memory, and cleared by whoever acts on that.
+    pub has_written: bool,
+    /// How much stores have added since eviction last paid for that.
+    pub grown_bytes: usize,
+}
+
+/// A result other than an item, with what a reply may tell about it.
+struct Outcome {
+    reply: Reply,
+    cas: u64,
+    value_bytes: usize,
+    /// `None` if the item was created.
+    old_expiry: Option<Expiry>,
+}
+
+impl From<Reply> for Outcome {
+    #[inline(always)]
+    fn from(reply: Reply) -> Self {
+        Self { reply, cas: 0, value_bytes: 0, old_expiry: None }
+    }
+}
+
+impl Operations {
+    pub fn new(server: &Server) -> Self {
+        Self {
+            pool: Arc::clone(&server.pool),
+            limits: server.limits,
+            cas_mask: if server.options.features.cas { u64::MAX } else { 0 },
+            scratch: Vec::new(),
+            counters: Counters::default(),
+            has_written: false,
+            grown_bytes: 0,
+        }
+    }
+
+    /// Writes the reply and gives it too, as `Reply::Ok` if it is an item. After `NoRoom`, nothing
+    /// is counted or written, and the task can be run again.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        partition: &mut Partition,
+        task: Task<'_>,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Result<Reply, NoRoom> {
+        if !matches!(task.operation, Operation::Get) {
+            return self.run_other(partition, &task, now, out);
+        }
+        let mut entry = partition.entry(task.key, now);
+        let Some(item) = entry.item() else {
+            self.counters[Counter::GetMisses] += 1;
+            self.counters[Counter::GetExpired] += u64::from(entry.had_expired());
+            return Ok(write_miss(&task, out));
+        };
+        // Whoever asks for more than this has not sent a plain get.
+        let facts = Facts {
+            key: task.key.bytes,
+            flags: item.flags(),
+            cas: self.cas_of(item),
+            value_bytes: item.value.bytes(),
+            ..Facts::default()
+        };
+        write_hit(&task, &facts, item.value, out);
+        entry.note_use(Marks::FETCHED);
+        self.counters[Counter::GetHits] += 1;
+        Ok(Reply::Ok)
+    }
+
+    pub fn describe<'a>(&self, item: Item<'a>, now: Now) -> Facts<'a> {
+        Facts { cas: self.cas_of(item), ..describe(item, now) }
+    }
+
+    #[inline(never)]
+    fn run_other(
+        &mut self,
+        partition: &mut Partition,
+        task: &Task<'_>,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Result<Reply, NoRoom> {
+        let outcome = match task.operation {
+            Operation::Store(store) => {
+                self.store(partition.entry(task.key, now), task, store, now)?
+            }
+            Operation::Fetch(fetch) => return self.fetch(partition, task, fetch, now, out),
+            Operation::Get | Operation::Inspect => {
+                return Ok(self.inspect(partition, task, now, out));
+            }
+            Operation::Delete(delete) => self.delete(partition, task, delete, now)?.into(),
+            Operation::Arithmetic(arithmetic) => self.count(partition, task, arithmetic, now)?,
+            Operation::Refused { store, error } => {
+                self.refuse(partition.entry(task.key, now), *store, *error).into()
+            }
+        };
+        self.has_written = true;
+        let facts = Facts {
+            key: task.key.bytes,
+            cas: outcome.cas & self.cas_mask,
+            value_bytes: outcome.value_bytes,
+            now: now.unix_seconds,
+            expires_at: outcome.old_expiry.and_then(expires_at),
+            was_created: outcome.old_expiry.is_none(),
+            ..Facts::default()
+        };
+        protocol::write_reply(&mut out.bytes, outcome.reply, &facts, task.style, task.echo);
+        Ok(outcome.reply)
+    }
+
+    #[inline(always)]
+    fn cas_of(&self, item: Item<'_>) -> u64 {
+        item.cas() & self.cas_mask
+    }
+}
+
+#[inline]
+pub(crate) fn describe(item: Item<'_>, now: Now) -> Facts<'_> {
+    Facts {
+        key: item.key(),
+        flags: item.flags(),
+        cas: item.cas(),
+        value_bytes: item.value.bytes(),
+        now: now.unix_seconds,
+        expires_at: expires_at(item.expiry()),
+        idle_seconds: item.idle_seconds(now),
+        was_fetched: item.marks().contains(Marks::FETCHED),
+        is_stale: item.marks().contains(Marks::STALE),
+        has_binary_key: item.marks().contains(Marks::BINARY_KEY),
+        class: item.band().class(),
+        item_bytes: item.bytes(),
+        ..Facts::default()
+    }
+}
+
+#[inline(always)]
+fn write_hit(task: &Task<'_>, facts: &Facts<'_>, value: Value<'_>, out: &mut Outbound) {
+    if !protocol::write_hit_start(&mut out.bytes, facts, task.style, task.echo) {
+        return;
+    }
+    if let Some(blob) = value.blob {
+        out.push_blob(blob);
+    }
+    out.bytes.extend_from_slice(value.inline[0]);
+    if !value.inline[1].is_empty() {
+        out.bytes.extend_from_slice(value.inline[1]);
+    }
+    protocol::write_hit_end(&mut out.bytes, task.style);
+}
+
+#[inline(always)]
+fn write_miss(task: &Task<'_>, out: &mut Outbound) -> Reply {
+    let facts = Facts { key: task.key.bytes, ..Facts::default() };
+    protocol::write_reply(&mut out.bytes, Reply::Miss, &facts, task.style, task.echo);
+    Reply::Miss
+}
+
+/// The marks of an item that this request stores.
+#[inline(always)]
+fn new_marks(task: &Task<'_>) -> Marks {
+    Marks::BINARY_KEY.only_if(task.style.has_base64_key())
+}
+
+#[inline(always)]
+fn expiry(exptime: Exptime, now: Now) -> Expiry {
+    exptime.deadline(now.unix_seconds).map_or(Expiry::NEVER, Expiry)
+}
+
+#[inline(always)]
+fn expires_at(expiry: Expiry) -> Option<u32> {
+    (expiry != Expiry::NEVER).then_some(expiry.0)
+}

@@ -1,0 +1,65 @@
+//! `stats`: taking this reactor's snapshot, and answering once all reactors' have come.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_protocol::StatsGroup;
+use tessera_store::Tally;
+
+use super::Reactor;
+use crate::note::Note;
+use crate::stats::{Counters, Question, Report, Snapshot, SnapshotOrder};
+
+impl Reactor {
+    pub(super) fn snapshot(&mut self, order: SnapshotOrder) -> Snapshot {
+        self.shard.catch_up(self.clock.unix_seconds);
+        let prefixes = &self.shard.observer.prefixes;
+        let mut snapshot = Snapshot {
+            reactor: self.id(),
+            prefixes: if order.with_prefixes { prefixes.clone() } else { <_>::default() },
+            counters: self.counters().clone(),
+            tally: Tally::default(),
+            index_bytes: 0,
+            partitions: 0,
+            connections: self.connections.len(),
+        };
+        for partition in self.shard.partitions() {
+            snapshot.tally += partition.tally();
+            snapshot.index_bytes += partition.index_bytes();
+            snapshot.partitions += 1;
+        }
+        if order.then_reset {
+            *self.counters() = Counters::default();
+            self.shard.observer.prefixes.clear();
+            self.shard.partitions_mut().for_each(|partition| partition.reset_tally());
+        }
+        snapshot
+    }
+
+    pub(super) fn add_snapshot(&mut self, snapshot: Snapshot) {
+        let Some((questions, snapshots)) = self.survey.add(snapshot, self.server.reactors()) else {
+            return;
+        };
+        let report = Report::new(&self.server, &self.clock, &snapshots);
+        for Question { ticket, group, style } in questions {
+            self.connections.answer(ticket, |out| report.write(group, style, &mut out.bytes));
+        }
+        self.start_survey();
+    }
+
+    pub(super) fn start_survey(&mut self) {
+        let Some(questions) = self.survey.start() else { return };
+        let is_asked = |group| questions.iter().any(|question| question.group == group);
+        let (then_reset, with_prefixes) =
+            (is_asked(StatsGroup::Reset), is_asked(StatsGroup::Prefixes));
+        if then_reset {
+            self.server.census.rejected.store(0, Relaxed);
+            self.server.process.reset_stats();
+        }
+        let order = SnapshotOrder { then_reset, with_prefixes };
+        for peer in self.mesh.peers() {
+            self.mesh.post(peer, Note::SendSnapshot { asker: self.id(), order });
+        }
+        let own = self.snapshot(order);
+        self.add_snapshot(own);
+    }
+}

@@ -1,0 +1,157 @@
+//! Puts one reactor's events into words, and counts its requests by key prefix.
+
+use std::collections::BTreeMap;
+use std::fmt::Arguments;
+use std::io::Write;
+
+use tessera_protocol::dump::escaped;
+use tessera_protocol::{Error, EventKinds, Facts, Operation, Reply, Store, StoreMode};
+use tessera_store::Band;
+
+use crate::batch::Task;
+
+/// Per reactor. Further prefixes are not counted.
+const MAX_PREFIXES: usize = 2048;
+
+/// Gets, hits, sets and deletes.
+pub(crate) type PrefixCounts = BTreeMap<Box<[u8]>, [u64; 4]>;
+
+#[derive(Default)]
+pub(crate) struct Observer {
+    pub kinds: EventKinds,
+    /// What ends a key's prefix, while prefixes are counted.
+    pub delimiter: Option<u8>,
+    pub prefixes: PrefixCounts,
+    text: Vec<u8>,
+    /// Where each event's line ends in `text`.
+    events: Vec<(EventKinds, usize)>,
+}
+
+/// What was under a key before a request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Before {
+    pub class: u8,
+    pub value_bytes: usize,
+    pub had_expired: bool,
+}
+
+impl Observer {
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.kinds != EventKinds::default() || self.delimiter.is_some()
+    }
+
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = (EventKinds, &[u8])> {
+        let mut start = 0;
+        self.events
+            .iter()
+            .map(move |&(kind, end)| (kind, &self.text[std::mem::replace(&mut start, end)..end]))
+    }
+
+    pub fn clear_events(&mut self) {
+        self.text.clear();
+        self.events.clear();
+    }
+
+    pub fn note(&mut self, kind: EventKinds, line: Arguments<'_>) {
+        if self.kinds.overlaps(kind) {
+            let _ = writeln!(self.text, "{line}");
+            self.events.push((kind, self.text.len()));
+        }
+    }
+
+    /// `client` is the connection's number in `stats conns`.
+    pub fn request(
+        &mut self,
+        task: &Task<'_>,
+        before: Before,
+        reply: Reply,
+        client: usize,
+        now: u32,
+    ) {
+        let Before { class, value_bytes, had_expired } = before;
+        let key = escaped(task.key.bytes);
+        match *task.operation {
+            Operation::Get | Operation::Fetch(_) => {
+                let status = match class {
+                    0 if had_expired => "expired",
+                    0 => "not_found",
+                    _ => "found",
+                };
+                self.count(task.key.bytes, [1, (class > 0).into(), 0, 0]);
+                self.note(
+                    EventKinds::FETCHES,
+                    format_args!("type=item_get key={key} status={status} clsid={class} cfd={client} size={value_bytes}"),
+                );
+            }
+            Operation::Store(store) | Operation::Refused { store: Some(store), .. } => {
+                self.count(task.key.bytes, [0, 0, 1, 0]);
+                self.store(task, store, reply, client, now);
+            }
+            Operation::Delete(delete) => {
+                self.count(task.key.bytes, [0, 0, 0, 1]);
+                let verb = if task.style.is_meta() { "md" } else { "delete" };
+                if reply == Reply::Deleted && !delete.invalidate {
+                    self.note(
+                        EventKinds::DELETIONS,
+                        format_args!(
+                            "type=deleted key={key} cmd={verb} clsid={class} size={value_bytes}"
+                        ),
+                    );
+                }
+            }
+            Operation::Inspect | Operation::Arithmetic(_) | Operation::Refused { .. } => {}
+        }
+    }
+
+    pub fn eviction(&mut self, item: &Facts<'_>) {
+        let Facts { class, value_bytes, idle_seconds, .. } = item;
+        let (key, fetched) = (escaped(item.key), if item.was_fetched { "yes" } else { "no" });
+        let left = item.expires_at.map_or(-1, |at| i64::from(at) - i64::from(item.now));
+        self.note(
+            EventKinds::EVICTIONS,
+            format_args!("type=eviction key={key} fetch={fetched} ttl={left} la={idle_seconds} clsid={class} size={value_bytes}"),
+        );
+    }
+
+    fn store(&mut self, task: &Task<'_>, store: Store, reply: Reply, client: usize, now: u32) {
+        let status = match reply {
+            Reply::Stored => "stored",
+            Reply::Exists => "exists",
+            Reply::NotFound => "not_found",
+            Reply::Error(Error::TooLarge) => "too_large",
+            Reply::Error(_) => "no_memory",
+            _ => "not_stored",
+        };
+        let verb = match store.mode {
+            StoreMode::Set => "set",
+            StoreMode::Add => "add",
+            StoreMode::Replace => "replace",
+            StoreMode::Append => "append",
+            StoreMode::Prepend => "prepend",
+            StoreMode::Cas => "cas",
+        };
+        let size = task.inline.len() + task.blob.map_or(0, |blob| blob.bytes());
+        let (key, class) =
+            (escaped(task.key.bytes), Band::for_item(task.key.bytes.len(), size).class());
+        let ttl = store.exptime.deadline(now).map_or(0, |at| at.saturating_sub(now));
+        self.note(
+            EventKinds::MUTATIONS,
+            format_args!("type=item_store key={key} status={status} cmd={verb} ttl={ttl} clsid={class} cfd={client} size={size}"),
+        );
+    }
+
+    fn count(&mut self, key: &[u8], counts: [u64; 4]) {
+        let Some(end) = key.iter().position(|&byte| Some(byte) == self.delimiter) else { return };
+        if let Some(sums) = self.prefixes.get_mut(&key[..end]) {
+            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        } else if self.prefixes.len() < MAX_PREFIXES {
+            self.prefixes.insert(key[..end].into(), counts);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The command line. Each of memcached's flags is a short way to set a configuration key.
+
+mod extended;
+mod flags;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use self::extended::Effect;
+use self::flags::{FLAGS, Flag, Takes};
+use crate::config::{Origin, Setting};
+
+#[derive(Clone, Copy, Default)]
+pub enum Task {
+    #[default]
+    Serve,
+    CheckConfig,
+    PrintConfig,
+    PrintLicence,
+}
+
+#[derive(Default)]
+pub struct Invocation {
+    pub task: Task,
+    pub file: Option<PathBuf>,
+    /// In the order given, so that the last one wins.
+    pub settings: Vec<Setting>,
+    /// A line for each thing that was accepted and has no effect.
+    pub notices: Vec<String>,
+    pub tls_buffer_bytes: Option<usize>,
+}
+
+/// Settings with their places on the command line.
+type Placed = Vec<(usize, Setting)>;
+
+pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation, clap::Error> {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    // Scripts read the version from the second word, and some check the first.
+    let is_linked = arguments.first().is_some_and(|path| Path::new(path).ends_with("memcached"));
+    let matches = command(if is_linked { "memcached" } else { "tesserad" })
+        .try_get_matches_from(arguments)?;
+
+    let tasks = [
+        ("license", Task::PrintLicence),
+        ("print-config", Task::PrintConfig),
+        ("check-config", Task::CheckConfig),
+    ];
+    let task =
+        tasks.into_iter().find(|(flag, _)| matches.get_flag(flag)).unzip().1.unwrap_or_default();
+    let mut invocation =
+        Invocation { task, file: matches.get_one("config").cloned(), ..<_>::default() };
+    let mut placed = Placed::new();
+    FLAGS.iter().for_each(|flag| flag.read(&matches, &mut placed, &mut invocation.notices));
+    for (place, (key, text)) in with_places::<(String, String)>(&matches, "set") {
+        placed.push((place, setting("--set", key, text)));
+    }
+    for (place, effects) in with_places::<Vec<Effect>>(&matches, "extended") {
+        effects.iter().for_each(|effect| invocation.apply(effect, place, &mut placed));
+    }
+    for (_, word) in with_places::<String>(&matches, "stray") {
+        invocation.notices.push(format!("{word:?} has no effect: it belongs to no flag"));
+    }
+    placed.sort_by_key(|(place, _)| *place);
+    invocation.settings = placed.into_iter().map(|(_, setting)| setting).collect();
+    Ok(invocation)
+}
+
+fn command(name: &'static str) -> Command {
+    let long = |name, help| Arg::new(name).long(name).help(help);
+    Command::new(name)
+        .version(tessera_reactor::VERSION)
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .after_help(
+            "configs/tessera.toml explains every key, and names the -o option that sets it.\n\
+             Flags and --set beat the file.",
+        )
+        .args_override_self(true)
+        .infer_long_args(true)
+        .args(FLAGS.iter().map(Flag::argument))
+        .args([
+            long("extended", "memcached's further options, such as idle_timeout=60,track_sizes")
+                .short('o')
+                .value_name("OPTIONS")
+                .value_parser(extended::parse)
+                .action(ArgAction::Append),
+            long("config", "Read settings from a TOML file")
+                .value_name("FILE")
+                .value_parser(value_parser!(PathBuf)),
+            long("set", "Set one key, as in --set steering.mode=eventfd")
+                .value_name("KEY=VALUE")
+                .value_parser(assignment)
+                .action(ArgAction::Append),
+            long("check-config", "Check the settings and exit").action(ArgAction::SetTrue),
+            long("print-config", "Print the settings as TOML and exit").action(ArgAction::SetTrue),
+            long("license", "Print the licence").short('i').action(ArgAction::SetTrue),
+            // memcached passes over these, so some command lines have them.
+            Arg::new("stray").hide(true).action(ArgAction::Append),
+        ])
+}
+
+fn with_places<'a, T: Clone + Send + Sync + 'static>(
+    matches: &'a ArgMatches,
+    name: &str,
+) -> impl Iterator<Item = (usize, &'a T)> + use<'a, T> {
+    matches.indices_of(name).into_iter().flatten().zip(matches.get_many(name).into_iter().flatten())
+}
+
+fn setting(flag: &str, key: &str, text: &str) -> Setting {
+    Setting { key: key.into(), text: text.into(), origin: Origin::Flag(flag.into()) }
+}
+
+/// A value may be written as in TOML, but a string needs no quotes.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    let plain = toml::de::DeValue::parse(value.trim()).ok();
+    let plain = plain.and_then(|value| crate::config::plain_text(value.get_ref()));
+    Ok((key.trim().into(), plain.unwrap_or_else(|| value.into())))
+}
+
+impl Invocation {
+    fn apply(&mut self, effect: &Effect, place: usize, placed: &mut Placed) {
+        match effect {
+            Effect::Sets(pairs) => {
+                placed.extend(pairs.iter().map(|(key, text)| (place, setting("-o", key, text))))
+            }
+            Effect::Ignored { option, why } => {
+                self.notices.push(format!("-o {option} has no effect: {why}"))
+            }
+            Effect::TlsBufferSize { kibibytes } => {
+                self.tls_buffer_bytes = Some(kibibytes << 10);
+                self.notices.push("-o ssl_wbuf_size has no effect: records are always full".into());
+            }
+        }
+    }
+}
+
+impl Flag {
+    fn argument(&self) -> Arg {
+        let argument = Arg::new(self.long).short(self.short).long(self.long).help(self.help);
+        match self.takes {
+            // As with getopt, the next word is the value whatever it looks like.
+            Takes::Value(_, name) => argument.value_name(name).allow_hyphen_values(true),
+            Takes::Values(_, name) => argument.value_name(name).action(ArgAction::Append),
+            Takes::Nothing(..) | Takes::Count(_) => argument.action(ArgAction::Count),
+            Takes::Ignored(name, floor, _) => {
+                argument.value_name(name).value_parser(move |text: &str| {
+                    match floor.filter(|&floor| {
+                        !text.trim().parse().is_ok_and(|number: f64| number > floor)
+                    }) {
+                        Some(floor) => Err(format!("it must be a number above {floor}")),
+                        None => Ok(text.to_string()),
+                    }
+                })
+            }
+        }
+    }
+
+    fn read(&self, matches: &ArgMatches, placed: &mut Placed, notices: &mut Vec<String>) {
+        if matches.value_source(self.long) != Some(clap::parser::ValueSource::CommandLine) {
+            return;
+        }
+        let name = format!("-{}", self.short);
+        let (key, text) = match self.takes {
+            Takes::Value(key, _) | Takes::Values(key, _) => {
+                let values = matches.get_many::<String>(self.long).into_iter().flatten();
+                (key, values.cloned().collect::<Vec<_>>().join(","))
+            }
+            Takes::Nothing(key, text) => (key, text.into()),
+            Takes::Count(key) => (key, matches.get_count(self.long).to_string()),
+            Takes::Ignored(_, _, why) => {
+                return notices.push(format!("{name} has no effect: {why}"));
+            }
+        };
+        let place = matches.indices_of(self.long).and_then(Iterator::max).unwrap_or_default();
+        placed.push((place, setting(&name, key, &text)));
+        if self.short == 'D' {
+            placed.push((place, setting(&name, "stats.detail", "true")));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! How the server uses the machine.
+
+use tessera_host::Cpus;
+
+use super::{KIB, Key, MIB, one, or_auto, switch, text};
+use crate::config::values::{BACKENDS, ReactorCount, STEERING_MODES, Size};
+use crate::config::values::{auto_or, choice, name_of, number};
+
+pub const KEYS: &[Key] = &[
+    Key {
+        name: "memory.limit",
+        allowed: "1 MiB to 16 TiB, as a number of MiB or with a unit, such as 512MB or \"1 GiB\"",
+        set: |config, text| Size::parse(text, MIB, MIB..=16 << 40).map(|size| config.memory = size),
+        show: |config| one(config.memory.to_string()),
+    },
+    Key {
+        name: "memory.max_item_size",
+        allowed: "1 KiB to 1 GiB, as a number of bytes or with a unit, such as 512k or \"2 MiB\"",
+        set: |config, text| Size::parse(text, 1, KIB..=1 << 30).map(|size| config.max_item = size),
+        show: |config| one(config.max_item.to_string()),
+    },
+    switch!("memory.evictions", evictions),
+    switch!("memory.preallocate", features.preallocate),
+    switch!("memory.lock", locks_memory),
+    Key {
+        name: "io.backend",
+        allowed: "auto, io-uring, tokio-uring, epoll",
+        set: |config, text| {
+            auto_or(text, |text| choice(text, BACKENDS)).map(|backend| config.backend = backend)
+        },
+        show: |config| or_auto(config.backend.map(|backend| backend.to_string())),
+    },
+    Key {
+        name: "reactors.count",
+        allowed: "auto, all, or 1 to 512",
+        set: |config, text| auto_or(text, ReactorCount::parse).map(|count| config.reactors = count),
+        show: |config| match config.reactors {
+            Some(ReactorCount::Exactly(count)) => one(count as i64),
+            Some(ReactorCount::OnePerCpu) => one("all"),
+            None => one("auto"),
+        },
+    },
+    Key {
+        name: "reactors.cpus",
+        allowed: "auto, or a list of CPU numbers below 1024, such as \"2-7,10\"",
+        set: |config, text| auto_or(text, Cpus::parse).map(|cpus| config.cpus = cpus),
+        show: |config| or_auto(config.cpus.as_ref().map(Cpus::to_string)),
+    },
+    Key {
+        name: "reactors.pin",
+        allowed: "auto, true, false",
+        set: |config, text| auto_or(text, |text| text.parse().ok()).map(|pin| config.pin = pin),
+        show: |config| or_auto(config.pin),
+    },
+    switch!("reactors.sched_fifo", sched_fifo),
+    Key {
+        name: "partition.mode",
+        allowed: "shared-nothing",
+        set: |_, text| (text == "shared-nothing").then_some(()),
+        show: |_| one("shared-nothing"),
+    },
+    Key {
+        name: "partition.count",
+        allowed: "auto, or 1 to 16384",
+        set: |config, text| {
+            auto_or(text, |text| number(text, 1..=16384)).map(|count| config.partitions = count)
+        },
+        show: |config| or_auto(config.partitions.map(i64::from)),
+    },
+    Key {
+        name: "steering.mode",
+        allowed: "adaptive, eventfd, busy-poll",
+        set: |config, text| choice(text, STEERING_MODES).map(|mode| config.steering = mode),
+        show: |config| one(name_of(config.steering, STEERING_MODES)),
+    },
+    Key {
+        name: "steering.spin_us",
+        allowed: "0 to 1000000",
+        set: |config, text| number(text, 0..=1_000_000).map(|us| config.spin_us = us),
+        show: |config| one(config.spin_us),
+    },
+    Key {
+        name: "steering.ring_slots",
+        allowed: "1 to 4096",
+        set: |config, text| number(text, 1..=4096).map(|slots| config.ring_slots = slots),
+        show: |config| one(config.ring_slots as i64),
+    },
+    text!("process.user", user, "the name of a user"),
+    switch!("process.daemon", is_daemon),
+    text!("process.pid_file", pid_file, "the path of a file, or \"\" for none"),
+    switch!("process.core_dumps", core_dumps),
+    Key {
+        name: "log.verbosity",
+        allowed: "0, 1, or 2 to 255, which are alike",
+        set: |config, text| number(text, 0..=255).map(|level| config.verbosity = level),
+        show: |config| one(config.verbosity),
+    },
+];

@@ -1,0 +1,80 @@
+//! Every configuration key: what it allows, how it is read, and how it is printed.
+
+mod access;
+mod machine;
+mod network;
+
+use toml::Value;
+
+use super::Config;
+
+pub struct Key {
+    pub name: &'static str,
+    pub allowed: &'static str,
+    /// `None` if the text is not allowed.
+    pub set: fn(&mut Config, &str) -> Option<()>,
+    /// One value for each line to print.
+    pub show: fn(&Config) -> Vec<Value>,
+}
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+macro_rules! switch {
+    ($name:literal, $($field:ident).+) => {
+        Key {
+            name: $name,
+            allowed: "true, false",
+            set: |config, text| text.parse().ok().map(|is_on| config.$($field).+ = is_on),
+            show: |config| one(config.$($field).+),
+        }
+    };
+}
+
+macro_rules! text {
+    ($name:literal, $($field:ident).+, $allowed:expr) => {
+        Key {
+            name: $name,
+            allowed: $allowed,
+            set: |config, text| (!text.contains(char::is_control)).then(|| config.$($field).+ = text.into()),
+            show: |config| one(config.$($field).+.as_str()),
+        }
+    };
+}
+
+use {switch, text};
+
+/// Each section's keys stand together.
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    [network::KEYS, machine::KEYS, access::KEYS].into_iter().flatten()
+}
+
+/// The error suggests what may have been meant.
+pub fn find(name: &str) -> Result<&'static Key, String> {
+    all().find(|key| key.name == name).ok_or_else(|| {
+        // A key in the wrong section is matched by its last part alone, at a small cost.
+        let last_part = |name: &str| name.rsplit('.').next().unwrap_or(name).to_lowercase();
+        let distance = |key: &Key| {
+            let whole = strsim::damerau_levenshtein(&name.to_lowercase(), key.name);
+            whole.min(2 + strsim::damerau_levenshtein(&last_part(name), &last_part(key.name)))
+        };
+        let nearest = all().min_by_key(|key| distance(key));
+        let advice = match nearest.filter(|key| distance(key) <= 3.max(key.name.len() / 3)) {
+            Some(key) => format!("did you mean {}?", key.name),
+            None => format!("the keys are {}", names().collect::<Vec<_>>().join(", ")),
+        };
+        format!("unknown key {}; {advice}", name.escape_debug())
+    })
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().map(|key| key.name)
+}
+
+fn one(value: impl Into<Value>) -> Vec<Value> {
+    vec![value.into()]
+}
+
+fn or_auto(value: Option<impl Into<Value>>) -> Vec<Value> {
+    value.map_or_else(|| one("auto"), one)
+}

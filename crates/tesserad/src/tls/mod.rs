@@ -1,0 +1,211 @@
+//! Certificates and keys, read at the start and again on request.
+
+mod ciphers;
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::Instant;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
+use rustls::{RootCertStore, ServerConfig};
+use tessera_drivers::TlsSlot;
+
+use crate::config::{ClientCerts, Config, TlsConfig};
+use crate::failure::Failure;
+
+const CACHED_SESSIONS: usize = 20_000;
+const MODES: [ClientCerts; 3] = [ClientCerts::None, ClientCerts::Optional, ClientCerts::Required];
+
+pub struct Certificates {
+    settings: Settings,
+    /// By [`ClientCerts`].
+    slots: [TlsSlot; 3],
+    loaded: Mutex<Instant>,
+}
+
+struct Settings {
+    config: TlsConfig,
+    provider: Arc<CryptoProvider>,
+    /// What relative paths start from. A daemon leaves it.
+    folder: PathBuf,
+}
+
+/// The key that is at fault, and how.
+type Problem = (&'static str, String);
+
+impl Certificates {
+    /// `None` if TLS is off.
+    pub fn load(config: &Config) -> Result<Option<Self>, Failure> {
+        let tls = &config.tls;
+        if !tls.enabled {
+            // Serving in the clear is not what whoever named a certificate expects.
+            return match [&tls.chain_cert, &tls.key, &tls.ca_cert]
+                .iter()
+                .all(|path| path.is_empty())
+            {
+                true => Ok(None),
+                false => Err(config.objection(
+                    "tls.enabled",
+                    "is false, though a certificate or key is named; add -Z",
+                )),
+            };
+        }
+        let cipher_suites = ciphers::select(&tls.ciphers)
+            .map_err(|problem| config.objection("tls.ciphers", problem))?;
+        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds")]
+        let provider =
+            Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() });
+        let folder = std::env::current_dir().unwrap_or_default();
+        let settings = Settings { config: tls.clone(), provider, folder };
+        let configs = settings.read().map_err(|(key, problem)| config.objection(key, problem))?;
+        let slots = configs.map(|config| Arc::new(RwLock::new(config)));
+        Ok(Some(Self { settings, slots, loaded: Mutex::new(Instant::now()) }))
+    }
+
+    pub fn slot(&self, client_certs: ClientCerts) -> TlsSlot {
+        Arc::clone(&self.slots[client_certs as usize])
+    }
+
+    /// On an error, the old ones stay.
+    pub fn reload(&self) -> Result<(), String> {
+        let configs = self.settings.read().map_err(|(key, problem)| format!("{key} {problem}"))?;
+        for (slot, config) in self.slots.iter().zip(configs) {
+            *slot.write().expect(NOT_POISONED) = config;
+        }
+        *self.loaded.lock().expect(NOT_POISONED) = Instant::now();
+        Ok(())
+    }
+
+    pub fn caches_sessions(&self) -> bool {
+        self.settings.config.session_cache
+    }
+
+    pub fn age_seconds(&self) -> u64 {
+        self.loaded.lock().expect(NOT_POISONED).elapsed().as_secs()
+    }
+}
+
+const NOT_POISONED: &str = "a panic ends the process";
+
+impl Settings {
+    fn read(&self) -> Result<[Arc<ServerConfig>; 3], Problem> {
+        let (identity, roots) = (Arc::new(self.identity()?), Arc::new(self.roots()?));
+        let [none, optional, required] =
+            MODES.map(|mode| self.server_config(mode, &identity, &roots));
+        Ok([none?, optional?, required?])
+    }
+
+    fn server_config(
+        &self,
+        client_certs: ClientCerts,
+        identity: &Arc<CertifiedKey>,
+        roots: &Arc<RootCertStore>,
+    ) -> Result<Arc<ServerConfig>, Problem> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(
+            Arc::clone(roots),
+            Arc::clone(&self.provider),
+        );
+        let verifier = match client_certs {
+            _ if client_certs == ClientCerts::None || roots.is_empty() => {
+                Ok(WebPkiClientVerifier::no_client_auth())
+            }
+            ClientCerts::Optional => verifier.allow_unauthenticated().build(),
+            _ => verifier.build(),
+        };
+        let versions =
+            if self.config.min_minor_version == 3 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
+        let builder = ServerConfig::builder_with_provider(Arc::clone(&self.provider))
+            .with_protocol_versions(versions)
+            .expect("there are suites for both versions")
+            .with_client_cert_verifier(
+                verifier.map_err(|cause| ("tls.ca_cert", format!("is unusable: {cause}")))?,
+            );
+        let mut config = if client_certs == ClientCerts::Required && roots.is_empty() {
+            // No client can be verified, and without a certificate of ours no handshake succeeds.
+            builder.with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()))
+        } else {
+            builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(identity))))
+        };
+        if self.config.session_cache {
+            config.session_storage = ServerSessionMemoryCache::new(CACHED_SESSIONS);
+        } else {
+            (config.session_storage, config.send_tls13_tickets) =
+                (Arc::new(NoServerSessionStorage {}), 0);
+        }
+        Ok(Arc::new(config))
+    }
+
+    fn identity(&self) -> Result<CertifiedKey, Problem> {
+        let chain = self.certificates("tls.chain_cert", &self.config.chain_cert)?;
+        let path = self.path("tls.key", &self.config.key)?;
+        let problem = |cause: &dyn Display| unusable("tls.key", &path, cause);
+        let key = if self.config.key_is_der {
+            let bytes = std::fs::read(&path).map_err(|cause| problem(&cause))?;
+            PrivateKeyDer::try_from(bytes).map_err(|cause| problem(&cause))?
+        } else {
+            PrivateKeyDer::from_pem_file(&path)
+                .map_err(|cause| problem(&explain(cause, "unencrypted private key")))?
+        };
+        CertifiedKey::from_der(chain, key, &self.provider).map_err(|cause| match cause {
+            rustls::Error::InconsistentKeys(_) => problem(&"it is not the key of tls.chain_cert"),
+            rustls::Error::InvalidCertificate(_) => {
+                unusable("tls.chain_cert", self.config.chain_cert.as_ref(), &cause)
+            }
+            _ => problem(&cause),
+        })
+    }
+
+    fn roots(&self) -> Result<RootCertStore, Problem> {
+        let (mut roots, path) = (RootCertStore::empty(), &self.config.ca_cert);
+        if !path.is_empty() {
+            for certificate in self.certificates("tls.ca_cert", path)? {
+                roots
+                    .add(certificate)
+                    .map_err(|cause| unusable("tls.ca_cert", path.as_ref(), &cause))?;
+            }
+        }
+        Ok(roots)
+    }
+
+    fn certificates(
+        &self,
+        key: &'static str,
+        path: &str,
+    ) -> Result<Vec<CertificateDer<'static>>, Problem> {
+        let path = self.path(key, path)?;
+        let found =
+            CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let found = found
+            .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) });
+        found.map_err(|cause| unusable(key, &path, &explain(cause, "certificate")))
+    }
+
+    fn path(&self, key: &'static str, path: &str) -> Result<PathBuf, Problem> {
+        match path {
+            "" => Err((
+                key,
+                "must be given for TLS, as in -o ssl_chain_cert=FILE,ssl_key=FILE".into(),
+            )),
+            _ => Ok(self.folder.join(path)),
+        }
+    }
+}
+
+fn unusable(key: &'static str, path: &Path, cause: &dyn Display) -> Problem {
+    (key, format!("names {}, which is unusable: {cause}", path.display()))
+}
+
+/// The library's own messages quote the file, which may be a key.
+fn explain(error: pem::Error, wanted: &str) -> String {
+    match error {
+        pem::Error::Io(cause) => cause.to_string(),
+        pem::Error::NoItemsFound => format!("it has no {wanted} in PEM form"),
+        _ => "it is not valid PEM".into(),
+    }
+}
