@@ -37,13 +37,6 @@ fn start(flags: &str) -> Server {
     Server::spawn(command)
 }
 
-/// `field` is `VmRSS` for now, or `VmHWM` for the peak.
-fn resident_bytes(server: &Server, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
-}
-
 fn key(value_bytes: usize, number: usize) -> String {
     format!("{value_bytes:010}{number:020}")
 }
@@ -61,7 +54,7 @@ fn fill(client: &mut Client, items: usize, value_bytes: usize) {
 fn empty() -> f64 {
     let server = start("-m 1024");
     server.connect().stats("");
-    resident_bytes(&server, "VmRSS") / MIB
+    server.resident_bytes("VmRSS") / MIB
 }
 
 /// Counts the whole process, not only its growth.
@@ -71,7 +64,7 @@ fn overhead(value_bytes: usize) -> f64 {
     let mut client = server.connect();
     fill(&mut client, ITEMS, value_bytes);
     assert_eq!(client.stat("", "curr_items"), ITEMS as i64);
-    resident_bytes(&server, "VmRSS") / ITEMS as f64 - (KEY_BYTES + value_bytes) as f64
+    server.resident_bytes("VmRSS") / ITEMS as f64 - (KEY_BYTES + value_bytes) as f64
 }
 
 fn changing_sizes() -> f64 {
@@ -86,7 +79,7 @@ fn changing_sizes() -> f64 {
             }
         });
     }
-    resident_bytes(&server, "VmHWM") / MIB
+    server.resident_bytes("VmHWM") / MIB
 }
 
 /// 400 clients ask for large values and never read, and 400 stop halfway through sending one.
@@ -113,7 +106,7 @@ fn stalled_clients() -> f64 {
         assert_eq!(ordinary.set(&key, value), "STORED");
         assert!(ordinary.get(&key).is_some_and(|got| got == value));
     }
-    resident_bytes(&server, "VmHWM") / (256.0 * MIB)
+    server.resident_bytes("VmHWM") / (256.0 * MIB)
 }
 
 fn idle(mode: &str) -> f64 {

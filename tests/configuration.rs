@@ -73,7 +73,10 @@ fn flags_beat_the_file_and_the_last_flag_wins() {
 fn what_is_printed_loads_as_the_same() {
     let file = b"[[listener]]\naddress = '127.0.0.1:1'\n[[listener]]\naddress = '127.0.0.1:2'";
     let printed = print(file, &["-t", "3", "-M", "--set", "io.backend=epoll"]).unwrap();
-    assert!(printed.matches("[[listener]]").count() == 2 && !printed.contains("port"), "{printed}");
+    assert!(
+        printed.matches("[[listener]]").count() == 2 && !printed.contains("\nport"),
+        "{printed}"
+    );
     assert_eq!(print(printed.as_bytes(), &[]), Ok(printed));
 }
 

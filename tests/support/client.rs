@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use super::PATIENCE;
+use super::{PATIENCE, Packet};
 
 pub struct Client(pub BufReader<TcpStream>);
 
@@ -28,6 +28,23 @@ impl Client {
         let mut line = String::new();
         self.0.read_line(&mut line).unwrap();
         line.trim_end().into()
+    }
+
+    pub fn raw_line(&mut self) -> String {
+        let mut line = String::new();
+        assert!(self.0.read_line(&mut line).unwrap() > 0, "the server has closed");
+        line
+    }
+
+    /// Gives the first bytes that come back, if any do before a close.
+    pub fn ask_raw(&mut self, request: impl AsRef<[u8]>) -> Vec<u8> {
+        self.send(request);
+        self.0.fill_buf().unwrap_or_default().into()
+    }
+
+    pub fn exchange(&mut self, request: &Packet) -> Option<Packet> {
+        self.send(request.request());
+        Packet::read(&mut self.0)
     }
 
     /// Sends a line and gives the first line of the reply.

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
 mod client;
+mod packet;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub use self::client::Client;
+pub use self::packet::Packet;
 
 /// Generous, since it only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,6 +24,7 @@ pub struct Server {
     child: Child,
     lines: Receiver<String>,
     log: String,
+    /// Those for TCP.
     pub addresses: Vec<SocketAddr>,
 }
 
@@ -48,7 +51,7 @@ impl Server {
         });
         let mut server = Self { child, lines, log: String::new(), addresses: Vec::new() };
         let addresses = server.await_log("listening on ");
-        server.addresses = addresses.split(", ").map(|one| one.parse().unwrap()).collect();
+        server.addresses = addresses.split(", ").filter_map(|one| one.parse().ok()).collect();
         server
     }
 
@@ -73,8 +76,19 @@ impl Server {
         self.child.id()
     }
 
-    pub fn stop(mut self, signal: Signal) -> ExitStatus {
+    /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn resident_bytes(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
+    }
+
+    pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    pub fn stop(mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         eventually("the server exits", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
     }

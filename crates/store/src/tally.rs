@@ -91,8 +91,11 @@ impl Tally {
         band
     }
 
+    /// As in memcached, flushed items count as expired.
     pub(crate) fn forget_items(&mut self) {
-        self.0.iter_mut().for_each(|band| (band.items, band.bytes) = (0, 0));
+        for band in &mut self.0 {
+            (band.expired, band.items, band.bytes) = (band.expired + band.items, 0, 0);
+        }
     }
 
     pub(crate) fn forget_history(&mut self) {

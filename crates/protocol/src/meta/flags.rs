@@ -45,7 +45,10 @@ impl Flags {
                 return Err("CLIENT_ERROR invalid flag");
             }
             flags.seen |= 1 << letter;
-            bad_argument = flags.take(letter, argument, echo).and(bad_argument);
+            // The last bad argument names the error, but that of `F` has no name of its own.
+            let taken = flags.take(letter, argument, echo);
+            bad_argument =
+                if letter == b'F' { bad_argument.and(taken) } else { taken.and(bad_argument) };
         }
         bad_argument.map(|()| flags)
     }

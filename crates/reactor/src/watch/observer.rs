@@ -76,18 +76,22 @@ impl Observer {
     ) {
         let Before { class, value_bytes, had_expired } = before;
         let key = escaped(task.key.bytes);
+        let status = match class {
+            0 if had_expired => "expired",
+            0 => "not_found",
+            _ => "found",
+        };
+        // As in memcached, the lookup that a write begins with is a fetch too.
+        self.note(
+            EventKinds::FETCHES,
+            format_args!(
+                "type=item_get key={key} status={status} clsid={class} cfd={client} \
+                 size={value_bytes}"
+            ),
+        );
         match *task.operation {
             Operation::Get | Operation::Fetch(_) => {
-                let status = match class {
-                    0 if had_expired => "expired",
-                    0 => "not_found",
-                    _ => "found",
-                };
                 self.count(task.key.bytes, [1, (class > 0).into(), 0, 0]);
-                self.note(
-                    EventKinds::FETCHES,
-                    format_args!("type=item_get key={key} status={status} clsid={class} cfd={client} size={value_bytes}"),
-                );
             }
             Operation::Store(store) | Operation::Refused { store: Some(store), .. } => {
                 self.count(task.key.bytes, [0, 0, 1, 0]);
@@ -100,7 +104,8 @@ impl Observer {
                     self.note(
                         EventKinds::DELETIONS,
                         format_args!(
-                            "type=deleted key={key} cmd={verb} clsid={class} size={value_bytes}"
+                            "type=deleted key={key} cmd={verb} clsid={class} \
+                             size={value_bytes}"
                         ),
                     );
                 }
@@ -115,7 +120,10 @@ impl Observer {
         let left = item.expires_at.map_or(-1, |at| i64::from(at) - i64::from(item.now));
         self.note(
             EventKinds::EVICTIONS,
-            format_args!("type=eviction key={key} fetch={fetched} ttl={left} la={idle_seconds} clsid={class} size={value_bytes}"),
+            format_args!(
+                "type=eviction key={key} fetch={fetched} ttl={left} la={idle_seconds} \
+                 clsid={class} size={value_bytes}"
+            ),
         );
     }
 
@@ -142,7 +150,10 @@ impl Observer {
         let ttl = store.exptime.deadline(now).map_or(0, |at| at.saturating_sub(now));
         self.note(
             EventKinds::MUTATIONS,
-            format_args!("type=item_store key={key} status={status} cmd={verb} ttl={ttl} clsid={class} cfd={client} size={size}"),
+            format_args!(
+                "type=item_store key={key} status={status} cmd={verb} ttl={ttl} \
+                 clsid={class} cfd={client} size={size}"
+            ),
         );
     }
 

@@ -1,0 +1,58 @@
+//! Sends seeded random requests in all three protocols to `tesserad` and to memcached, and
+//! compares the replies: `cargo test --test differential -- PATH_TO_MEMCACHED [SEEDS]`.
+//!
+//! The requests stay clear of the differences in `docs/compatibility.md`.
+
+mod peer;
+mod requests;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::process::ExitCode;
+
+use fastrand::Rng;
+
+use crate::peer::Peer;
+
+const BURSTS_PER_SEED: usize = 150;
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args().skip(1);
+    let (Some(memcached), Ok(seeds)) =
+        (arguments.next(), arguments.next().map_or(Ok(200), |n| n.parse()))
+    else {
+        eprintln!("usage: cargo test --test differential -- PATH_TO_MEMCACHED [SEEDS]");
+        return ExitCode::FAILURE;
+    };
+    let mut requests = 0;
+    for sizes in ["-m 256", "-I 1k -o slab_chunk_max=1"] {
+        // Its background threads hold items now and then, which changes what `incr` does.
+        let flags = &format!("-t 3 {sizes} -o no_lru_maintainer");
+        let mut peers = [support::BINARY, &memcached].map(|binary| Peer::start(binary, flags));
+        for seed in 0..seeds {
+            let (rng, mut history) = (&mut Rng::with_seed(seed), Vec::new());
+            peers.iter_mut().for_each(Peer::reset);
+            for _ in 0..BURSTS_PER_SEED {
+                let burst = requests::burst(rng);
+                requests += burst.len();
+                let [ours, theirs] = peers.each_mut().map(|peer| peer.play(&burst));
+                history.push(format!("{burst:?}").chars().take(1500).collect::<String>());
+                if let Some(at) =
+                    (0..ours.len().max(theirs.len())).find(|&at| ours.get(at) != theirs.get(at))
+                {
+                    let shown = |lines: &[String]| {
+                        format!("{:.300}", lines.get(at).map_or("nothing", |line| line))
+                    };
+                    eprintln!("{}", history[history.len().saturating_sub(3)..].join("\n"));
+                    eprintln!(
+                        "With {flags} and seed {seed}, reply {at} of the last burst differs."
+                    );
+                    eprintln!("tesserad:  {}\nmemcached: {}", shown(&ours), shown(&theirs));
+                    return ExitCode::FAILURE;
+                }
+            }
+        }
+    }
+    println!("No difference in {requests} requests.");
+    ExitCode::SUCCESS
+}
