@@ -27,11 +27,13 @@ pub(crate) fn signed(word: &[u8]) -> Option<i32> {
 }
 
 /// Blanks, a sign, digits, and anything after a further blank. Gives (negative, magnitude).
-#[inline]
+#[inline(always)]
 fn c_style(text: &[u8]) -> Option<(bool, u64)> {
-    if let Some(plain) = unsigned(text) {
-        return Some((false, plain));
-    }
+    unsigned(text).map(|plain| (false, plain)).or_else(|| decorated(text))
+}
+
+#[cold]
+fn decorated(text: &[u8]) -> Option<(bool, u64)> {
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');
     let text = &text[text.iter().position(|byte| !is_blank(byte))?..];
     let word = text.split(|byte| is_blank(byte) || *byte == 0).next()?;
@@ -48,13 +50,13 @@ pub fn parse_counter(value: &[u8]) -> Option<u64> {
 }
 
 /// Keeps the low 32 bits, as memcached does.
-#[inline]
+#[inline(always)]
 pub(crate) fn store_flags(word: &[u8]) -> Option<u32> {
     parse_counter(word).map(|flags| flags as u32)
 }
 
 /// Keeps the low 32 bits, as memcached does.
-#[inline]
+#[inline(always)]
 pub(crate) fn store_exptime(word: &[u8]) -> Option<i32> {
     let (negative, magnitude) = c_style(word)?;
     let magnitude = i64::try_from(magnitude).ok()?;

@@ -16,6 +16,9 @@ use crate::tally::Band;
 /// The most that one write takes: an index page and a log block.
 const BLOCKS_PER_WRITE: usize = 2;
 
+/// A new record's address and hits, and the bytes of the item that it replaces.
+type Placed = (Address, u8, usize);
+
 /// A key's place in a partition, with or without a live item.
 pub struct Entry<'a> {
     partition: &'a mut Partition,
@@ -181,8 +184,7 @@ impl Entry<'_> {
         };
         let layout = head.layout(item.inline.len());
         let blob_bytes = item.blob.map_or(0, Blob::bytes);
-        let old_bytes = self.item().map_or(0, |old| old.bytes());
-        let (address, hits) = match self.found {
+        let (address, hits, old_bytes) = match self.found {
             Some((position, old)) => self.replace(position, old, layout, item.blob),
             None => self.insert(layout, item.blob),
         }
@@ -201,15 +203,14 @@ impl Entry<'_> {
         Ok(Written { cas: head.cas, grown_bytes })
     }
 
-    /// Gives the new record's address and hits.
     #[inline]
-    fn insert(&mut self, layout: Header, blob: Option<&Blob>) -> Result<(Address, u8), NoRoom> {
+    fn insert(&mut self, layout: Header, blob: Option<&Blob>) -> Result<Placed, NoRoom> {
         let Partition { index, log, pool, hasher, .. } = self.partition;
         index.reserve(self.key.hash, pool, log, hasher)?;
         let queue = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
         let address = self.append(queue, layout, blob)?;
         self.partition.index.insert(self.key.hash, address);
-        Ok((address, 0))
+        Ok((address, 0, 0))
     }
 
     #[inline]
@@ -219,7 +220,7 @@ impl Entry<'_> {
         old: Address,
         layout: Header,
         blob: Option<&Blob>,
-    ) -> Result<(Address, u8), NoRoom> {
+    ) -> Result<Placed, NoRoom> {
         let old_head = self.partition.log.head(old);
         let old_header = old_head.header;
         let fits_exactly = old_header.record_bytes() == layout.record_bytes()
@@ -227,13 +228,13 @@ impl Entry<'_> {
         if fits_exactly && blob.is_none() && old_head.blob_number().is_none() {
             self.partition.discount(old);
             // It keeps its old place in the queue, and must not be the next to go for that.
-            return Ok((old, old_header.hits().max(1)));
+            return Ok((old, old_header.hits().max(1), old_header.record_bytes()));
         }
         let address = self.append(self.partition.log.queue_of(old), layout, blob)?;
         self.partition.index.redirect(position, address);
         let (_, old_blob_bytes) = self.partition.discount(old);
         self.partition.log.kill(old, old_header, old_blob_bytes);
-        Ok((address, old_header.hits()))
+        Ok((address, old_header.hits(), old_header.record_bytes() + old_blob_bytes))
     }
 
     #[inline]

@@ -119,7 +119,8 @@ impl Partition {
 
     /// Removes a block's expired records, and sets the date of its next sweep.
     fn sweep(&mut self, block: BlockId, now: Now) -> usize {
-        let mut expired = self.log.live_records(block, None);
+        let mut expired = ArrayVec::new();
+        self.log.live_records(block, None, &mut expired);
         let mut dates = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
         expired.retain(|&mut address| {
             let expiry = self.log.head(address).expiry();
@@ -134,8 +135,10 @@ impl Partition {
             let first_eighth = dates.len() / 8;
             self.log.calendar_mut().note(block, *dates.select_nth_unstable(first_eighth).1);
         }
-        let records = self.hash_and_prefetch(&expired);
-        records.into_iter().map(|(at, hash)| self.drop_record(at, hash, Departure::Expired)).sum()
+        let mut hashes = ArrayVec::new();
+        self.hash_and_prefetch(&expired, &mut hashes);
+        let records = expired.iter().zip(&hashes);
+        records.map(|(&at, &hash)| self.drop_record(at, hash, Departure::Expired)).sum()
     }
 
     fn empty(&mut self, block: BlockId, spare: Spare, mut effort: Effort<'_>, now: Now) -> usize {
@@ -145,8 +148,12 @@ impl Partition {
         }
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
         let is_in_order = spare != Spare::All && effort.pressure != Pressure::AnyAge;
-        let records = self.log.live_records(block, is_in_order.then_some(effort.max_bytes));
-        for (address, hash) in self.hash_and_prefetch(&records) {
+        // Filled in place: returning them would copy their whole capacity.
+        let mut records = ArrayVec::new();
+        let mut hashes = ArrayVec::new();
+        self.log.live_records(block, is_in_order.then_some(effort.max_bytes), &mut records);
+        self.hash_and_prefetch(&records, &mut hashes);
+        for (&address, &hash) in records.iter().zip(&hashes) {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
             if head.expiry().has_passed(now.unix_seconds) {
@@ -180,9 +187,10 @@ impl Partition {
     fn hash_and_prefetch(
         &self,
         records: &[Address],
-    ) -> ArrayVec<(Address, KeyHash), MAX_RECORDS_PER_BLOCK> {
-        let hashed = records.iter().map(|&at| (at, self.hasher.hash(self.log.head(at).key())));
-        hashed.inspect(|&(_, hash)| self.index.prefetch(hash)).collect()
+        hashes: &mut ArrayVec<KeyHash, MAX_RECORDS_PER_BLOCK>,
+    ) {
+        let hashed = records.iter().map(|&at| self.hasher.hash(self.log.head(at).key()));
+        hashes.extend(hashed.inspect(|&hash| self.index.prefetch(hash)));
     }
 
     fn drop_record(&mut self, address: Address, hash: KeyHash, why: Departure) -> usize {

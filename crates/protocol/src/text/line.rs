@@ -59,6 +59,10 @@ fn other_than_set<'a>(
         b"ma" => return meta::parse(Form::MetaArithmetic, words, scratch),
         b"me" => return meta::parse(Form::MetaDebug, words, scratch),
         b"mn" => return whole(Request::Answered(Reply::Noop, Style::default())),
+        // memcached 1.6.45 passes over any surplus words, but `memccapable` wants an error for these.
+        b"delete" if words.count() > 4 => {
+            return whole(Request::error(Error::UnknownCommand, words.style()));
+        }
         b"delete" => return on_key(words, |_| Some(Ok(Operation::Delete(Delete::default())))),
         b"touch" => return on_key(words, |time| Some(touch(time?))),
         b"incr" => return on_key(words, |delta| Some(arithmetic(Direction::Increment, delta?))),

@@ -19,11 +19,27 @@ impl Words<'_> {
 impl<'a> Iterator for Words<'a> {
     type Item = &'a [u8];
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
         let rest = &self.0[self.0.iter().position(|&byte| byte != b' ')?..];
         let word;
-        (word, self.0) = rest.split_at(memchr::memchr(b' ', rest).unwrap_or(rest.len()));
+        (word, self.0) = rest.split_at(word_bytes(rest));
         Some(word)
     }
+}
+
+/// Most words are a digit or two, for which a call to `memchr` costs several times this.
+#[inline(always)]
+fn word_bytes(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 0xff;
+    let (eights, rest) = text.as_chunks::<8>();
+    for (number, eight) in eights.iter().enumerate() {
+        // Spaces become zero, and the lowest byte that borrows is the first of them.
+        let bytes = u64::from_le_bytes(*eight) ^ (ONES * u64::from(b' '));
+        let spaces = bytes.wrapping_sub(ONES) & !bytes & (ONES << 7);
+        if spaces != 0 {
+            return 8 * number + spaces.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * eights.len() + rest.iter().position(|&byte| byte == b' ').unwrap_or(rest.len())
 }

@@ -44,7 +44,7 @@ impl Operations {
         Reply::Error(error)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn write(&mut self, entry: Entry<'_>, new: NewItem<'_>) -> Result<Outcome, NoRoom> {
         let written = entry.write(new)?;
         self.grown_bytes += written.grown_bytes;

@@ -207,13 +207,14 @@ impl Log {
         self.info[self.locate(address).0.index()].queue
     }
 
-    /// The live records that touch a block, oldest first. With `max_bytes`, only the first and as
+    /// Lists the live records that touch a block, oldest first. With `max_bytes`, only the first and as
     /// many more as fit, and none after a large one.
     pub fn live_records(
         &mut self,
         id: BlockId,
         max_bytes: Option<usize>,
-    ) -> ArrayVec<Address, MAX_RECORDS_PER_BLOCK> {
+        records: &mut ArrayVec<Address, MAX_RECORDS_PER_BLOCK>,
+    ) {
         let BlockInfo { start, end, continues, .. } = self.info[id.index()];
         let address_at = |offset: usize| Address(id.0 << self.offset_bits | offset as u32);
         let (mut offset, end) = (usize::from(start), usize::from(end));
@@ -222,7 +223,7 @@ impl Log {
         if offset < end {
             self.prefetch(address_at(offset), room_bytes.min(end - offset));
         }
-        let (mut records, mut first_live) = (ArrayVec::new(), end);
+        let mut first_live = end;
         let own = std::iter::from_fn(|| {
             while offset < end {
                 let (at, header) = (offset, Header::read(&self.block(id)[offset..]));
@@ -246,7 +247,6 @@ impl Log {
         }
         // The next call need not walk over the dead again.
         self.info[id.index()].start = first_live as u16;
-        records
     }
 
     /// Stops appending to a block that is about to be emptied.

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, TrustAnchor};
 use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
@@ -107,16 +107,19 @@ impl Settings {
         identity: &Arc<CertifiedKey>,
         roots: &Arc<RootCertStore>,
     ) -> Result<Arc<ServerConfig>, Problem> {
-        let verifier = WebPkiClientVerifier::builder_with_provider(
-            Arc::clone(roots),
-            Arc::clone(&self.provider),
-        );
-        let verifier = match client_certs {
-            _ if client_certs == ClientCerts::None || roots.is_empty() => {
+        let verifier =
+            |roots| WebPkiClientVerifier::builder_with_provider(roots, Arc::clone(&self.provider));
+        let verifier = match (client_certs, roots.is_empty()) {
+            (ClientCerts::None, _) | (ClientCerts::Optional, true) => {
                 Ok(WebPkiClientVerifier::no_client_auth())
             }
-            ClientCerts::Optional => verifier.allow_unauthenticated().build(),
-            _ => verifier.build(),
+            (ClientCerts::Optional, false) => {
+                verifier(Arc::clone(roots)).allow_unauthenticated().build()
+            }
+            (ClientCerts::Required, false) => verifier(Arc::clone(roots)).build(),
+            (ClientCerts::Required, true) => {
+                verifier(Arc::new(trusting_nobody())).clear_root_hint_subjects().build()
+            }
         };
         let versions =
             if self.config.min_minor_version == 3 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
@@ -126,12 +129,8 @@ impl Settings {
             .with_client_cert_verifier(
                 verifier.map_err(|cause| ("tls.ca_cert", format!("is unusable: {cause}")))?,
             );
-        let mut config = if client_certs == ClientCerts::Required && roots.is_empty() {
-            // No client can be verified, and without a certificate of ours no handshake succeeds.
-            builder.with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()))
-        } else {
-            builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(identity))))
-        };
+        let mut config =
+            builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(identity))));
         if self.config.session_cache {
             config.session_storage = ServerSessionMemoryCache::new(CACHED_SESSIONS);
         } else {
@@ -194,6 +193,14 @@ impl Settings {
             )),
             _ => Ok(self.folder.join(path)),
         }
+    }
+}
+
+/// A verifier needs an authority, and one without a key has signed nothing.
+fn trusting_nobody() -> RootCertStore {
+    let (subject, subject_public_key_info) = (Vec::new().into(), Vec::new().into());
+    RootCertStore {
+        roots: vec![TrustAnchor { subject, subject_public_key_info, name_constraints: None }],
     }
 }
 
