@@ -29,7 +29,8 @@ pub fn write_item(out: &mut Vec<u8>, dump: Dump, item: &Facts<'_>) {
             let Facts { cas, class, item_bytes, flags, .. } = item;
             writeln!(
                 out,
-                "key={} exp={} la={} cas={cas} fetch={} cls={class} size={item_bytes} flags={flags} ",
+                "key={} exp={} la={} cas={cas} fetch={} cls={class} size={item_bytes} \
+                 flags={flags} ",
                 escaped(item.key),
                 item.expires_at.map_or(-1, i64::from),
                 item.now - item.idle_seconds,

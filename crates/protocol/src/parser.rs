@@ -124,7 +124,7 @@ impl Parser {
     /// For a connection that only listens.
     pub const DEAF: Self = Self(State::SkipAll);
 
-    /// Until it is [`Self::logged_in`], one that `needs_login` gives no command and no admin request.
+    /// One that `needs_login` gives no command until it is [`Self::logged_in`].
     pub fn new(protocol: Protocol, needs_login: bool) -> Self {
         Self(State::from(match protocol {
             Protocol::Either => Boundary::FirstByte { needs_login },

@@ -65,7 +65,8 @@ fn parse_with<'a>(mut parser: Parser, pieces: impl IntoIterator<Item = &'a [u8]>
 /// Mostly the protocol's own words, in any order, so that the input gets far into the grammar.
 fn babble() -> impl Strategy<Value = Vec<u8>> {
     let words = "get gets gat gats set add cas append incr decr touch delete flush_all verbosity \
-                 stats version lru_crawler metadump slabs watch mg ms md ma me mn b q v T1 N-1 O1 MA C0 YQ== \
+                 stats version lru_crawler metadump slabs watch \
+                 mg ms md ma me mn b q v T1 N-1 O1 MA C0 YQ== \
                  noreply k 0 1 2 30 -1 500 4294967296 99999999999999999999 HTTP/1.1";
     let word = prop_oneof![
         60 => prop::sample::select(words.split(' ').map(Vec::from).collect::<Vec<_>>()),
@@ -105,6 +106,10 @@ fn packets() -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
+fn any_protocol() -> impl Strategy<Value = Vec<u8>> {
+    prop_oneof![babble(), packets()]
+}
+
 fn key() -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(any::<u8>().prop_filter("ends a key", |b| !b" \r\n".contains(b)), 1..=250)
 }
@@ -113,15 +118,15 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
-    fn where_the_input_is_cut_does_not_matter(input in prop_oneof![babble(), packets()], piece_bytes in 1..50usize) {
+    fn where_the_input_is_cut_does_not_matter(input in any_protocol(), piece_bytes in 1..50usize) {
         prop_assert_eq!(parse(input.chunks(piece_bytes)), parse([&input[..]]));
     }
 
     #[test]
-    fn before_login_nothing_reaches_the_cache(input in prop_oneof![babble(), packets()]) {
+    fn before_login_nothing_reaches_the_cache(input in any_protocol()) {
         for parsed in parse_with(Parser::new(Protocol::Either, true), [&input[..]]) {
-            let harmless = ["Answered", "Login", "Admin(Version"];
-            let is_harmless = matches!(&parsed, Parsed::Other(text) if harmless.iter().any(|start| text.starts_with(start)));
+            let is_other = |start| matches!(&parsed, Parsed::Other(it) if it.starts_with(start));
+            let is_harmless = ["Answered", "Login", "Admin(Version"].into_iter().any(is_other);
             prop_assert!(is_harmless, "{:?}", parsed);
         }
     }
@@ -130,17 +135,21 @@ proptest! {
     fn a_store_reads_back(
         key in key(),
         value in prop::collection::vec(any::<u8>(), 0..80),
-        (flags, exptime, id, piece_bytes) in (any::<u32>(), 0..i32::MAX as u32, any::<u64>(), 1..400usize),
+        (flags, exptime, id) in (any::<u32>(), 0..i32::MAX as u32, any::<u64>()),
+        piece_bytes in 1..400usize,
     ) {
         let numbers = format!(" {flags} {exptime} {} {id}\r\n", value.len());
         let input = [b"cas ", &key[..], numbers.as_bytes(), &value, b"\r\n"].concat();
-        let operation = Operation::Store(Store { mode: StoreMode::Cas, flags, exptime: Exptime(exptime), compare: id, ..Store::default() });
-        prop_assert_eq!(parse(input.chunks(piece_bytes)), [Parsed::Command { operation, key, value }]);
+        let (mode, exptime) = (StoreMode::Cas, Exptime(exptime));
+        let store = Store { mode, flags, exptime, compare: id, ..Store::default() };
+        let expected = Parsed::Command { operation: Operation::Store(store), key, value };
+        prop_assert_eq!(parse(input.chunks(piece_bytes)), [expected]);
     }
 
     #[test]
     fn a_multiget_of_any_length_gives_each_key(key in key(), count in 1..300usize) {
-        let input = [b"get".to_vec(), [b" ", &key[..]].concat().repeat(count), b"\r\n".into()].concat();
+        let keys = [b" ", &key[..]].concat().repeat(count);
+        let input = [b"get", &keys[..], b"\r\n"].concat();
         let get = Parsed::Command { operation: Operation::Get, key, value: Vec::new() };
         let parsed = parse(input.chunks(1460));
         prop_assert!(parsed.len() == count && parsed.iter().all(|one| *one == get));

@@ -143,7 +143,8 @@ impl Shard {
         partition.scan(from, now, |item| show(&self.operations.describe(item, now)))
     }
 
-    /// Follows what commands on any reactor have changed since the last call. Every use of the partitions starts here.
+    /// Follows what commands on any reactor have changed since the last call. Every use of the
+    /// partitions starts here.
     #[inline]
     pub fn catch_up(&mut self, unix_seconds: u32) -> Now {
         let epoch = self.server.flushes.epoch(unix_seconds);

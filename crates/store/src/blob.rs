@@ -89,8 +89,8 @@ impl Drop for StoredBlob {
     }
 }
 
-/// Puts a value of known length together from parts, taking blocks only as the bytes come. It counts
-/// as in transit at its full length from the start, so that it never has to stop halfway.
+/// Puts a value of known length together from parts, taking blocks only as the bytes come. It
+/// counts as in transit at its full length from the start, so that it never has to stop halfway.
 pub struct ValueBuilder {
     chain: Chain,
     blob_bytes: usize,

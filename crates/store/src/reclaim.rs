@@ -168,7 +168,7 @@ impl Partition {
             };
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
                 Some(Ok(())) => moved_bytes += record_bytes,
-                // Even the reserve is gone. Compaction can wait, but eviction has to free something.
+                // Even the reserve is gone. Compaction can wait, but eviction must free something.
                 Some(Err(_)) if spare == Spare::All => return dropped_bytes,
                 _ => {
                     if let Some(witness) = &mut effort.witness {

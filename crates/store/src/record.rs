@@ -322,7 +322,8 @@ mod tests {
             (cas, cas_shift) in (any::<u64>(), 0..64),
             (flags, flags_shift) in (any::<u32>(), 0..32),
             blob_number in prop::option::of(0..u32::MAX as usize),
-            (expiry, now, marks, inline_bytes) in (any::<u32>(), 0..u32::MAX - 9, 0..16u8, 0..16384usize),
+            (expiry, now) in (any::<u32>(), 0..u32::MAX - 9),
+            (marks, inline_bytes) in (0..16u8, 0..16384usize),
         ) {
             let (cas, flags, expiry) = (cas >> cas_shift, flags >> flags_shift, Expiry(expiry));
             let new = NewHead { key: &key, expiry, cas, flags, blob_number };

@@ -60,7 +60,8 @@ fn step() -> impl Strategy<Value = Step> {
         6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Remove { first, count }),
         6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Read { first, count }),
         3 => (key.clone(), ttl.clone()).prop_map(|(key, ttl)| Step::Touch { key, ttl }),
-        6 => (key.clone(), 1..u64::MAX, 0..64u32).prop_map(|(key, cas, shift)| Step::RenewCas { key, cas: (cas >> shift).max(1) }),
+        6 => (key.clone(), 1..u64::MAX, 0..64u32)
+            .prop_map(|(key, cas, shift)| Step::RenewCas { key, cas: (cas >> shift).max(1) }),
         3 => Just(Step::Wait),
         6 => Just(Step::Compact),
         8 => (queue, pressure).prop_map(|(queue, pressure)| Step::Evict(queue, pressure)),
@@ -228,7 +229,8 @@ proptest! {
             subject.partition.upkeep(now);
             slices += 1;
             if slices == 2 {
-                subject.apply(&Step::Write { first: 10_000, count: 3000, bytes: 0, ttl: Some(LATECOMER.0 - now.unix_seconds) });
+                let ttl = Some(LATECOMER.0 - now.unix_seconds);
+                subject.apply(&Step::Write { first: 10_000, count: 3000, bytes: 0, ttl });
             }
         }
         met.sort();

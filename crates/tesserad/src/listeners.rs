@@ -93,7 +93,7 @@ fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
 }
 
 impl Listeners {
-    /// As in memcached, an address that this machine lacks is passed over, so long as another works.
+    /// As in memcached, an address that this machine lacks is passed over if another works.
     pub fn bind(
         all: &[Wanted],
         backlog: i32,

@@ -73,7 +73,8 @@ impl Setup {
             ),
             (
                 asks(ClientCerts::Required),
-                "listeners that require a client certificate refuse everybody, because tls.ca_cert is not set",
+                "listeners that require a client certificate refuse everybody, \
+                 because tls.ca_cert is not set",
             ),
             (
                 asks(ClientCerts::Optional),

@@ -59,7 +59,7 @@ fn other_than_set<'a>(
         b"ma" => return meta::parse(Form::MetaArithmetic, words, scratch),
         b"me" => return meta::parse(Form::MetaDebug, words, scratch),
         b"mn" => return whole(Request::Answered(Reply::Noop, Style::default())),
-        // memcached 1.6.45 passes over any surplus words, but `memccapable` wants an error for these.
+        // memcached 1.6.45 passes over surplus words, but `memccapable` wants an error for these.
         b"delete" if words.count() > 4 => {
             return whole(Request::error(Error::UnknownCommand, words.style()));
         }

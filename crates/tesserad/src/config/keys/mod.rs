@@ -36,7 +36,9 @@ macro_rules! text {
         Key {
             name: $name,
             allowed: $allowed,
-            set: |config, text| (!text.contains(char::is_control)).then(|| config.$($field).+ = text.into()),
+            set: |config, text| {
+                (!text.contains(char::is_control)).then(|| config.$($field).+ = text.into())
+            },
             show: |config| one(config.$($field).+.as_str()),
         }
     };

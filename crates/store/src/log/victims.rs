@@ -1,0 +1,73 @@
+//! Finding the blocks, and the records in them, that are to be swept or emptied.
+
+use arrayvec::ArrayVec;
+
+use super::{Address, BlockId, BlockInfo, Log, MAX_RECORDS_PER_BLOCK, Queue};
+use crate::record::Header;
+
+impl Log {
+    /// Lists the live records that touch a block, oldest first. With `max_bytes`, only the first
+    /// and as many more as fit, and none after a large one.
+    pub fn live_records(
+        &mut self,
+        id: BlockId,
+        max_bytes: Option<usize>,
+        records: &mut ArrayVec<Address, MAX_RECORDS_PER_BLOCK>,
+    ) {
+        let BlockInfo { start, end, continues, .. } = self.info[id.index()];
+        let address_at = |offset: usize| Address(id.0 << self.offset_bits | offset as u32);
+        let (mut offset, end) = (usize::from(start), usize::from(end));
+        let mut room_bytes = max_bytes.unwrap_or(usize::MAX);
+        // Each header tells where the next is, so without this the misses come one at a time.
+        if offset < end {
+            self.prefetch(address_at(offset), room_bytes.min(end - offset));
+        }
+        let mut first_live = end;
+        let own = std::iter::from_fn(|| {
+            while offset < end {
+                let (at, header) = (offset, Header::read(&self.block(id)[offset..]));
+                offset += header.record_bytes();
+                if !header.is_dead() {
+                    first_live = first_live.min(at);
+                    return Some((address_at(at), header));
+                }
+            }
+            None
+        });
+        for (address, header) in
+            continues.map(|at| (at, self.head(at).header)).into_iter().chain(own)
+        {
+            if header.record_bytes() > room_bytes && !records.is_empty() {
+                break;
+            }
+            records.push(address);
+            let is_last = header.has_blob() && max_bytes.is_some();
+            room_bytes = if is_last { 0 } else { room_bytes.saturating_sub(header.record_bytes()) };
+        }
+        // The next call need not walk over the dead again.
+        self.info[id.index()].start = first_live as u16;
+    }
+
+    /// Some full block of the queue, far from the one given last time.
+    pub fn sample(&mut self, queue: Queue) -> Option<BlockId> {
+        const LARGE_PRIME: usize = 1_000_003;
+        const TRIES: usize = 32;
+        (0..TRIES).find_map(|_| {
+            self.sample_cursor =
+                (self.sample_cursor + LARGE_PRIME).checked_rem(self.blocks.len())?;
+            let id = BlockId(self.sample_cursor as u32);
+            (self.holds(id) && !self.is_open(id) && self.info[id.index()].queue == queue)
+                .then_some(id)
+        })
+    }
+
+    /// A block that is worth emptying for its dead bytes alone.
+    pub fn most_wasteful(&mut self) -> Option<BlockId> {
+        let (blocks, info, queues) = (&self.blocks, &self.info, &self.queues);
+        self.waste.take_best(|id| {
+            let info = &info[id.index()];
+            let full = blocks[id.index()].is_some() && queues[info.queue as usize].open != Some(id);
+            full.then_some(info)
+        })
+    }
+}
