@@ -76,16 +76,13 @@ fn a_slow_watcher_loses_lines_and_is_told_how_many() {
 
     let sent = client.stat("", "log_watcher_sent") as usize;
     let (mut seen, mut skipped) = (0, 0);
-    while seen <= sent {
-        if seen == sent {
-            client.get("last");
-        }
+    while seen + skipped < GETS {
         match watcher.line().strip_prefix("skipped=") {
             Some(count) => skipped += count.parse::<usize>().unwrap(),
             None => seen += 1,
         }
     }
-    assert!(skipped > 0 && sent + skipped == GETS, "{sent} sent and {skipped} skipped");
+    assert!(skipped > 0 && seen == sent, "{sent} sent and {skipped} skipped");
     drop(watcher);
     eventually("it is gone", || client.stat("", "log_watchers") == 0);
 }

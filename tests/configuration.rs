@@ -107,6 +107,9 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         ("", "-p 65536", &["-p: network.port", "65535"]),
         ("", "-l mtls:127.0.0.1", &["-l: network.listen", "add -Z"]),
         ("", "-Z", &["tls.chain_cert", "must be given"]),
+        ("", "-o ssl_verify_mode=2", &["tls.enabled", "add -Z"]),
+        ("", "--set auth.sasl_file=a.toml", &["auth.sasl_file", "add -S"]),
+        ("", "-l 127.0.0.1,proto[binary]:127.0.0.1", &["-l: network.listen", "other prefixes"]),
         ("", "-o ssl_key=a.toml", &["tls.enabled", "add -Z"]),
         (
             "",
@@ -160,6 +163,8 @@ fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
         ("-o idle_timeout", "needs a value"),
         ("-o nonsense", "nonsense"),
         ("-f 1", "above 1"),
+        ("--auth-file=", "must not be empty"),
+        ("-l ,", "must not be empty"),
     ] {
         let (code, text) = check(flag);
         assert!(code == Some(1) && text.contains(named), "{flag}: {text}");

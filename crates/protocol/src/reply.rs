@@ -27,6 +27,7 @@ pub enum Error {
     TooLarge,
     NoMemoryToStore,
     NoMemory,
+    TooLargeForUdp,
     TooManyConnections,
     LoginFailed,
     FlushDisabled,

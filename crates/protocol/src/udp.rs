@@ -1,5 +1,7 @@
 //! Over UDP, each datagram starts with four numbers: request id, sequence, total and zero.
 
+use crate::Style;
+
 pub const HEADER_BYTES: usize = 8;
 /// What a reply's datagram carries behind its header.
 pub const PAYLOAD_BYTES: usize = 1400 - HEADER_BYTES;
@@ -13,6 +15,11 @@ pub fn split_request(datagram: &[u8]) -> Option<(u16, &[u8])> {
         }
         _ => None,
     }
+}
+
+/// For an error that stands for the whole reply to these requests.
+pub fn style_of(requests: &[u8]) -> Style {
+    crate::binary::style_of(requests).unwrap_or_default()
 }
 
 pub fn reply_header(request_id: u16, sequence: u16, total: u16) -> impl Iterator<Item = u8> {

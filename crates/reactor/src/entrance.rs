@@ -67,7 +67,7 @@ impl Entrance {
         responder: Responder,
     ) -> Option<ReactorId> {
         let (request_id, requests) = tessera_protocol::udp::split_request(datagram)?;
-        let datagram = Datagram::new(request_id, responder);
+        let datagram = Datagram::new(request_id, requests, responder);
         self.post(Note::Datagram { listener, requests: requests.into(), datagram })
     }
 

@@ -1,6 +1,6 @@
 //! What lies between a connection and the network, where that is not a plain stream.
 
-use tessera_protocol::udp;
+use tessera_protocol::{Style, udp};
 
 use crate::outbound::Outbound;
 
@@ -39,6 +39,7 @@ pub type Responder = Box<dyn FnOnce(Datagrams) + Send>;
 pub(crate) struct Datagram {
     pub reply: Datagrams,
     pub responder: Responder,
+    pub style: Style,
     pub has_overflowed: bool,
 }
 
@@ -49,10 +50,11 @@ pub struct Datagrams {
 }
 
 impl Datagram {
-    pub fn new(request_id: u16, responder: Responder) -> Self {
+    pub fn new(request_id: u16, requests: &[u8], responder: Responder) -> Self {
         Self {
             reply: Datagrams { request_id, bytes: Box::default() },
             responder,
+            style: udp::style_of(requests),
             has_overflowed: false,
         }
     }

@@ -207,6 +207,19 @@ fn replies_that_suddenly_grow_cannot_pile_up() {
 }
 
 #[test]
+fn large_stats_that_nobody_reads_cannot_pile_up() {
+    let mut cache = Cache::new(2, 16 * MIB, true);
+    cache.ask("stats detail on\r\n");
+    cache.ask(&(0..4000).map(|number| format!("get {number:0240}:\r\n")).collect::<String>());
+    let stalled: Vec<_> = (0..50).map(|_| cache.stall(b"stats detail dump\r\n")).collect();
+    let served =
+        stalled.iter().filter(|&&id| cache.simulation.wire(id).replies.starts_with(b"PREFIX"));
+    assert!((2..8).contains(&served.count()));
+    cache.wait(Duration::from_secs(1));
+    assert_eq!(cache.ask("stats detail dump\r\n").matches("PREFIX").count(), 4000);
+}
+
+#[test]
 fn an_append_that_cannot_fit_evicts_nothing() {
     let mut cache = Cache::new(4, 2 * MIB, true);
     cache.fill("small", 3000, 100, 0);

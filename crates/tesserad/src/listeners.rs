@@ -65,8 +65,17 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
         let udp_port = number(config.udp_port).map(|port| address.port.unwrap_or(port));
         for (is_udp, port) in [(false, address.port.or(number(config.port))), (true, udp_port)] {
             let Some(port) = port else { continue };
-            let alternatives = look_up(&address.host, port)
+            let mut alternatives = look_up(&address.host, port)
                 .map_err(|cause| objection(&format_args!("which cannot be resolved: {cause}")))?;
+            // A host's name and its address may both be listed, but not with different rules.
+            for earlier in wanted.iter().filter(|earlier: &&Wanted| earlier.is_udp == is_udp) {
+                let is_repeat = |one: &SocketAddr| port != 0 && earlier.alternatives.contains(one);
+                let agrees = (earlier.protocol, earlier.client_certs) == (protocol, client_certs);
+                if !agrees && alternatives.iter().any(is_repeat) {
+                    return Err(objection(&"but that address is listed with other prefixes too"));
+                }
+                alternatives.retain(|one| !is_repeat(one));
+            }
             wanted.push(Wanted { alternatives, is_udp, protocol, client_certs });
         }
     }
@@ -160,10 +169,6 @@ impl Listeners {
         } else {
             ("tcp", &mut self.tcp_addresses)
         };
-        // A host's name and its address may both be listed.
-        if bound.contains(&address) {
-            return Ok(());
-        }
         let address = if wanted.is_udp {
             self.udp_sockets.push((bind_udp(address)?, number));
             self.udp_sockets[self.udp_sockets.len() - 1].0.local_addr()?

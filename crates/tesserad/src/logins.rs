@@ -27,6 +27,11 @@ impl Logins {
     /// `None` if nobody has to log in.
     pub fn load(config: &Config) -> Result<Option<Self>, Failure> {
         let (kind, key, path) = match (config.sasl, config.auth_file.as_str()) {
+            (false, _) if !config.sasl_file.is_empty() => {
+                return Err(
+                    config.objection("auth.sasl_file", "is set, but auth.sasl is false; add -S")
+                );
+            }
             (false, "") => return Ok(None),
             (false, path) => (Login::Text, "auth.file", path.into()),
             (true, "") => (Login::Sasl, "auth.sasl", sasl_file(config)?),

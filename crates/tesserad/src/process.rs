@@ -1,6 +1,7 @@
 //! The process itself: its user, limits, signals and files.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
 
 use nix::libc;
@@ -97,11 +98,17 @@ pub fn take_signals() -> Result<SignalFd, Failure> {
 /// Whoever waits for the file never sees it half written.
 pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {
     let mut draft = path.as_os_str().to_owned();
-    draft.push(".tmp");
-    let renamed = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path));
-    renamed.or_else(|_| {
-        // The file may be ours though its folder is not.
-        let _ = std::fs::remove_file(&draft);
-        std::fs::write(path, text)
-    })
+    draft.push(format!(".{}", std::process::id()));
+    let may_replace = path.symlink_metadata().is_err() || is_plain_file(path);
+    // The file may be ours though its folder is not.
+    let Some(Ok(mut file)) = may_replace.then(|| File::create_new(&draft)) else {
+        return std::fs::write(path, text);
+    };
+    let renamed = file.write_all(text.as_bytes()).and_then(|()| std::fs::rename(&draft, path));
+    renamed.inspect_err(|_| _ = std::fs::remove_file(&draft))
+}
+
+/// False for a link or a device, such as `/dev/null`, which is not ours to replace or remove.
+pub fn is_plain_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.is_file())
 }

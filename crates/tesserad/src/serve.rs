@@ -44,7 +44,7 @@ pub fn serve(setup: &Setup) -> Result<(), Failure> {
         }
     }
     // Its folder may not be ours, and a stale file does no harm.
-    let _ = pid_file.map(std::fs::remove_file);
+    let _ = pid_file.filter(|path| process::is_plain_file(path)).map(std::fs::remove_file);
     Ok(())
 }
 

@@ -70,7 +70,7 @@ fn write_result(out: &mut Vec<u8>, reply: Reply, key: &[u8], cas: u64, style: St
 fn failure(error: Error) -> Failure {
     match error {
         Error::DetailDisabled => NOT_FOUND,
-        Error::TooLarge => (0x03, "Too large."),
+        Error::TooLarge | Error::TooLargeForUdp => (0x03, "Too large."),
         Error::BadFormat | Error::BadDataChunk | Error::BadExptime | Error::BadDelta => {
             (0x04, "Invalid arguments")
         }

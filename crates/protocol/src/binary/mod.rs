@@ -4,7 +4,7 @@ mod encode;
 mod parse;
 
 pub(crate) use encode::{write_hit_start, write_packet, write_reply};
-pub(crate) use parse::packet;
+pub(crate) use parse::{packet, style_of};
 
 use crate::{Direction, StoreMode};
 

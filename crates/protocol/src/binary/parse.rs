@@ -87,6 +87,11 @@ pub(crate) fn packet<'a>(input: &'a [u8], limits: &Limits, needs_login: bool) ->
     step(request, head_bytes, then)
 }
 
+/// `None` unless `input` starts with a header.
+pub(crate) fn style_of(input: &[u8]) -> Option<Style> {
+    Some(Header::read(input.first_chunk().filter(|header| header[0] == REQUEST_MAGIC)?).style)
+}
+
 /// SASL PLAIN, which takes one step. Trying to log in ends an earlier login.
 #[cold]
 fn login<'a>(

@@ -57,6 +57,7 @@ pub fn error_line(error: Error) -> &'static str {
         Error::TooLarge => "SERVER_ERROR object too large for cache",
         Error::NoMemoryToStore => "SERVER_ERROR out of memory storing object",
         Error::NoMemory => "SERVER_ERROR out of memory",
+        Error::TooLargeForUdp => "SERVER_ERROR reply too large for UDP",
         Error::TooManyConnections => "ERROR Too many open connections",
         Error::LoginFailed => "CLIENT_ERROR authentication failure",
         Error::FlushDisabled => "CLIENT_ERROR flush_all not allowed",

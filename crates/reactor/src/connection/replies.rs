@@ -24,7 +24,7 @@ pub(crate) struct Replies {
     early: Option<Box<Early>>,
     /// In `ready`, in `early` and with the driver.
     backlog_bytes: usize,
-    /// What was copied when the credit was already used up.
+    /// What was copied when the credit was already used up, or that exceeds it alone.
     overdraft_bytes: usize,
     /// A decaying maximum: a reply's size is unknown until its owner has written it.
     expected_bytes: usize,
@@ -107,7 +107,7 @@ impl Replies {
         let (start, bytes_before) = (out.bytes.len(), out.total_bytes());
         write(out)?;
         let (end, reply_bytes) = (out.bytes.len(), out.total_bytes() - bytes_before);
-        if self.backlog_bytes >= CREDIT_BYTES && reply_bytes == end - start {
+        if self.backlog_bytes.max(reply_bytes) >= CREDIT_BYTES && reply_bytes == end - start {
             self.overdraft_bytes += reply_bytes;
             spares.overdraft_bytes += reply_bytes;
         }

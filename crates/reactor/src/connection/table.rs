@@ -94,6 +94,11 @@ impl Connections {
         self.table.remove(id.index()).replies.write_off(&mut self.spares);
     }
 
+    /// For replies that have a bound of their own.
+    pub fn forgive_overdraft(&mut self, id: ConnectionId) {
+        self.table[id.index()].replies.write_off(&mut self.spares);
+    }
+
     pub fn overdraft_bytes(&self) -> usize {
         self.spares.overdraft_bytes
     }

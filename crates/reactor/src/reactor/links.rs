@@ -1,6 +1,6 @@
 //! Connections under TLS, and datagrams.
 
-use tessera_protocol::{Style, udp};
+use tessera_protocol::{Error, Reply, udp};
 
 use super::{Action, Reactor};
 use crate::connection::{ConnectionId, SocketState, Wait};
@@ -103,8 +103,7 @@ impl Reactor {
             datagram.has_overflowed |= reply.total_bytes() + outbound.total_bytes() > max_bytes;
             if datagram.has_overflowed {
                 reply.clear();
-                Style::default()
-                    .write_line(&mut reply.bytes, "SERVER_ERROR reply too large for UDP");
+                Reply::Error(Error::TooLargeForUdp).write(&mut reply.bytes, datagram.style);
             } else {
                 reply.append(&outbound);
             }

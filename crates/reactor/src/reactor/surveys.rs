@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_protocol::StatsGroup;
+use tessera_protocol::{Error, Reply, StatsGroup};
 use tessera_store::Tally;
 
 use super::Reactor;
+use crate::connection::MAX_OVERDRAFT_BYTES;
 use crate::note::Note;
 use crate::stats::{Counters, Question, Report, Snapshot, SnapshotOrder};
 
@@ -41,7 +42,14 @@ impl Reactor {
         };
         let report = Report::new(&self.server, &self.clock, &snapshots);
         for Question { ticket, group, style } in questions {
-            self.connections.answer(ticket, |out| report.write(group, style, &mut out.bytes));
+            // This one group can run to megabytes, and those who ask for it may never read.
+            let is_tight = self.connections.overdraft_bytes() > MAX_OVERDRAFT_BYTES;
+            self.connections.answer(ticket, |out| match group {
+                StatsGroup::Prefixes if is_tight => {
+                    Reply::Error(Error::NoMemory).write(&mut out.bytes, style)
+                }
+                _ => report.write(group, style, &mut out.bytes),
+            });
         }
         self.start_survey();
     }

@@ -42,6 +42,7 @@ impl Reactor {
             if !lines.is_empty() {
                 let ticket = self.connections.ticket(id, 0);
                 self.connections.answer(ticket, |out| out.bytes.extend_from_slice(&lines));
+                self.connections.forgive_overdraft(id);
             }
         }
     }

@@ -90,13 +90,12 @@ impl Watchers {
                 let lines = &mut watcher.lines;
                 if lines.is_empty() {
                     tell(watcher.reactor);
-                } else if lines.len() + STAMP_BYTES + text.len() > watcher.max_bytes {
+                } else if watcher.skipped > 0
+                    || lines.len() + STAMP_BYTES + text.len() > watcher.max_bytes
+                {
                     watcher.skipped += 1;
                     state.skipped_lines += 1;
                     continue;
-                }
-                if watcher.skipped > 0 {
-                    let _ = writeln!(lines, "skipped={}", std::mem::take(&mut watcher.skipped));
                 }
                 let _ = write!(
                     lines,
@@ -109,8 +108,13 @@ impl Watchers {
         }
     }
 
+    /// Ends by saying how many lines were lost, if any were.
     pub fn take_lines(&self, id: WatcherId) -> Vec<u8> {
-        std::mem::take(&mut self.state().watchers[id.0].lines)
+        let watcher = &mut self.state().watchers[id.0];
+        if watcher.skipped > 0 {
+            let _ = writeln!(watcher.lines, "skipped={}", std::mem::take(&mut watcher.skipped));
+        }
+        std::mem::take(&mut watcher.lines)
     }
 
     pub fn stats(&self) -> [(&'static str, u64); 3] {

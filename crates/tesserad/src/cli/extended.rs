@@ -24,7 +24,11 @@ pub fn parse(list: &str) -> Result<Vec<Effect>, String> {
 fn effect(option: &str) -> Result<Effect, String> {
     let (name, value) =
         option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
-    let value = || value.ok_or_else(|| format!("{name} needs a value, as in {name}=VALUE"));
+    let value = || {
+        value
+            .filter(|value| !value.is_empty())
+            .ok_or_else(|| format!("{name} needs a value, as in {name}=VALUE"))
+    };
     let set = |key, text: &str| Ok(Effect::Sets(vec![(key, text.into())]));
     let ignore = |why| Ok(Effect::Ignored { option: name.into(), why });
     let refuse = |why| Err(format!("{name} is not supported: {why}"));

@@ -111,6 +111,11 @@ fn setting(flag: &str, key: &str, text: &str) -> Setting {
     Setting { key: key.into(), text: text.into(), origin: Origin::Flag(flag.into()) }
 }
 
+/// An empty value is most often an unset variable, and would switch off a login or a restriction.
+fn not_empty(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it must not be empty") } else { Ok(text.into()) }
+}
+
 /// A value may be written as in TOML, but a string needs no quotes.
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
@@ -141,8 +146,13 @@ impl Flag {
         let argument = Arg::new(self.long).short(self.short).long(self.long).help(self.help);
         match self.takes {
             // As with getopt, the next word is the value whatever it looks like.
-            Takes::Value(_, name) => argument.value_name(name).allow_hyphen_values(true),
-            Takes::Values(_, name) => argument.value_name(name).action(ArgAction::Append),
+            Takes::Value(_, name) => {
+                argument.value_name(name).allow_hyphen_values(true).value_parser(not_empty)
+            }
+            Takes::Values(_, name) => argument
+                .value_name(name)
+                .action(ArgAction::Append)
+                .value_parser(|list: &str| not_empty(list.trim_matches([',', ';', ' ']))),
             Takes::Nothing(..) | Takes::Count(_) => argument.action(ArgAction::Count),
             Takes::Ignored(name, floor, _) => {
                 argument.value_name(name).value_parser(move |text: &str| {

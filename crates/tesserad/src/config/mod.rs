@@ -74,7 +74,7 @@ pub struct Config {
     origins: HashMap<&'static str, Origin>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct TlsConfig {
     pub enabled: bool,
     pub chain_cert: String,

@@ -22,11 +22,12 @@ const NONE: [&str; 23] = [
 /// A name that we lack is passed over where it allows, and refused where it forbids.
 pub fn select(list: &str) -> Result<Vec<SupportedCipherSuite>, String> {
     let (mut allowed, mut forbidden) = (Vec::new(), Vec::new());
-    for word in if list.is_empty() { "ALL" } else { list }.split([':', ' ']) {
+    for word in if list.is_empty() { "ALL" } else { list }.split([':', ',', ' ']) {
         let name = word.trim_start_matches(['!', '-']);
         let named = NAMES.iter().filter(|(one, _)| *one == name || ALL.contains(&name));
         let named: Vec<_> = named.map(|(_, suite)| **suite).collect();
-        if name == word {
+        let asks_too_much = word.split_once("@SECLEVEL=").is_some_and(|(_, level)| level > "2");
+        if name == word && !asks_too_much {
             allowed.extend(named);
         } else if named.is_empty() && !NONE.contains(&name) {
             return Err(format!(
@@ -62,7 +63,9 @@ mod tests {
             ("HIGH:!aNULL:!MD5", Some(6)),
             ("ECDHE-RSA-AES256-GCM-SHA384:AES256-SHA", Some(1)),
             ("!ECDHE-RSA-AES256-GCM-SHA384:ALL", Some(5)),
+            ("ALL,!ECDHE-RSA-AES256-GCM-SHA384", Some(5)),
             ("HIGH:!AES128", None),
+            ("HIGH:@SECLEVEL=3", None),
             ("AES256-SHA", None),
         ] {
             assert_eq!(select(list).ok().map(|suites| suites.len() - 3), expected, "{list}");

@@ -44,17 +44,14 @@ impl Certificates {
     pub fn load(config: &Config) -> Result<Option<Self>, Failure> {
         let tls = &config.tls;
         if !tls.enabled {
-            // Serving in the clear is not what whoever named a certificate expects.
-            return match [&tls.chain_cert, &tls.key, &tls.ca_cert]
-                .iter()
-                .all(|path| path.is_empty())
-            {
-                true => Ok(None),
-                false => Err(config.objection(
-                    "tls.enabled",
-                    "is false, though a certificate or key is named; add -Z",
-                )),
-            };
+            // Serving in the clear is not what whoever set one of these expects.
+            if *tls == Config::default().tls {
+                return Ok(None);
+            }
+            return Err(config.objection(
+                "tls.enabled",
+                "is false, though other TLS settings are given; add -Z",
+            ));
         }
         let cipher_suites = ciphers::select(&tls.ciphers)
             .map_err(|problem| config.objection("tls.ciphers", problem))?;
@@ -142,7 +139,8 @@ impl Settings {
 
     fn identity(&self) -> Result<CertifiedKey, Problem> {
         let chain = self.certificates("tls.chain_cert", &self.config.chain_cert)?;
-        let path = self.path("tls.key", &self.config.key)?;
+        let TlsConfig { key, chain_cert, .. } = &self.config;
+        let path = self.path("tls.key", if key.is_empty() { chain_cert } else { key })?;
         let problem = |cause: &dyn Display| unusable("tls.key", &path, cause);
         let key = if self.config.key_is_der {
             let bytes = std::fs::read(&path).map_err(|cause| problem(&cause))?;
@@ -154,9 +152,13 @@ impl Settings {
         CertifiedKey::from_der(chain, key, &self.provider).map_err(|cause| match cause {
             rustls::Error::InconsistentKeys(_) => problem(&"it is not the key of tls.chain_cert"),
             rustls::Error::InvalidCertificate(_) => {
-                unusable("tls.chain_cert", self.config.chain_cert.as_ref(), &cause)
+                let cause = "it is not an X.509 v3 certificate; \
+                             make it with an extension, such as subjectAltName";
+                unusable("tls.chain_cert", chain_cert.as_ref(), &cause)
             }
-            _ => problem(&cause),
+            _ => {
+                problem(&"it is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")
+            }
         })
     }
 
