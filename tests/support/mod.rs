@@ -115,11 +115,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// The flags for a driver, or `None`, with a notice, if this kernel refuses what it needs.
 pub fn driver_flags(backend: &str, test: &str) -> Option<String> {
     let mut ring: io_uring::Builder = io_uring::IoUring::builder();
-    let refusal = match backend {
+    let probe = || match backend {
         "io-uring" => ring.setup_single_issuer().setup_defer_taskrun().build(2).err(),
         "tokio-uring" => ring.build(2).err(),
         _ => None,
     };
+    // A ring that is torn down interrupts the next system call of the thread that made it.
+    let refusal = std::thread::scope(|threads| threads.spawn(probe).join().unwrap());
     if let Some(cause) = &refusal {
         // Not `eprintln!`, whose output the harness hides when a test passes.
         let notice =
