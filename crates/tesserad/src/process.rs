@@ -58,9 +58,10 @@ pub fn allow_descriptors(connections: u64, others: u64) -> Result<(), Failure> {
 }
 
 /// Call before becoming another user, who may not raise the limit.
-pub fn lock_memory() {
-    // Under a limit, an allocation that goes beyond it would fail and end the server.
-    let locked = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).and_then(|()| {
+pub fn lock_memory(stays_root: bool) {
+    // Under a limit, an allocation beyond it would fail and end the server. Root has none.
+    let unlimited = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+    let locked = if stays_root { Ok(()) } else { unlimited }.and_then(|()| {
         let as_they_are_used = MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT);
         mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::MCL_FUTURE | as_they_are_used)
     });

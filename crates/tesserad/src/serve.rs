@@ -57,7 +57,8 @@ fn start(setup: &Setup) -> Result<Acceptor, Failure> {
         Listeners::bind(&setup.addresses, config.backlog, secrets.certificates.as_ref())?;
     let threads = Threads::spawn(config, plan)?;
     let backend = threads.prepare(config.backend)?;
-    config.locks_memory.then(process::lock_memory);
+    let stays_root = user.as_ref().is_some_and(|user| user.uid.is_root());
+    config.locks_memory.then(|| process::lock_memory(stays_root));
     config.core_dumps.then(process::allow_core_dumps).transpose()?;
     // Only now, because low ports, real-time priority and a restricted io_uring may need root.
     user.as_ref().map(process::become_user).transpose()?;
