@@ -18,7 +18,8 @@ fn fill(client: &mut Client, items: usize, value_bytes: usize) {
 }
 
 fn lines_until(client: &mut Client, end: &str) -> Vec<String> {
-    std::iter::repeat_with(|| client.line()).take_while(|line| line != end).collect()
+    let lines = std::iter::repeat_with(|| client.raw_line().trim_end().to_string());
+    lines.take_while(|line| line != end).collect()
 }
 
 #[test]
