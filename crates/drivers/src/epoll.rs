@@ -12,11 +12,10 @@ use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, Rest};
 
 use crate::waking::{Alarm, Wakers};
-use crate::{Stream, into_stream, place};
+use crate::{CHUNKS_PER_SEND, Stream, into_stream, place};
 
 const EVENTS_PER_TURN: usize = 256;
 const RECEIVE_BYTES: usize = 32 << 10;
-const CHUNKS_PER_SEND: usize = 128;
 /// The token of the two descriptors that only end a sleep.
 const WAKEUP: u64 = u64::MAX;
 

@@ -23,6 +23,8 @@ pub use datagrams::serve_datagrams;
 pub use tls::TlsSlot;
 pub use waking::Wakers;
 
+const CHUNKS_PER_SEND: usize = 128;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     IoUring,

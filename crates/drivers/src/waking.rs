@@ -12,23 +12,41 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use tessera_reactor::ReactorId;
 
-/// Every reactor's eventfd, and the clock that they share.
+/// Lets any thread end the sleep of the one that watches it.
+pub(crate) struct Bell(EventFd);
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?))
+    }
+
+    pub fn ring(&self) {
+        self.0.write(1).expect("the counter takes centuries to fill");
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Every reactor's bell, and the clock that they share.
 #[derive(Clone)]
 pub struct Wakers {
-    bells: Arc<[EventFd]>,
+    bells: Arc<[Bell]>,
     origin: Instant,
 }
 
 impl Wakers {
     /// The clock reads zero now.
     pub fn new(reactors: usize) -> io::Result<Self> {
-        let bell = |_| EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC);
-        let bells = (0..reactors).map(bell).collect::<Result<_, _>>()?;
+        let bells = (0..reactors).map(|_| Bell::new()).collect::<Result<_, _>>()?;
         Ok(Self { bells, origin: Instant::now() })
     }
 
     pub(crate) fn wake(&self, reactor: ReactorId) {
-        self.bells[reactor.index()].write(1).expect("the counter takes centuries to fill");
+        self.bells[reactor.index()].ring();
     }
 
     pub(crate) fn reactors(&self) -> usize {

@@ -19,7 +19,7 @@ use crate::node::Node;
 pub use crate::wire::{Wire, WireId};
 
 /// The Unix time at which virtual time is zero.
-pub const STARTED: Duration = Duration::from_secs(1_700_000_000);
+const STARTED: Duration = Duration::from_secs(1_700_000_000);
 
 /// `tesserad`'s defaults, with a fixed hash seed and no spinning.
 pub fn options(reactors: u16) -> Options {

@@ -31,6 +31,10 @@ struct Page {
 }
 
 impl Page {
+    fn addresses(&self) -> ArrayVec<Address, MAX_PAGE_SLOTS> {
+        self.buckets().iter().flat_map(Bucket::addresses).collect()
+    }
+
     #[inline(always)]
     fn buckets(&self) -> &[Bucket] {
         bytemuck::cast_slice(&self.block)
@@ -224,7 +228,7 @@ impl Index {
     pub fn page_at(&self, path: u64) -> Option<(Range<u64>, ArrayVec<Address, MAX_PAGE_SLOTS>)> {
         let page = &self.pages[*self.directory.get((path >> (32 - self.depth)) as usize)? as usize];
         let [start, end] = [0, 1].map(|next| (page.prefix as u64 + next) << (32 - page.depth));
-        Some((start..end, page.buckets().iter().flat_map(Bucket::addresses).collect()))
+        Some((start..end, page.addresses()))
     }
 
     /// Takes the index apart. It must not be searched afterwards.
@@ -275,7 +279,7 @@ impl Index {
 
     fn drain(&mut self, page: usize) -> ArrayVec<Address, MAX_PAGE_SLOTS> {
         let page = &mut self.pages[page];
-        let addresses = page.buckets().iter().flat_map(Bucket::addresses).collect();
+        let addresses = page.addresses();
         self.len -= page.len;
         page.clear();
         addresses

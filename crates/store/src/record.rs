@@ -54,6 +54,12 @@ impl Marks {
         Self(self.0 & !other.0)
     }
 
+    /// Those of these marks that `kept` has too.
+    #[inline]
+    pub fn only(self, kept: Self) -> Self {
+        Self(self.0 & kept.0)
+    }
+
     /// These marks if `condition` holds, and else none.
     #[inline]
     pub fn only_if(self, condition: bool) -> Self {

@@ -8,7 +8,7 @@ use nix::libc::EAFNOSUPPORT;
 use tessera_drivers::{Door, bind_tcp, bind_udp, bind_unix};
 use tessera_reactor::{Listener, Protocol};
 
-use crate::config::{Address, ClientCerts, Config, TlsPrefix};
+use crate::config::{Address, ClientCerts, Config, LISTENER_ADDRESS, TlsPrefix};
 use crate::failure::Failure;
 use crate::logins::Logins;
 use crate::tls::Certificates;
@@ -42,8 +42,7 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
         (config.listen.is_empty() && config.has_default_listener()).then_some(&everywhere);
     let listed = config.listen.iter().chain(default).map(|address| ("network.listen", address));
     let mut wanted = Vec::new();
-    for (key, address) in listed.chain(config.listeners.iter().map(|one| ("listener.address", one)))
-    {
+    for (key, address) in listed.chain(config.listeners.iter().map(|one| (LISTENER_ADDRESS, one))) {
         let objection = |problem: &dyn Display| {
             config.objection(key, format_args!("names {address}, {problem}"))
         };
@@ -164,22 +163,20 @@ impl Listeners {
         certificates: Option<&Certificates>,
     ) -> io::Result<()> {
         let number = self.described.len();
-        let (name, bound) = if wanted.is_udp {
-            ("udp", &mut self.udp_addresses)
-        } else {
-            ("tcp", &mut self.tcp_addresses)
-        };
-        let address = if wanted.is_udp {
-            self.udp_sockets.push((bind_udp(address)?, number));
-            self.udp_sockets[self.udp_sockets.len() - 1].0.local_addr()?
+        let (name, address) = if wanted.is_udp {
+            let socket = bind_udp(address)?;
+            let address = socket.local_addr()?;
+            self.udp_sockets.push((socket, number));
+            self.udp_addresses.push(address);
+            ("udp", address)
         } else {
             let socket = bind_tcp(address, backlog)?;
             let address = socket.local_addr()?.as_socket().unwrap_or(address);
             let tls = certificates.zip(wanted.client_certs).map(|(all, mode)| all.slot(mode));
             self.doors.push(Door { socket, number, tls });
-            address
+            self.tcp_addresses.push(address);
+            ("tcp", address)
         };
-        bound.push(address);
         let name = format!("{name}{}:{address}", family_mark(&address));
         self.described.push(Listener { name, protocol: wanted.protocol });
         Ok(())

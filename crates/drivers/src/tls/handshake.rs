@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustls::{HandshakeKind, ServerConfig, ServerConnection};
 use slab::Slab;
 use tessera_reactor::{Client, Entrance};
 
 use super::TlsSlot;
 use super::cipher::Session;
+use crate::waking::Bell;
 use crate::{DoorCounters, Stream, Wakers};
 
 /// Until then, a client that never finishes holds one of the places of `-c`.
@@ -25,7 +25,7 @@ const ARRIVALS: u64 = u64::MAX;
 type Arrival = (Client, Stream, Arc<ServerConfig>);
 
 pub(crate) struct Handshakers {
-    threads: Vec<(Sender<Arrival>, Arc<EventFd>)>,
+    threads: Vec<(Sender<Arrival>, Arc<Bell>)>,
     next: usize,
 }
 
@@ -54,8 +54,7 @@ impl Handshakers {
         counters: &Arc<DoorCounters>,
     ) -> io::Result<Self> {
         let spawn = |_| -> io::Result<_> {
-            let bell =
-                Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+            let bell = Arc::new(Bell::new()?);
             let (epoll, (sender, arrivals)) =
                 (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, unbounded());
             epoll
@@ -78,7 +77,7 @@ impl Handshakers {
         let (arrivals, bell) = &self.threads[self.next];
         let config = Arc::clone(&slot.read().expect("nothing panics while it holds the slot"));
         arrivals.send((client, stream, config)).expect("the thread never ends");
-        bell.write(1).expect("the counter takes centuries to fill");
+        bell.ring();
     }
 }
 

@@ -16,13 +16,12 @@ use tessera_reactor::{ConnectionId, Outbound};
 
 use super::buffers::{self, Buffers};
 use crate::completion::{Attempt, Event};
-use crate::place;
+use crate::{CHUNKS_PER_SEND, place};
 
 /// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
 const SUBMISSION_ENTRIES: [u32; 2] = [1024, 64];
 /// A receive ends after this much, so that one client cannot take all buffers before a pause bites.
 const RECEIVE_LIMIT_BYTES: u32 = 32 << 10;
-const CHUNKS_PER_SEND: usize = 128;
 
 // An operation's `user_data` is its kind, with a connection or descriptor in the high half.
 const RECEIVE: u32 = 0;

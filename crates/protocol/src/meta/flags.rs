@@ -71,9 +71,10 @@ impl Flags {
             b'O' => echo
                 .extend([letter, argument.len() as u8].into_iter().chain(argument.iter().copied())),
             b'N' | b'T' => {
-                self.created_exptime = time()?;
-                *if letter == b'N' { &mut self.vivify } else { &mut self.touch } = Some(time()?);
-                echo.extend([letter].into_iter().chain(time()?.0.to_le_bytes()));
+                let time = time()?;
+                self.created_exptime = time;
+                *if letter == b'N' { &mut self.vivify } else { &mut self.touch } = Some(time);
+                echo.extend([letter].into_iter().chain(time.0.to_le_bytes()));
             }
             b'R' => self.recache = Some(Recache { within: time()?, after_touch: self.has(b'T') }),
             b'F' => {

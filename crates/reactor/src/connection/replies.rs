@@ -46,6 +46,13 @@ pub(crate) struct ReplySpares {
     pub early: Spares<Early>,
 }
 
+impl ReplySpares {
+    #[inline]
+    pub fn is_tight(&self) -> bool {
+        self.overdraft_bytes > MAX_OVERDRAFT_BYTES
+    }
+}
+
 impl Default for Replies {
     fn default() -> Self {
         Self {
@@ -69,8 +76,7 @@ impl Replies {
     #[inline(always)]
     pub fn has_credit(&self, spares: &ReplySpares) -> bool {
         let in_flight = self.in_flight();
-        let is_tight = spares.overdraft_bytes > MAX_OVERDRAFT_BYTES;
-        in_flight < if is_tight { SAFE_IN_FLIGHT } else { MAX_IN_FLIGHT }
+        in_flight < if spares.is_tight() { SAFE_IN_FLIGHT } else { MAX_IN_FLIGHT }
             && self.backlog_bytes + in_flight as usize * self.expected_bytes < CREDIT_BYTES
     }
 

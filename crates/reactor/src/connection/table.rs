@@ -99,6 +99,10 @@ impl Connections {
         self.table[id.index()].replies.write_off(&mut self.spares);
     }
 
+    pub fn is_tight(&self) -> bool {
+        self.spares.is_tight()
+    }
+
     pub fn overdraft_bytes(&self) -> usize {
         self.spares.overdraft_bytes
     }

@@ -49,7 +49,7 @@ impl Operations {
         // In memcached, a number that fits is written in place: padded, and with its marks.
         let width = if is_large { 0 } else { old.value.bytes() };
         let fits = (number.checked_ilog10().unwrap_or(0) as usize) < width;
-        let binary_key = Marks::BINARY_KEY.only_if(old.marks().contains(Marks::BINARY_KEY));
+        let binary_key = old.marks().only(Marks::BINARY_KEY);
         let (flags, marks) = (old.flags(), if fits { old.marks() } else { binary_key });
         let old_expiry = old.expiry();
         let expiry = request.touch.map_or(old_expiry, |exptime| expiry(exptime, now));

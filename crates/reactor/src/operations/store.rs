@@ -77,7 +77,7 @@ impl Operations {
             }
             StoreMode::Cas if compare != 0 && compare == old_cas => self.write(entry, new),
             StoreMode::Cas if store.allows_stale && (1..old_cas).contains(&compare) => {
-                let lease = Marks::WIN_SENT.only_if(old.marks().contains(Marks::WIN_SENT));
+                let lease = old.marks().only(Marks::WIN_SENT);
                 let (expiry, marks) = (old.expiry(), new.marks.with(Marks::STALE).with(lease));
                 self.write(entry, NewItem { expiry, marks, ..new })
             }

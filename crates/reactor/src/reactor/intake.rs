@@ -166,7 +166,8 @@ impl Reactor {
         next: &mut Parser,
     ) -> Result<(), Wait> {
         match request {
-            Request::Command(_) | Request::Skipped => Ok(()),
+            Request::Command(_) => unreachable!("take_any keeps commands on the short path"),
+            Request::Skipped => Ok(()),
             Request::Answered(reply, style) => self.answer_now(id, reply, style),
             Request::Admin(admin, style) => self.take_admin(id, admin, style, next),
             Request::AnsweredWith(line, style) => self.answer_with(id, line, style),

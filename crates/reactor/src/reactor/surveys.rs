@@ -6,7 +6,6 @@ use tessera_protocol::{Error, Reply, StatsGroup};
 use tessera_store::Tally;
 
 use super::Reactor;
-use crate::connection::MAX_OVERDRAFT_BYTES;
 use crate::note::Note;
 use crate::stats::{Counters, Question, Report, Snapshot, SnapshotOrder};
 
@@ -43,7 +42,7 @@ impl Reactor {
         let report = Report::new(&self.server, &self.clock, &snapshots);
         for Question { ticket, group, style } in questions {
             // This one group can run to megabytes, and those who ask for it may never read.
-            let is_tight = self.connections.overdraft_bytes() > MAX_OVERDRAFT_BYTES;
+            let is_tight = self.connections.is_tight();
             self.connections.answer(ticket, |out| match group {
                 StatsGroup::Prefixes if is_tight => {
                     Reply::Error(Error::NoMemory).write(&mut out.bytes, style)

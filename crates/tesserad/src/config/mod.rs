@@ -20,7 +20,7 @@ pub use self::values::{ClientCerts, ReactorCount, STEERING_MODES, Size, name_of}
 use crate::failure::Failure;
 
 /// The one key that lives in an array of tables, and so adds up.
-const LISTENER_ADDRESS: &str = "listener.address";
+pub const LISTENER_ADDRESS: &str = "listener.address";
 
 pub struct Setting {
     pub key: String,

@@ -1,6 +1,6 @@
 //! What clients may do, and how they prove who they are.
 
-use super::{KIB, Key, MIB, one, switch, text};
+use super::{KIB, Key, MIB, one, one_of, switch, text};
 use crate::config::values::{ClientCerts, Size, choice, name_of};
 
 const FILE: &str = "the path of a file, or \"\" for none";
@@ -50,19 +50,14 @@ pub const KEYS: &[Key] = &[
     switch!("tls.enabled", tls.enabled),
     text!("tls.chain_cert", tls.chain_cert, FILE),
     text!("tls.key", tls.key, FILE),
-    Key {
-        name: "tls.key_format",
-        allowed: "pem (or 1), der (or 2)",
-        set: |config, text| choice(text, KEY_FORMATS).map(|is_der| config.tls.key_is_der = is_der),
-        show: |config| one(name_of(config.tls.key_is_der, KEY_FORMATS)),
-    },
+    one_of!("tls.key_format", tls.key_is_der, KEY_FORMATS, "pem (or 1), der (or 2)"),
     text!("tls.ca_cert", tls.ca_cert, FILE),
-    Key {
-        name: "tls.client_certs",
-        allowed: "none (or 0), optional (or 1), required (or 2 or 3)",
-        set: |config, text| choice(text, CLIENT_CERTS).map(|mode| config.tls.client_certs = mode),
-        show: |config| one(name_of(config.tls.client_certs, CLIENT_CERTS)),
-    },
+    one_of!(
+        "tls.client_certs",
+        tls.client_certs,
+        CLIENT_CERTS,
+        "none (or 0), optional (or 1), required (or 2 or 3)"
+    ),
     Key {
         name: "tls.min_version",
         allowed: "\"1.2\" (or 2), \"1.3\" (or 3)",

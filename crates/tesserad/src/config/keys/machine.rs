@@ -2,7 +2,7 @@
 
 use tessera_host::Cpus;
 
-use super::{KIB, Key, MIB, one, or_auto, switch, text};
+use super::{KIB, Key, MIB, integer, one, one_of, or_auto, switch, text};
 use crate::config::values::{BACKENDS, ReactorCount, STEERING_MODES, Size};
 use crate::config::values::{auto_or, choice, name_of, number};
 
@@ -67,32 +67,12 @@ pub const KEYS: &[Key] = &[
         },
         show: |config| or_auto(config.partitions.map(i64::from)),
     },
-    Key {
-        name: "steering.mode",
-        allowed: "adaptive, eventfd, busy-poll",
-        set: |config, text| choice(text, STEERING_MODES).map(|mode| config.steering = mode),
-        show: |config| one(name_of(config.steering, STEERING_MODES)),
-    },
-    Key {
-        name: "steering.spin_us",
-        allowed: "0 to 1000000",
-        set: |config, text| number(text, 0..=1_000_000).map(|us| config.spin_us = us),
-        show: |config| one(config.spin_us),
-    },
-    Key {
-        name: "steering.ring_slots",
-        allowed: "1 to 4096",
-        set: |config, text| number(text, 1..=4096).map(|slots| config.ring_slots = slots),
-        show: |config| one(config.ring_slots as i64),
-    },
+    one_of!("steering.mode", steering, STEERING_MODES, "adaptive, eventfd, busy-poll"),
+    integer!("steering.spin_us", spin_us, 0..=1_000_000, "0 to 1000000"),
+    integer!("steering.ring_slots", ring_slots, 1..=4096, "1 to 4096"),
     text!("process.user", user, "the name of a user"),
     switch!("process.daemon", is_daemon),
     text!("process.pid_file", pid_file, "the path of a file, or \"\" for none"),
     switch!("process.core_dumps", core_dumps),
-    Key {
-        name: "log.verbosity",
-        allowed: "0, 1, or 2 to 255, which are alike",
-        set: |config, text| number(text, 0..=255).map(|level| config.verbosity = level),
-        show: |config| one(config.verbosity),
-    },
+    integer!("log.verbosity", verbosity, 0..=255, "0, 1, or 2 to 255, which are alike"),
 ];

@@ -44,7 +44,29 @@ macro_rules! text {
     };
 }
 
-use {switch, text};
+macro_rules! one_of {
+    ($name:literal, $($field:ident).+, $choices:expr, $allowed:expr) => {
+        Key {
+            name: $name,
+            allowed: $allowed,
+            set: |config, text| choice(text, $choices).map(|chosen| config.$($field).+ = chosen),
+            show: |config| one(name_of(config.$($field).+, $choices)),
+        }
+    };
+}
+
+macro_rules! integer {
+    ($name:literal, $($field:ident).+, $range:expr, $allowed:expr) => {
+        Key {
+            name: $name,
+            allowed: $allowed,
+            set: |config, text| number(text, $range).map(|given| config.$($field).+ = given),
+            show: |config| one(config.$($field).+ as i64),
+        }
+    };
+}
+
+use {integer, one_of, switch, text};
 
 /// Each section's keys stand together.
 pub fn all() -> impl Iterator<Item = &'static Key> {

@@ -1,4 +1,4 @@
-use super::{Key, one, switch, text};
+use super::{Key, integer, one, one_of, switch, text};
 use crate::config::values::{PROTOCOLS, choice, name_of, number};
 use crate::config::{Address, LISTENER_ADDRESS};
 
@@ -37,26 +37,9 @@ pub const KEYS: &[Key] = &[
         },
         show: |config| one(format!("{:o}", config.unix_mask)),
     },
-    Key {
-        name: "network.protocol",
-        allowed: "auto, ascii, binary",
-        set: |config, text| choice(text, PROTOCOLS).map(|protocol| config.protocol = protocol),
-        show: |config| one(name_of(config.protocol, PROTOCOLS)),
-    },
-    Key {
-        name: "network.backlog",
-        allowed: "0 to 2147483647",
-        set: |config, text| number(text, 0..=i32::MAX).map(|count| config.backlog = count),
-        show: |config| one(config.backlog),
-    },
-    Key {
-        name: "network.max_connections",
-        allowed: "1 to 2147483647",
-        set: |config, text| {
-            number(text, 1..=i32::MAX as u64).map(|count| config.max_connections = count)
-        },
-        show: |config| one(config.max_connections as i64),
-    },
+    one_of!("network.protocol", protocol, PROTOCOLS, "auto, ascii, binary"),
+    integer!("network.backlog", backlog, 0..=i32::MAX, "0 to 2147483647"),
+    integer!("network.max_connections", max_connections, 1..=i32::MAX as u64, "1 to 2147483647"),
     switch!("network.reject_surplus", rejects_surplus),
     Key {
         name: "network.idle_timeout",
