@@ -1,0 +1,71 @@
+//! Runs measurements for the commands, under a progress bar.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tessera_load::{Clients, Error, Limit, Outcome, Rounds, Series, Session, Target, Workload};
+
+const BAR_STEPS: f64 = 1000.0;
+
+/// A session with each server.
+pub struct Driver<'a> {
+    targets: &'a [Target],
+    sessions: Vec<Session>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn connect(targets: &'a [Target], clients: Clients) -> Result<Self, Error> {
+        let sessions = targets.iter().map(|target| Session::connect(target, clients));
+        Ok(Self { targets, sessions: sessions.collect::<Result<_, _>>()? })
+    }
+
+    pub fn fill(&mut self, workload: &Workload) -> Result<(), Error> {
+        self.targets.iter().zip(&mut self.sessions).try_for_each(|(target, session)| {
+            let bar = progress_bar(format!("Filling {}", target.name));
+            session.fill(workload, &|done| bar.set_position((done * BAR_STEPS) as u64))
+        })
+    }
+
+    pub fn warm_up(&mut self, workload: &Workload, time: Duration) -> Result<(), Error> {
+        if time.is_zero() {
+            return Ok(());
+        }
+        self.measure("Warming up", workload, Limit::Time(time), ONCE).map(drop)
+    }
+
+    pub fn measure(
+        &mut self,
+        title: &str,
+        workload: &Workload,
+        limit: Limit,
+        rounds: Rounds,
+    ) -> Result<Vec<Series>, Error> {
+        let bar = progress_bar(title.into());
+        let all = (rounds.count * self.sessions.len()) as f64;
+        let (mut done, mut retried) = (0.0, 0.0);
+        let measure = |number: usize| {
+            let show = |share: f64| {
+                bar.set_position(((done + share) / (all + retried) * BAR_STEPS) as u64);
+            };
+            let outcome: Outcome = self.sessions[number].measure(workload, limit, &show)?;
+            done += 1.0;
+            // An estimate: the last try is not repeated.
+            if outcome.is_disturbed() {
+                retried += rounds.retries as f64 / (rounds.retries + 1) as f64;
+            }
+            Ok(outcome)
+        };
+        rounds.interleave(self.targets.iter().map(|target| target.name.clone()), measure)
+    }
+}
+
+pub const ONCE: Rounds = Rounds { count: 1, retries: 0 };
+
+/// It shows only on a terminal.
+fn progress_bar(title: String) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%");
+    ProgressBar::new(BAR_STEPS as u64)
+        .with_style(style.expect("the template is valid"))
+        .with_message(title)
+        .with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,176 @@
+//! One connection's requests in flight, and the check of each reply against them. No I/O.
+
+use std::collections::VecDeque;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use super::Run;
+use crate::Outcome;
+use crate::codec::{Place, Reply};
+use crate::error::excerpt;
+use crate::workload::KeyBuffer;
+
+#[derive(Default)]
+pub(super) struct Dialogue {
+    /// Requests that the socket has yet to take.
+    pub output: Vec<u8>,
+    pending: VecDeque<Pending>,
+    /// The keys of the pending gets.
+    asked: VecDeque<Asked>,
+    /// Where among them the next hit is likely to be.
+    next_hit: usize,
+    /// The oldest request has had an error.
+    has_failed: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Pending {
+    due_ns: u64,
+    /// Zero for a set.
+    keys: usize,
+}
+
+struct Asked {
+    id: u64,
+    was_hit: bool,
+}
+
+/// What a thread's connections share.
+pub(super) struct Desk<'a> {
+    pub run: &'a Run<'a>,
+    pub rng: &'a mut SmallRng,
+    pub key: KeyBuffer,
+    pub outcome: Outcome,
+}
+
+impl Dialogue {
+    pub fn in_flight(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Writes one burst. False once the requests or the keys have run out.
+    pub fn ask(&mut self, due_ns: u64, desk: &mut Desk<'_>) -> bool {
+        let Run { workload, cursor, clients, .. } = desk.run;
+        let requests = desk.run.claim(workload.depth);
+        for _ in 0..requests {
+            let is_set = desk.rng.random_bool(workload.set_share);
+            let mut draw = || workload.keys.draw(desk.rng, cursor);
+            if is_set {
+                let Some(id) = draw() else { return false };
+                self.set(id, due_ns, desk);
+                continue;
+            }
+            let first = self.asked.len();
+            let ids = std::iter::from_fn(draw).take(workload.keys_per_get);
+            self.asked.extend(ids.map(|id| Asked { id, was_hit: false }));
+            let keys = self.asked.len() - first;
+            if keys == 0 {
+                return false;
+            }
+            for (number, asked) in self.asked.range(first..).enumerate() {
+                let place = Place { is_first: number == 0, is_last: number + 1 == keys };
+                let key = workload.items.key(asked.id, &mut desk.key);
+                clients.protocol.write_get(&mut self.output, key, place);
+            }
+            self.pending.push_back(Pending { due_ns, keys });
+        }
+        requests == workload.depth
+    }
+
+    /// Gives the bytes that were whole replies, or what is wrong with one.
+    pub fn hear(
+        &mut self,
+        input: &[u8],
+        now_ns: u64,
+        desk: &mut Desk<'_>,
+    ) -> Result<usize, String> {
+        let (protocol, mut rest) = (desk.run.clients.protocol, input);
+        let max_value_bytes = desk.run.workload.items.max_value_bytes();
+        while let Some((reply, bytes)) = protocol.parse(rest, max_value_bytes)? {
+            let misplaced = |asked| format!("\"{}\" came when {asked}", excerpt(&rest[..bytes]));
+            let request = *self.pending.front().ok_or_else(|| misplaced("nothing was asked"))?;
+            match (reply, request.keys) {
+                (Reply::Hit { key, value }, keys @ 1..) => {
+                    self.check_hit(key, value, keys, desk)?
+                }
+                (Reply::End, 1..) | (Reply::Stored, 0) => {}
+                (Reply::Error(message), _) => {
+                    self.has_failed = true;
+                    desk.outcome.errors += 1;
+                    desk.outcome.first_error.get_or_insert_with(|| excerpt(message));
+                }
+                (_, 0) => return Err(misplaced("a set was to be answered")),
+                (_, 1..) => return Err(misplaced("a get was to be answered")),
+            }
+            if request.keys == 0 || protocol.ends_get(reply, request.keys) {
+                self.finish(request, now_ns, desk);
+            }
+            rest = &rest[bytes..];
+        }
+        Ok(input.len() - rest.len())
+    }
+
+    fn set(&mut self, id: u64, due_ns: u64, desk: &mut Desk<'_>) {
+        let Run { workload, clients, .. } = desk.run;
+        let (key, value) = (workload.items.key(id, &mut desk.key), workload.items.value(id));
+        let ttl_seconds = desk.rng.random_range(workload.ttl_seconds.clone());
+        clients.protocol.write_set(&mut self.output, key, value, ttl_seconds);
+        self.pending.push_back(Pending { due_ns, keys: 0 });
+    }
+
+    #[inline]
+    fn check_hit(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        keys: usize,
+        desk: &mut Desk<'_>,
+    ) -> Result<(), String> {
+        let items = &desk.run.workload.items;
+        // Hits usually come in the order of asking, but the protocol does not promise that.
+        let place = (self.next_hit..keys).chain(0..self.next_hit).find(|&place| {
+            !self.asked[place].was_hit && items.key(self.asked[place].id, &mut desk.key) == key
+        });
+        let place = place.ok_or_else(|| {
+            format!("a value came for \"{}\", which this get did not ask for", excerpt(key))
+        })?;
+        self.next_hit = place + 1;
+        self.asked[place].was_hit = true;
+        let expected = items.value(self.asked[place].id);
+        if value == expected {
+            return Ok(());
+        }
+        let same_bytes = value.iter().zip(expected).take_while(|(a, b)| a == b).count();
+        Err(format!(
+            "the value of \"{}\" has {} bytes, and from byte {same_bytes} on differs from the {} \
+             that this workload stores",
+            excerpt(key),
+            value.len(),
+            expected.len(),
+        ))
+    }
+
+    #[inline]
+    fn finish(&mut self, Pending { due_ns, keys }: Pending, now_ns: u64, desk: &mut Desk<'_>) {
+        self.pending.pop_front();
+        self.next_hit = 0;
+        desk.outcome.answered += 1;
+        let has_failed = std::mem::take(&mut self.has_failed);
+        if has_failed {
+            // Neither a miss nor a latency: a server must not look fast for failing fast.
+            return drop(self.asked.drain(..keys));
+        }
+        let latencies = if keys == 0 { &mut desk.outcome.sets } else { &mut desk.outcome.gets };
+        latencies.record(now_ns - due_ns, 1);
+        desk.outcome.sets_stored += u64::from(keys == 0);
+        for _ in 0..keys {
+            let Asked { id, was_hit } = self.asked.pop_front().expect("a get lists its keys");
+            desk.outcome.hits += u64::from(was_hit);
+            desk.outcome.misses += u64::from(!was_hit);
+            if !was_hit && desk.run.workload.sets_after_miss {
+                self.set(id, now_ns, desk);
+            }
+        }
+    }
+}
