@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tessera_store::{
-    Expiry, Hasher, Key, Marks, NewItem, Partition, PartitionId, Pool, PoolOptions, Pressure,
-    Source,
+    Expiry, Hasher, Key, Lookahead, Marks, NewItem, Partition, PartitionId, Pool, PoolOptions,
+    Pressure, Source,
 };
 
 const ITEMS: u64 = 1_000_000;
@@ -36,16 +36,17 @@ impl Store {
         }
     }
 
-    fn get_batch(&mut self, prefetch: bool) {
+    fn get_batch(&mut self, looks_ahead: bool) {
         let names: [_; BATCH] = std::array::from_fn(|_| key_bytes(fastrand::u64(..ITEMS)));
         let keys: [Key<'_>; BATCH] = names.each_ref().map(|name| self.hasher.key(name));
-        if prefetch {
-            keys.iter().for_each(|key| self.partition.prefetch_bucket(key.hash));
-            keys.iter().for_each(|key| self.partition.prefetch_item(key.hash));
+        let (mut lookahead, now) = (Lookahead::default(), self.pool.now(0));
+        if looks_ahead {
+            lookahead.start(keys.iter().map(|key| (&self.partition, key.hash)));
         }
-        for key in keys {
+        for (place, key) in keys.into_iter().enumerate() {
             let mut copy = [0; 200];
-            let entry = self.partition.entry(key, self.pool.now(0));
+            lookahead.hint(place);
+            let entry = self.partition.entry(key, now);
             let [first, second] = entry.item().unwrap().value.inline;
             copy[..first.len()].copy_from_slice(first);
             copy[first.len()..].copy_from_slice(second);

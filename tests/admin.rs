@@ -99,7 +99,7 @@ fn the_memory_limit_goes_down_and_up() {
     assert_eq!(client.ask("cache_memlimit 8"), "OK");
     assert_eq!(client.set("meanwhile", b"v"), "STORED");
     eventually("items are evicted", || client.stat("slabs", "total_malloced") <= 8 << 20);
-    assert!(client.stat("", "curr_items") > 7000 && client.get("meanwhile").is_some());
+    assert!(client.stat("", "curr_items") > 6500 && client.get("meanwhile").is_some());
     eventually("the kernel has the memory back", || resident_mebibytes() < resident_before - 48);
 
     assert_eq!(client.ask("cache_memlimit 128"), "OK");

@@ -142,11 +142,17 @@ impl Parser {
         }
     }
 
-    /// The most common request and its length, found in one pass. [`Self::parse`] gives the same,
-    /// but a caller that tries this first lets the compiler fold away all that a get does not use.
+    /// The most common request, its length and the parser after it. [`Self::parse`] comes to the
+    /// same, but a caller that tries this first lets the compiler fold away all that a get lacks.
     #[inline(always)]
-    pub fn plain_get<'a>(&self, input: &'a [u8]) -> Option<(Command<'a>, usize)> {
-        if matches!(self.0, State::Line) { text::single_get(input) } else { None }
+    pub fn plain_get<'a>(&self, input: &'a [u8]) -> Option<(Command<'a>, usize, Self)> {
+        text::plain::get(input, self.0).map(|(get, consumed, next)| (get, consumed, Self(next)))
+    }
+
+    /// The same for a set, which leaves the parser as it is.
+    #[inline(always)]
+    pub fn plain_set<'a>(&self, input: &'a [u8], limits: &Limits) -> Option<(Command<'a>, usize)> {
+        if matches!(self.0, State::Line) { text::plain::set(input, limits) } else { None }
     }
 
     /// The request at the start of `input`, or `None` until more bytes have come.

@@ -33,6 +33,13 @@ impl Style {
         self.base64_key
     }
 
+    /// Itself, if it is that of a text `get`, but with all else known when compiling.
+    #[inline(always)]
+    pub fn as_text_get(self) -> Option<Self> {
+        let is_text_get = self.form == Form::Text && !self.with_cas;
+        is_text_get.then_some(Self { last_key: self.last_key, ..Self::default() })
+    }
+
     pub fn is_meta(self) -> bool {
         !matches!(self.form, Form::Text | Form::TextStatus | Form::Binary)
     }

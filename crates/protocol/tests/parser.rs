@@ -25,17 +25,7 @@ fn parse_with<'a>(mut parser: Parser, pieces: impl IntoIterator<Item = &'a [u8]>
     for piece in pieces {
         unparsed.extend_from_slice(piece);
         while let Some(step) = parser.parse(&unparsed, &LIMITS, &mut scratch) {
-            if let Some((get, consumed)) = parser.plain_get(&unparsed) {
-                let slowly = parse([&[b"get ", &unparsed[3..consumed]].concat()[..]]);
-                assert_eq!(
-                    slowly,
-                    [Parsed::Command {
-                        operation: get.operation,
-                        key: get.key.into(),
-                        value: Vec::new()
-                    }]
-                );
-            }
+            check_plain(parser, &unparsed);
             assert!(step.consumed > 0 || step.next != parser, "it would loop for ever");
             match (step.request, parsed.last_mut()) {
                 (Request::Command(command) | Request::ValueStart { command, .. }, _) => {
@@ -60,6 +50,24 @@ fn parse_with<'a>(mut parser: Parser, pieces: impl IntoIterator<Item = &'a [u8]>
         assert!(unparsed.len() < 21_000, "it buffers without bound");
     }
     parsed
+}
+
+/// Whatever the short way takes, the full grammar must read in the same way. True if it took any.
+fn check_plain(mut parser: Parser, input: &[u8]) -> bool {
+    let set = parser.plain_set(input, &LIMITS).map(|(set, consumed)| (set, consumed, parser));
+    let Some((command, consumed, next)) = parser.plain_get(input).or(set) else { return false };
+    let (mut scratch, mut skipped) = (Scratch::default(), 0);
+    loop {
+        let step = parser.parse(&input[skipped..], &LIMITS, &mut scratch).unwrap();
+        (parser, skipped) = (step.next, skipped + step.consumed);
+        if step.request != Request::Skipped {
+            assert_eq!(
+                (step.request, skipped, parser),
+                (Request::Command(command), consumed, next)
+            );
+            return true;
+        }
+    }
 }
 
 /// Mostly the protocol's own words, in any order, so that the input gets far into the grammar.
@@ -144,6 +152,26 @@ proptest! {
         let store = Store { mode, flags, exptime, compare: id, ..Store::default() };
         let expected = Parsed::Command { operation: Operation::Store(store), key, value };
         prop_assert_eq!(parse(input.chunks(piece_bytes)), [expected]);
+    }
+
+    #[test]
+    fn usual_requests_take_the_short_way_and_damaged_ones_read_the_same(
+        key in "[!-~]{1,40}|[!-~]{245,250}",
+        (flags, exptime, value) in (0..999_999_999, 0..999_999_999, "[a-z]{0,20}"),
+        noreply in "( noreply)?",
+        (place, byte) in (any::<prop::sample::Index>(), prop::sample::select(b" \r\n\t09-k".to_vec())),
+    ) {
+        let parser = Parser::new(Protocol::Text, false);
+        let set = format!("set {key} {flags} {exptime} {}{noreply}\r\n{value}\r\n", value.len());
+        for mut input in [set.into_bytes(), format!("get {key}\r\n").into_bytes()] {
+            prop_assert!(check_plain(parser, &input));
+            let place = place.index(input.len());
+            check_plain(parser, &input[..place]);
+            input.insert(place, byte);
+            check_plain(parser, &input);
+            input.remove(place + 1);
+            check_plain(parser, &input);
+        }
     }
 
     #[test]

@@ -1,22 +1,23 @@
 //! Requests on their way to one owner, and their replies on the way back.
-
-use std::ops::Range;
+//!
+//! Both are put together in memory that stays with their reactor, and copied into the batch whole.
+//! Small writes to lines that the other core has read would each wait for that core to let go.
 
 use tessera_protocol::{Command, Operation, Style};
-use tessera_store::{Blob, Key, KeyHash, NoRoom, PartitionId};
+use tessera_store::{Blob, Key, KeyHash, PartitionId};
 
-use crate::connection::Ticket;
+use crate::connection::{Run, Ticket};
 use crate::outbound::Outbound;
 use crate::spares::Reusable;
 
 /// Enough to hide cache misses and share the cost of a ring, and still a short step.
-const MAX_JOBS: usize = 64;
+const MAX_JOBS: usize = tessera_store::MAX_LOOKAHEAD;
 const MAX_DATA_BYTES: usize = 16 << 10;
+const PLAIN_GET: u8 = u8::MAX;
 
 #[derive(Default)]
 pub(crate) struct Batch {
     pub requests: Requests,
-    /// Unused in a batch that stays on its reactor.
     pub answers: Answers,
 }
 
@@ -38,9 +39,9 @@ pub(crate) struct Job {
     pub hash: KeyHash,
     pub partition: PartitionId,
     pub ticket: Ticket,
-    /// Its place in `operations`, or beyond their end for a get.
+    /// Its place in `operations`, or `PLAIN_GET`.
     operation: u8,
-    style: Style,
+    pub style: Style,
     key_bytes: u8,
     echo_bytes: u8,
     value_bytes: u16,
@@ -60,12 +61,8 @@ pub(crate) struct Task<'a> {
 
 /// Where an owner writes replies.
 pub(crate) trait Destination {
-    /// If `write` fails, it has written nothing and the ticket stays open.
-    fn reply(
-        &mut self,
-        ticket: Ticket,
-        write: impl FnOnce(&mut Outbound) -> Result<(), NoRoom>,
-    ) -> Result<(), NoRoom>;
+    /// `write` answers a run of requests from `first` on, which may be empty.
+    fn reply(&mut self, first: Ticket, write: impl FnOnce(&mut Outbound) -> Run);
 }
 
 impl Requests {
@@ -83,7 +80,7 @@ impl Requests {
         ticket: Ticket,
     ) {
         let operation = if matches!(operation, Operation::Get) {
-            u8::MAX
+            PLAIN_GET
         } else {
             self.operations.push(operation);
             self.operations.len() as u8 - 1
@@ -103,6 +100,13 @@ impl Requests {
         for part in [value, echo].into_iter().filter(|part| !part.is_empty()) {
             self.data.extend_from_slice(part);
         }
+    }
+
+    /// The key of a job that is a plain get.
+    #[inline(always)]
+    pub fn plain_key(&self, job: &Job) -> Option<&[u8]> {
+        let start = job.data_at as usize;
+        (job.operation == PLAIN_GET).then(|| &self.data[start..start + usize::from(job.key_bytes)])
     }
 
     /// Gives the latest job the start of its value.
@@ -136,6 +140,21 @@ impl Requests {
         self.blobs.retain(|(owner, _)| *owner >= done);
     }
 
+    /// Moves all to `other`, which is empty.
+    #[inline]
+    pub fn move_to(&mut self, other: &mut Self) {
+        other.jobs.append(&mut self.jobs);
+        other.data.append(&mut self.data);
+        other.operations.append(&mut self.operations);
+        other.blobs.append(&mut self.blobs);
+    }
+
+    /// For requests that another core has written.
+    #[inline]
+    pub fn prefetch(&self) {
+        tessera_store::prefetch_bytes(&self.data[..self.data.len().min(1024)]);
+    }
+
     /// Turns the next job, a write for which no room can be made, into its error.
     pub fn refuse_next(&mut self) {
         let operation = &mut self.operations[usize::from(self.jobs[self.done].operation)];
@@ -155,31 +174,40 @@ impl Requests {
 #[derive(Default)]
 pub(crate) struct Answers {
     pub text: Outbound,
-    /// Where each job's reply ends in `text`.
-    ends: Vec<u32>,
+    /// Each with where it ends in `text`.
+    runs: Vec<(Ticket, Run, u32)>,
 }
 
 impl Destination for Answers {
     #[inline(always)]
-    fn reply(
-        &mut self,
-        _: Ticket,
-        write: impl FnOnce(&mut Outbound) -> Result<(), NoRoom>,
-    ) -> Result<(), NoRoom> {
-        write(&mut self.text)?;
-        self.ends.push(self.text.bytes.len() as u32);
-        Ok(())
+    fn reply(&mut self, first: Ticket, write: impl FnOnce(&mut Outbound) -> Run) {
+        let run = write(&mut self.text);
+        if run.replies > 0 {
+            self.runs.push((first, run, self.text.bytes.len() as u32));
+        }
     }
 }
 
-impl Batch {
-    /// Each request's ticket, and where its reply lies in `answers.text`.
+impl Answers {
+    /// Moves all to the end of `other`.
     #[inline]
-    pub fn replies(&self) -> impl Iterator<Item = (Ticket, Range<usize>)> {
+    pub fn move_to(&mut self, other: &mut Self) {
+        let shift = other.text.bytes.len() as u32;
+        other.runs.extend(self.runs.drain(..).map(|(first, run, end)| (first, run, end + shift)));
+        other.text.append(&self.text);
+        self.text.clear();
+    }
+
+    #[inline]
+    pub fn deliver(&self, destination: &mut impl Destination) {
         let mut start = 0;
-        self.requests.jobs.iter().zip(&self.answers.ends).map(move |(job, &end)| {
-            (job.ticket, std::mem::replace(&mut start, end as usize)..end as usize)
-        })
+        for &(first, run, end) in &self.runs {
+            let place = std::mem::replace(&mut start, end as usize)..end as usize;
+            destination.reply(first, |out| {
+                out.copy_reply(&self.text, place);
+                run
+            });
+        }
     }
 }
 
@@ -187,7 +215,7 @@ impl Reusable for Batch {
     fn clear(&mut self) {
         self.requests.clear();
         self.answers.text.clear();
-        self.answers.ends.clear();
+        self.answers.runs.clear();
     }
 
     fn heap_bytes(&self) -> usize {

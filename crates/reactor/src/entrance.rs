@@ -79,6 +79,11 @@ impl Entrance {
         farewell
     }
 
+    /// For a thread of its own, which then spares the reactors the page faults of a growing cache.
+    pub fn keep_memory_warm(&self) -> ! {
+        self.server.pool.keep_warm()
+    }
+
     fn post(&mut self, note: Note) -> Option<ReactorId> {
         let reactor = ReactorId(self.next as u16);
         self.next = (self.next + 1) % self.server.reactors();

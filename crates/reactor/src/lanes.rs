@@ -23,7 +23,7 @@ pub(crate) struct Lanes {
 
 #[derive(Default)]
 struct Lane {
-    filling: Box<Batch>,
+    filling: Requests,
     /// Connections whose next request found the batch full, first come first.
     waiters: Vec<ConnectionId>,
 }
@@ -55,7 +55,7 @@ impl Lanes {
 
     #[inline(always)]
     pub fn filling(&mut self, owner: ReactorId) -> &mut Requests {
-        &mut self.lanes[owner.index()].filling.requests
+        &mut self.lanes[owner.index()].filling
     }
 
     #[inline]
@@ -67,17 +67,14 @@ impl Lanes {
     #[inline]
     pub fn publish(&mut self, peer: ReactorId, mesh: &mut Mesh) -> usize {
         let filling = &mut self.lanes[peer.index()].filling;
-        let jobs = filling.requests.jobs.len();
-        if jobs == 0 {
+        let jobs = filling.jobs.len();
+        if jobs == 0 || !mesh.has_room(peer) {
             return 0;
         }
-        match mesh.send(peer, std::mem::replace(filling, self.spares.take())) {
-            Ok(()) => jobs,
-            Err(batch) => {
-                self.spares.put(std::mem::replace(filling, batch));
-                0
-            }
-        }
+        let mut batch = self.spares.take();
+        filling.move_to(&mut batch.requests);
+        assert!(mesh.send(peer, batch).is_ok(), "the ring had room");
+        jobs
     }
 
     pub fn recycle(&mut self, batch: Box<Batch>) {

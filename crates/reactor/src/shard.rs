@@ -3,21 +3,20 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_protocol::{EventKinds, Facts};
+use tessera_protocol::{EventKinds, Facts, Reply};
 use tessera_steering::ReactorId;
 use tessera_store::{
-    Cursor, Effort, Item, NoRoom, Now, Partition, PartitionId, Pressure, Source, Standing,
+    Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, Source,
+    Standing,
 };
 
 use crate::batch::{Destination, Job, Requests};
 use crate::clock::Clock;
+use crate::connection::Run;
 use crate::operations::{Operations, describe};
 use crate::server::Server;
 use crate::stats::Counter;
 use crate::watch::{Before, Observer};
-
-/// How many jobs ahead a bucket is prefetched. Its item follows at half the distance.
-const LOOKAHEAD: usize = 16;
 
 pub(crate) struct Shard {
     server: Arc<Server>,
@@ -25,6 +24,7 @@ pub(crate) struct Shard {
     partitions: Vec<Option<Box<Partition>>>,
     owned: Vec<PartitionId>,
     flush_epoch: u32,
+    lookahead: Box<Lookahead>,
     pub operations: Operations,
     pub observer: Observer,
 }
@@ -43,6 +43,7 @@ impl Shard {
             partitions,
             owned,
             flush_epoch: 0,
+            lookahead: Box::default(),
             operations,
             observer: Observer::default(),
         }
@@ -75,27 +76,38 @@ impl Shard {
         destination: &mut impl Destination,
         now: Now,
     ) -> Result<(), NoRoom> {
-        let first = requests.done;
-        let jobs = &requests.jobs[first..];
-        jobs.iter().take(LOOKAHEAD).for_each(|job| self.of(job).prefetch_bucket(job.hash));
-        jobs.iter().take(LOOKAHEAD / 2).for_each(|job| self.of(job).prefetch_item(job.hash));
+        let Self { partitions, lookahead, operations, .. } = self;
+        let (first, jobs) = (requests.done, &requests.jobs[requests.done..]);
+        let of = |job: &Job| partitions[job.partition.index()].as_deref().expect(NOT_OURS);
+        lookahead.start(jobs.iter().map(|job| (of(job), job.hash)));
 
-        let mut done = 0;
-        let outcome = jobs.iter().try_for_each(|job| {
-            if let Some(later) = jobs.get(done + LOOKAHEAD) {
-                self.of(later).prefetch_bucket(later.hash);
-            }
-            if let Some(later) = jobs.get(done + LOOKAHEAD / 2) {
-                self.of(later).prefetch_item(later.hash);
-            }
-            let partition = self.partitions[job.partition.index()].as_mut().expect(NOT_OURS);
-            let task = requests.task(first + done);
-            destination.reply(job.ticket, |out| {
-                self.operations.run(partition, task, now, out).map(drop)
-            })?;
-            done += 1;
-            Ok(())
-        });
+        let (mut done, mut outcome) = (0, Ok(()));
+        while let (Some(&Job { ticket, .. }), Ok(())) = (jobs.get(done), outcome) {
+            destination.reply(ticket, |out| {
+                let (mut run, mut bytes) = (Run::default(), out.total_bytes());
+                let full_bytes = bytes + Run::FULL_BYTES;
+                while let Some(job) = jobs.get(done).filter(|job| job.ticket == ticket.after(run)) {
+                    let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
+                    let hinted = lookahead.hint(done).zip(requests.plain_key(job));
+                    let hit =
+                        |(hint, key)| operations.hit(partition, key, hint, &job.style, now, out);
+                    if !hinted.is_some_and(hit) {
+                        let task = requests.task(first + done);
+                        outcome = operations.run(partition, &task, now, out).map(drop);
+                        if outcome.is_err() {
+                            break;
+                        }
+                    }
+                    done += 1;
+                    run = run.with(out.total_bytes() - bytes);
+                    bytes = out.total_bytes();
+                    if bytes >= full_bytes {
+                        break;
+                    }
+                }
+                run
+            });
+        }
         requests.done += done;
         outcome
     }
@@ -120,11 +132,14 @@ impl Shard {
                 expired => Before { had_expired: expired.is_some(), ..Before::default() },
             };
             let client = self.server.client_number(origin, job.ticket.connection);
+            let mut outcome = Ok(Reply::Ok);
             destination.reply(job.ticket, |out| {
-                let reply = self.operations.run(partition, task, now, out)?;
-                self.observer.request(&task, before, reply, client, now.unix_seconds);
-                Ok(())
-            })?;
+                let bytes_before = out.total_bytes();
+                outcome = self.operations.run(partition, &task, now, out);
+                let reply_bytes = out.total_bytes() - bytes_before;
+                outcome.map_or(Run::default(), |_| Run::default().with(reply_bytes))
+            });
+            self.observer.request(&task, before, outcome?, client, now.unix_seconds);
             requests.done += 1;
         }
         Ok(())
@@ -197,11 +212,6 @@ impl Shard {
 
     pub fn partitions_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
         self.partitions.iter_mut().filter_map(|partition| partition.as_deref_mut())
-    }
-
-    #[inline(always)]
-    fn of(&self, job: &Job) -> &Partition {
-        self.partitions[job.partition.index()].as_ref().expect(NOT_OURS)
     }
 }
 

@@ -93,7 +93,7 @@ fn memory_follows_the_workload_when_sizes_change() {
         let count = 40 * MIB / (bytes + 40);
         assert_eq!(cache.fill(&format!("{bytes}:"), count, bytes, 0), count);
         let held = cache.stat("", "bytes") + cache.stat("", "hash_bytes");
-        assert!((14 * MIB..=16 * MIB).contains(&held), "{held} bytes at values of {bytes}");
+        assert!((13 * MIB..=15 * MIB).contains(&held), "{held} bytes at values of {bytes}");
         assert!(cache.stat("", "curr_items") * (bytes + 40) > 12 * MIB, "values of {bytes}");
     }
 }

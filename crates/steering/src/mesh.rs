@@ -124,17 +124,25 @@ impl<B, N> Endpoint<B, N> {
         (0..self.links.len() as u16).map(ReactorId).filter(move |&peer| peer != id)
     }
 
+    pub fn has_room(&mut self, to: ReactorId) -> bool {
+        self.link(to).batches_out < self.ring_slots
+    }
+
     /// Sends a batch of ours, or hands it back if the ring is full.
     pub fn send(&mut self, to: ReactorId, batch: B) -> Result<(), B> {
-        let slots = self.ring_slots;
-        let link = self.link(to);
-        if link.batches_out == slots {
+        if !self.has_room(to) {
             return Err(batch);
         }
+        let link = self.link(to);
         link.batches_out += 1;
         assert!(link.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
         self.published_to(to);
         Ok(())
+    }
+
+    /// How many of the peer's batches can be received.
+    pub fn waiting(&mut self, from: ReactorId) -> usize {
+        self.link(from).theirs_in.slots()
     }
 
     /// The peer's next batch, which must go back through [`Self::answer`].

@@ -10,6 +10,7 @@ use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Address space only: pages become resident as blocks are first written.
 const REGION_BYTES: usize = 32 * HUGE_PAGE_BYTES;
+const WARM_AHEAD_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
 /// Page-aligned bytes that nothing else refers to.
 pub(crate) struct Block {
@@ -45,7 +46,7 @@ impl Deref for Block {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: `Region::cut` gave these bytes of the mapping to this block alone, the block
+        // SAFETY: `Quarry::cut` gave these bytes of the mapping to this block alone, the block
         // keeps the mapping alive, and anonymous memory starts out initialised.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
@@ -59,26 +60,66 @@ impl DerefMut for Block {
     }
 }
 
-pub(crate) struct Region {
-    mapping: Arc<MmapRaw>,
-    uncut: std::ops::Range<usize>,
+/// Where new blocks come from: mapped regions, seen as one run of bytes.
+#[derive(Default)]
+pub(crate) struct Quarry {
+    regions: Vec<Arc<MmapRaw>>,
+    cut_bytes: usize,
+    /// What lies before this is resident, or about to be.
+    warm_bytes: usize,
 }
 
-impl Region {
-    pub fn map() -> io::Result<Self> {
-        let mapping = MmapRaw::from(MmapMut::map_anon(REGION_BYTES + HUGE_PAGE_BYTES)?);
-        // A kernel without transparent huge pages refuses, and small pages work as well.
-        let _ = mapping.advise(Advice::HugePage);
-        let first = mapping.as_ptr().align_offset(HUGE_PAGE_BYTES);
-        Ok(Self { mapping: Arc::new(mapping), uncut: first..first + REGION_BYTES })
+/// Bytes that are soon to be cut.
+pub(crate) struct Stretch {
+    mapping: Arc<MmapRaw>,
+    offset: usize,
+    len: usize,
+}
+
+impl Quarry {
+    /// `len` is the same power of two each time.
+    pub fn cut(&mut self, len: usize, budget_bytes: usize) -> io::Result<Block> {
+        let (mapping, offset) = self.place(self.cut_bytes, budget_bytes)?;
+        let start = NonNull::new(mapping.as_mut_ptr().wrapping_add(offset));
+        self.cut_bytes += len;
+        Ok(Block { start: start.expect("a mapping does not wrap around"), len, mapping })
     }
 
-    pub fn cut(&mut self, len: usize) -> Option<Block> {
-        if self.uncut.len() < len {
-            return None;
+    pub fn needs_warming(&self, budget_bytes: usize) -> bool {
+        self.cut_bytes > 0 && self.cold_from() < budget_bytes.min(self.cut_bytes + WARM_AHEAD_BYTES)
+    }
+
+    pub fn next_cold(&mut self, budget_bytes: usize) -> io::Result<Stretch> {
+        let start = self.cold_from();
+        self.warm_bytes = start + HUGE_PAGE_BYTES;
+        let (mapping, offset) = self.place(start, budget_bytes)?;
+        Ok(Stretch { mapping, offset, len: HUGE_PAGE_BYTES.min(budget_bytes - start) })
+    }
+
+    fn cold_from(&self) -> usize {
+        self.warm_bytes.max(self.cut_bytes.next_multiple_of(HUGE_PAGE_BYTES))
+    }
+
+    fn place(&mut self, at: usize, budget_bytes: usize) -> io::Result<(Arc<MmapRaw>, usize)> {
+        let first = |mapping: &MmapRaw| mapping.as_ptr().align_offset(HUGE_PAGE_BYTES);
+        while self.regions.len() <= at / REGION_BYTES {
+            let mapping = MmapRaw::from(MmapMut::map_anon(REGION_BYTES + HUGE_PAGE_BYTES)?);
+            // A huge page at the budget's end would be resident beyond it.
+            let left_bytes = budget_bytes.saturating_sub(self.regions.len() * REGION_BYTES);
+            let huge_bytes = left_bytes.min(REGION_BYTES) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+            // A kernel without transparent huge pages refuses, and small pages work as well.
+            let _ = mapping.advise(Advice::NoHugePage);
+            let _ = mapping.advise_range(Advice::HugePage, first(&mapping), huge_bytes);
+            self.regions.push(Arc::new(mapping));
         }
-        let start = NonNull::new(self.mapping.as_mut_ptr().wrapping_add(self.uncut.start))?;
-        self.uncut.start += len;
-        Some(Block { start, len, mapping: Arc::clone(&self.mapping) })
+        let mapping = &self.regions[at / REGION_BYTES];
+        Ok((Arc::clone(mapping), first(mapping) + at % REGION_BYTES))
+    }
+}
+
+impl Stretch {
+    /// Changes no byte. Linux refuses before 5.14, and the first write then takes the fault.
+    pub fn make_resident(self) {
+        let _ = self.mapping.advise_range(Advice::PopulateWrite, self.offset, self.len);
     }
 }

@@ -5,6 +5,37 @@ use std::arch::x86_64 as x86;
 
 pub(crate) const CACHE_LINE_BYTES: usize = 64;
 
+/// Addresses to prefetch. Nothing is read through them, so they may outlive their memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    start: usize,
+    end: usize,
+}
+
+impl Span {
+    pub const EMPTY: Self = Self { start: 0, end: 0 };
+
+    #[inline(always)]
+    pub fn new(start: *const u8, bytes: usize) -> Self {
+        Self { start: start.addr() & !(CACHE_LINE_BYTES - 1), end: start.addr() + bytes }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self) {
+        let mut line = self.start;
+        while line < self.end {
+            prefetch(std::ptr::without_provenance(line));
+            line += CACHE_LINE_BYTES;
+        }
+    }
+}
+
+/// Starts loading these bytes.
+#[inline]
+pub fn prefetch_bytes(bytes: &[u8]) {
+    Span::new(bytes.as_ptr(), bytes.len()).prefetch();
+}
+
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {

@@ -6,8 +6,9 @@ use arrayvec::ArrayVec;
 
 use crate::blob::{Blob, StoredBlob};
 use crate::hash::Key;
-use crate::index::Position;
+use crate::index::{Position, Surroundings};
 use crate::log::{Address, Queue};
+use crate::lookahead::Hint;
 use crate::partition::{Departure, Partition};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{self, Expiry, Head, Header, Marks, NewHead};
@@ -83,6 +84,25 @@ impl Partition {
         Entry { partition: self, key, now, found, had_expired }
     }
 
+    /// The short way to a plain get's hit. If the hint is right and the item lies in one piece, it
+    /// counts a use and gives the item.
+    #[inline(always)]
+    pub fn use_hinted(&mut self, key: &[u8], hint: Hint, now: Now) -> Option<Item<'_>> {
+        if hint.deaths != self.log.deaths() {
+            return None;
+        }
+        let bytes = self.log.head_mut(hint.address);
+        let head = Head::new(bytes);
+        let header = head.header;
+        let is_whole = !header.has_blob() && header.record_bytes() <= bytes.len();
+        if !is_whole || head.expiry().has_passed(now.unix_seconds) || head.key() != key {
+            return None;
+        }
+        header.used(Marks::FETCHED, now.unix_seconds).write(bytes);
+        let inline = [&bytes[header.head_bytes()..header.record_bytes()], &[]];
+        Some(Item { head: Head { header, bytes }, value: Value { blob: None, inline } })
+    }
+
     /// The key's item, even if it has expired. Nothing is changed.
     pub fn peek(&self, key: Key<'_>) -> Option<Item<'_>> {
         let found = self.index.find(key.hash, |address| self.log.head(address).key() == key.bytes);
@@ -120,9 +140,7 @@ impl Entry<'_> {
     pub fn note_use(&mut self, marks: Marks) {
         let Some((_, address)) = self.found else { return };
         let head = self.partition.log.head_mut(address);
-        let old = Header::read(head);
-        let new = old.with_hits(old.hits() + 1).with_marks(old.marks().with(marks));
-        new.accessed_at(self.now.unix_seconds).write(head);
+        Header::read(head).used(marks, self.now.unix_seconds).write(head);
     }
 
     /// Replaces the item's marks. It does not count as a use.
@@ -206,7 +224,7 @@ impl Entry<'_> {
     #[inline]
     fn insert(&mut self, layout: Header, blob: Option<&Blob>) -> Result<Placed, NoRoom> {
         let Partition { index, log, pool, hasher, .. } = self.partition;
-        index.reserve(self.key.hash, pool, log, hasher)?;
+        index.reserve(self.key.hash, Surroundings { pool, log, hasher })?;
         let queue = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
         let address = self.append(queue, layout, blob)?;
         self.partition.index.insert(self.key.hash, address);

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
 
 #[derive(Clone, Copy)]
 pub struct Hasher(RapidSecrets);
@@ -15,7 +15,7 @@ impl Hasher {
 
     #[inline(always)]
     pub fn hash(&self, key: &[u8]) -> KeyHash {
-        KeyHash(rapidhash_v3_inline::<true, true, false>(key, &self.0))
+        KeyHash(rapidhash_v3_nano_inline::<true, false>(key, &self.0))
     }
 
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {

@@ -9,11 +9,11 @@ mod block;
 mod cpu;
 
 mod blob;
-mod bucket;
 mod entry;
 mod hash;
 mod index;
 mod log;
+mod lookahead;
 mod partition;
 mod pool;
 mod reclaim;
@@ -23,9 +23,11 @@ mod standing;
 mod tally;
 
 pub use blob::{Blob, ValueBuilder};
+pub use cpu::prefetch_bytes;
 pub use entry::{Entry, Item, NewItem, Value, Written};
 pub use hash::{Hasher, Key, KeyHash, PartitionId};
 pub use log::Queue;
+pub use lookahead::{Hint, Lookahead, MAX_LOOKAHEAD};
 pub use partition::Partition;
 pub use pool::{NoRoom, Now, Pool, PoolOptions};
 pub use reclaim::{Effort, Pressure};

@@ -67,21 +67,6 @@ impl Partition {
         }
     }
 
-    /// The first of two steps that hide a lookup's cache misses behind other requests.
-    #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: KeyHash) {
-        self.index.prefetch(hash);
-    }
-
-    /// The second step, once the bucket has had time to arrive.
-    #[inline(always)]
-    pub fn prefetch_item(&self, hash: KeyHash) {
-        let Some(bucket) = self.index.home(hash) else { return };
-        for slot in bucket.candidates(hash) {
-            self.log.prefetch(bucket.address(slot), self.recent_record_bytes / 16);
-        }
-    }
-
     /// Drops every item at once. Their memory returns through [`Self::upkeep`].
     pub fn flush(&mut self) {
         if !self.holds_memory() {
@@ -112,6 +97,11 @@ impl Partition {
     /// Records come only after the index has a page.
     pub(crate) fn holds_memory(&self) -> bool {
         self.index.blocks() > 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn usual_record_bytes(&self) -> usize {
+        self.recent_record_bytes / 16
     }
 
     #[inline]

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
 
-use crate::block::{Block, Region};
+use crate::block::{Block, Quarry, Stretch};
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
 /// A block is the unit of eviction and of index growth, so this bounds the longest step.
@@ -15,6 +15,9 @@ pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 10;
 const BLOCKS_PER_PARTITION: usize = 256;
 /// What a block's bookkeeping takes on the heap. It counts towards the budget too.
 const BLOCK_OVERHEAD_BYTES: usize = 96;
+/// So do an owner's buffers, up to a sixteenth of it. Not under `-M`, where that would refuse
+/// writes that fit.
+const OWNER_OVERHEAD_BYTES: usize = 1 << 20;
 /// Emptying a block can fill this many others before it frees its own.
 const RESERVE_PER_OWNER: usize = 3;
 
@@ -56,6 +59,7 @@ pub struct Pool {
     capacity: AtomicUsize,
     /// What the capacity follows: at once when it rises, and step by step when it falls.
     limit_bytes: AtomicUsize,
+    buffer_bytes: usize,
     reserve: usize,
     evictions: bool,
     stock: CachePadded<Stock>,
@@ -65,6 +69,7 @@ pub struct Pool {
 #[derive(Default)]
 struct Stock {
     shelf: Mutex<Shelf>,
+    needs_warming: Condvar,
     /// Written under the lock, read without it.
     used: AtomicUsize,
     tick: AtomicU64,
@@ -75,7 +80,7 @@ struct Shelf {
     free: Vec<Block>,
     /// Beyond the capacity, and no longer resident.
     discarded: Vec<Block>,
-    region: Option<Region>,
+    quarry: Quarry,
 }
 
 /// Blocks of large values that no partition holds, and that eviction therefore cannot free.
@@ -91,13 +96,15 @@ impl Pool {
     pub fn new(options: PoolOptions) -> Self {
         let even_share = options.limit_bytes / (options.partitions * BLOCKS_PER_PARTITION);
         let block_bytes = 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2();
-        let capacity = options.limit_bytes / (block_bytes + BLOCK_OVERHEAD_BYTES);
+        let buffer_bytes = usize::from(options.evictions) * options.owners * OWNER_OVERHEAD_BYTES;
+        let capacity = blocks_within(options.limit_bytes, block_bytes, buffer_bytes);
         Self {
             block_bytes,
             capacity: AtomicUsize::new(capacity),
             limit_bytes: AtomicUsize::new(options.limit_bytes),
             // A partition's first move to the main queue opens a block there for good.
             reserve: (options.owners * RESERVE_PER_OWNER + options.partitions).min(capacity / 8),
+            buffer_bytes,
             evictions: options.evictions,
             stock: CachePadded::default(),
             transit: CachePadded::default(),
@@ -128,6 +135,7 @@ impl Pool {
         let _shelf = self.shelf();
         self.limit_bytes.store(limit_bytes, Relaxed);
         self.capacity.fetch_max(self.limit_blocks(), Relaxed);
+        self.stock.needs_warming.notify_one();
     }
 
     /// One step down to the limit, which leaves `keep_free` blocks for writes to go on with. True
@@ -158,8 +166,30 @@ impl Pool {
         self.release(blocks);
     }
 
+    /// For a thread of its own: takes the page faults of a growing cache before a writer meets
+    /// them. A huge page's takes from a tenth of a millisecond to several.
+    pub fn keep_warm(&self) -> ! {
+        loop {
+            let budget_bytes = || self.capacity_blocks() * self.block_bytes;
+            let is_warm = |shelf: &mut Shelf| !shelf.quarry.needs_warming(budget_bytes());
+            let shelf = self.stock.needs_warming.wait_while(self.shelf(), is_warm);
+            let stretch = shelf.expect(NEVER_POISONED).quarry.next_cold(budget_bytes());
+            stretch.into_iter().for_each(Stretch::make_resident);
+        }
+    }
+
+    fn cut(&self, quarry: &mut Quarry) -> Option<Block> {
+        let budget_bytes = self.capacity_blocks() * self.block_bytes;
+        let was_warm = !quarry.needs_warming(budget_bytes);
+        let block = quarry.cut(self.block_bytes, budget_bytes).ok();
+        if was_warm && quarry.needs_warming(budget_bytes) {
+            self.stock.needs_warming.notify_one();
+        }
+        block
+    }
+
     fn limit_blocks(&self) -> usize {
-        self.limit_bytes() / (self.block_bytes + BLOCK_OVERHEAD_BYTES)
+        blocks_within(self.limit_bytes(), self.block_bytes, self.buffer_bytes)
     }
 
     pub fn used_blocks(&self) -> usize {
@@ -239,18 +269,12 @@ impl Pool {
             return Err(no_room);
         }
         while shelf.free.len() < count {
-            let Shelf { discarded, region, .. } = &mut *shelf;
-            match discarded.pop().or_else(|| region.as_mut()?.cut(self.block_bytes)) {
-                Some(block) => shelf.free.push(block),
-                None => {
-                    let Ok(region) = Region::map() else {
-                        // The kernel grants less than the budget, so what we have is the budget.
-                        self.capacity.store(self.used_blocks() + shelf.free.len(), Relaxed);
-                        return Err(no_room);
-                    };
-                    shelf.region = Some(region);
-                }
-            }
+            let Some(block) = shelf.discarded.pop().or_else(|| self.cut(&mut shelf.quarry)) else {
+                // The kernel grants less than the budget, so what we have is the budget.
+                self.capacity.store(self.used_blocks() + shelf.free.len(), Relaxed);
+                return Err(no_room);
+            };
+            shelf.free.push(block);
         }
         let first = shelf.free.len() - count;
         shelf.free.drain(first..).for_each(receive);
@@ -267,6 +291,12 @@ impl Pool {
     }
 
     fn shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.stock.shelf.lock().expect("nothing panics while it holds the pool")
+        self.stock.shelf.lock().expect(NEVER_POISONED)
     }
 }
+
+fn blocks_within(limit_bytes: usize, block_bytes: usize, buffer_bytes: usize) -> usize {
+    (limit_bytes - buffer_bytes.min(limit_bytes / 16)) / (block_bytes + BLOCK_OVERHEAD_BYTES)
+}
+
+const NEVER_POISONED: &str = "nothing panics while it holds the pool";

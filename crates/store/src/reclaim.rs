@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 
 use crate::entry::Item;
 use crate::hash::KeyHash;
+use crate::index::Surroundings;
 use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
 use crate::partition::{Departure, Partition};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
@@ -76,10 +77,10 @@ impl Partition {
         if !self.debris.is_empty() {
             self.clear_debris()
         } else if self.index.is_sparse() {
-            let block = self.index.shrink(&self.log, &self.hasher);
-            let gained = block.as_ref().map_or(0, |block| block.len());
-            self.pool.release(block);
-            gained
+            let (bytes_before, Self { index, pool, log, hasher, .. }) =
+                (self.index_bytes(), &mut *self);
+            index.shrink(Surroundings { pool, log, hasher });
+            bytes_before - self.index_bytes()
         } else if let Some(block) = self.log.calendar_mut().take_due(now.unix_seconds) {
             self.sweep(block, now)
         } else {

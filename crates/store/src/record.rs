@@ -93,6 +93,8 @@ const INLINE_BYTES: Field = KEY_BYTES.then(14);
 const CAS_WIDTH: Field = INLINE_BYTES.then(2);
 const FLAGS_WIDTH: Field = CAS_WIDTH.then(2);
 const HAS_BLOB: Field = FLAGS_WIDTH.then(1);
+/// The three above as one number.
+const OPTIONAL_FIELDS: Field = INLINE_BYTES.then(5);
 const DEAD: Field = HAS_BLOB.then(1);
 const HITS: Field = DEAD.then(2);
 const MARKS: Field = HITS.then(4);
@@ -150,7 +152,18 @@ impl Header {
 
     #[inline(always)]
     pub fn head_bytes(self) -> usize {
-        self.blob_at() + self.get(HAS_BLOB) * size_of::<u32>()
+        /// By [`OPTIONAL_FIELDS`].
+        const OPTIONAL_BYTES: [u8; 32] = {
+            let (mut table, mut bits) = ([0; 32], 0);
+            while bits < table.len() {
+                let blob_bytes = (bits >> 4) * size_of::<u32>();
+                table[bits] =
+                    (width_bytes(bits & 3) + width_bytes(bits >> 2 & 3) + blob_bytes) as u8;
+                bits += 1;
+            }
+            table
+        };
+        self.cas_high_at() + usize::from(OPTIONAL_BYTES[self.get(OPTIONAL_FIELDS)])
     }
 
     #[inline(always)]
@@ -193,6 +206,12 @@ impl Header {
         self.set(ACCESSED, unix_seconds.into())
     }
 
+    #[inline(always)]
+    pub fn used(self, marks: Marks, unix_seconds: u32) -> Self {
+        let hit = u64::from(self.hits() < MAX_HITS) << HITS.shift;
+        Self((self.0 + hit) | u64::from(marks.0) << MARKS.shift).accessed_at(unix_seconds)
+    }
+
     /// This layout, with the other's hits, marks and time of access.
     pub fn with_state_of(self, other: Self) -> Self {
         let layout_bits = (1 << HITS.shift) - 1;
@@ -210,13 +229,18 @@ impl Header {
 }
 
 #[inline(always)]
-fn width_bytes(code: usize) -> usize {
+const fn width_bytes(code: usize) -> usize {
     (1 << code) >> 1
 }
 
 #[inline(always)]
 fn width_code(number: u32) -> u64 {
     u64::from(number > 0) + u64::from(number > 0xff) + u64::from(number > 0xffff)
+}
+
+#[inline(always)]
+fn read_word(bytes: &[u8]) -> u32 {
+    u32::from_le_bytes(bytes.try_into().expect("the field has four bytes"))
 }
 
 #[inline(always)]
@@ -250,17 +274,20 @@ impl<'a> Head<'a> {
 
     #[inline(always)]
     pub fn expiry(self) -> Expiry {
-        Expiry(read_number(&self.bytes[EXPIRY]))
+        Expiry(read_word(&self.bytes[EXPIRY]))
     }
 
     #[inline(always)]
     pub fn cas(self) -> u64 {
         let high = read_number(&self.bytes[self.header.cas_high_at()..self.header.flags_at()]);
-        u64::from(high) << 32 | u64::from(read_number(&self.bytes[CAS_LOW]))
+        u64::from(high) << 32 | u64::from(read_word(&self.bytes[CAS_LOW]))
     }
 
     #[inline(always)]
     pub fn flags(self) -> u32 {
+        if self.header.get(FLAGS_WIDTH) == 0 {
+            return 0;
+        }
         read_number(&self.bytes[self.header.flags_at()..self.header.blob_at()])
     }
 
@@ -268,7 +295,7 @@ impl<'a> Head<'a> {
     pub fn blob_number(self) -> Option<usize> {
         self.header
             .has_blob()
-            .then(|| read_number(&self.bytes[self.header.blob_at()..][..4]) as usize)
+            .then(|| read_word(&self.bytes[self.header.blob_at()..][..4]) as usize)
     }
 }
 

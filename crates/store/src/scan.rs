@@ -9,7 +9,7 @@ use crate::pool::Now;
 
 /// About this many items are shown in a slice.
 const SLICE_ITEMS: usize = 256;
-const LOOKAHEAD: usize = 16;
+const PREFETCHED_AT_ONCE: usize = 16;
 
 /// How far a scan has come. The default is its start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,15 +21,15 @@ impl Partition {
         let (paths, addresses) = self.index.page_at(from.0)?;
         let slices = addresses.len().div_ceil(SLICE_ITEMS).max(1) as u64;
         let end = paths.end.min(from.0 + (paths.end - paths.start).div_ceil(slices));
-        for (number, &address) in addresses.iter().enumerate() {
-            if let Some(&later) = addresses.get(number + LOOKAHEAD) {
-                self.log.prefetch(later, crate::cpu::CACHE_LINE_BYTES);
-            }
-            let head = self.log.head(address);
-            if (from.0..end).contains(&self.hasher.hash(head.key()).page_path())
-                && !head.expiry().has_passed(now.unix_seconds)
-            {
-                show(self.item_at(address));
+        for group in addresses.chunks(PREFETCHED_AT_ONCE) {
+            self.log.prefetch_heads(group.iter().copied());
+            for &address in group {
+                let head = self.log.head(address);
+                if (from.0..end).contains(&self.hasher.hash(head.key()).page_path())
+                    && !head.expiry().has_passed(now.unix_seconds)
+                {
+                    show(self.item_at(address));
+                }
             }
         }
         (end >> 32 == 0).then_some(Cursor(end))

@@ -74,6 +74,8 @@ fn start(setup: &Setup) -> Result<Acceptor, Failure> {
     let (entrance, seeds) =
         tessera_reactor::build(options, Box::new(services.map_err(no_thread())?));
     threads.run(seeds, &wakers);
+    let (thread, memory) = (std::thread::Builder::new().name("prefault".into()), entrance.clone());
+    thread.spawn(move || memory.keep_memory_warm()).map_err(no_thread())?;
     for (socket, number) in listeners.udp_sockets.drain(..) {
         serve_datagrams(socket, number, entrance.clone(), wakers.clone()).map_err(no_thread())?;
     }

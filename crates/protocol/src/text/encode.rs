@@ -6,9 +6,14 @@ use crate::{Error, Facts, Reply, Style};
 pub fn write_hit_start(out: &mut Vec<u8>, hit: &Facts<'_>, style: Style) {
     out.extend_from_slice(b"VALUE ");
     out.extend_from_slice(hit.key);
-    out.push(b' ');
-    write_number(out, hit.flags.into());
-    out.push(b' ');
+    match hit.flags {
+        0 => out.extend_from_slice(b" 0 "),
+        flags => {
+            out.push(b' ');
+            write_number(out, flags.into());
+            out.push(b' ');
+        }
+    }
     write_number(out, hit.value_bytes as u64);
     if style.with_cas {
         out.push(b' ');
@@ -67,7 +72,7 @@ pub fn error_line(error: Error) -> &'static str {
 
 #[inline(always)]
 pub fn write_number(out: &mut Vec<u8>, number: u64) {
-    let digit = |place: u64| b'0' + (number / place % 10) as u8;
+    let digit = |place: u16| b'0' + (number as u16 / place % 10) as u8;
     // Most flags and lengths are short, and a copy of a fixed size needs no call to memcpy.
     match number {
         0..10 => out.push(digit(1)),

@@ -23,18 +23,6 @@ pub(crate) fn is_overlong(unparsed: &[u8], allows_gets: bool) -> bool {
 }
 
 #[inline(always)]
-pub(crate) fn single_get(input: &[u8]) -> Option<(Command<'_>, usize)> {
-    let rest = input.strip_prefix(b"get ")?;
-    let end = memchr2(b' ', b'\n', rest)?;
-    let key = without_cr(&rest[..end]);
-    if rest[end] != b'\n' || key.is_empty() || key.len() > MAX_KEY_BYTES {
-        return None;
-    }
-    let style = Style { last_key: true, ..Style::default() };
-    Some((Command::new(Operation::Get, key, style), b"get ".len() + end + 1))
-}
-
-#[inline(always)]
 pub(crate) fn command_line<'a>(
     input: &'a [u8],
     limits: &Limits,

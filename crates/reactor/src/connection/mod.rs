@@ -11,8 +11,8 @@ use tessera_steering::ReactorId;
 use tessera_store::Blob;
 
 pub(crate) use self::overlap::Overlap;
-pub(crate) use self::replies::MAX_OVERDRAFT_BYTES;
 use self::replies::Replies;
+pub(crate) use self::replies::{MAX_OVERDRAFT_BYTES, Run};
 pub use self::table::ConnectionId;
 pub(crate) use self::table::{Connections, Ticket};
 use self::unparsed::Unparsed;
@@ -102,6 +102,24 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    /// Lets a request join those in flight, if it may go now.
+    #[inline(always)]
+    pub fn admit(&mut self, next: Overlap, is_tight: bool) -> Result<(), Wait> {
+        let joined = match self.replies.in_flight() {
+            _ if !self.replies.has_credit(is_tight) => None,
+            0 => Some(next),
+            _ => self.overlap.join(next),
+        };
+        self.overlap = joined.ok_or(Wait::Replies)?;
+        Ok(())
+    }
+
+    /// A value that the request carries takes credit as a reply does.
+    #[inline(always)]
+    pub fn ticket(&mut self, id: ConnectionId, value_bytes: usize) -> Ticket {
+        Ticket { connection: id, number: self.replies.enlist(value_bytes) }
+    }
+
     #[inline]
     pub fn unparsed(&self) -> &[u8] {
         self.unparsed.as_ref().map_or(&[], |unparsed| unparsed.bytes())

@@ -1,9 +1,8 @@
 //! Puts a connection's replies back into request order, and limits how many it may be owed.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
-use tessera_store::{Blob, NoRoom};
+use tessera_store::Blob;
 
 use crate::outbound::Outbound;
 use crate::spares::{Reusable, Spares};
@@ -15,6 +14,25 @@ const MAX_IN_FLIGHT: u32 = 128;
 /// their credit together, none may have more in flight than fits whatever the replies are.
 pub(crate) const MAX_OVERDRAFT_BYTES: usize = 2 << 20;
 const SAFE_IN_FLIGHT: u32 = 4;
+
+/// Replies to requests that follow each other on one connection. They are accounted for, and put
+/// in order, as one.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Run {
+    pub replies: u32,
+    largest_bytes: u32,
+}
+
+impl Run {
+    /// A run ends with the reply that takes it past this, so that credit is judged often enough.
+    pub const FULL_BYTES: usize = 8 << 10;
+
+    #[inline(always)]
+    pub fn with(self, reply_bytes: usize) -> Self {
+        let largest_bytes = self.largest_bytes.max(reply_bytes.min(CREDIT_BYTES) as u32);
+        Self { replies: self.replies + 1, largest_bytes }
+    }
+}
 
 pub(crate) struct Replies {
     next_request: u32,
@@ -31,12 +49,20 @@ pub(crate) struct Replies {
 }
 
 /// Replies that have overtaken an earlier one.
-#[derive(Default)]
 pub(crate) struct Early {
     /// Emptied only when all have left. It counts as backlog, which makes that happen.
     text: Outbound,
-    /// From `next_reply` on.
-    places: VecDeque<Option<Range<usize>>>,
+    /// Those of runs, at the number of their first request. That number wraps around them.
+    places: [Place; MAX_IN_FLIGHT as usize],
+    runs: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Place {
+    /// Zero where no run starts.
+    replies: u32,
+    start: u32,
+    end: u32,
 }
 
 /// What a reactor's connections share.
@@ -74,9 +100,9 @@ impl Replies {
     }
 
     #[inline(always)]
-    pub fn has_credit(&self, spares: &ReplySpares) -> bool {
+    pub fn has_credit(&self, is_tight: bool) -> bool {
         let in_flight = self.in_flight();
-        in_flight < if spares.is_tight() { SAFE_IN_FLIGHT } else { MAX_IN_FLIGHT }
+        in_flight < if is_tight { SAFE_IN_FLIGHT } else { MAX_IN_FLIGHT }
             && self.backlog_bytes + in_flight as usize * self.expected_bytes < CREDIT_BYTES
     }
 
@@ -89,7 +115,7 @@ impl Replies {
         self.in_flight() == 0 && self.backlog_bytes == 0
     }
 
-    /// The number of a new request. A value that it carries takes credit as a reply does.
+    /// The number of a new request.
     #[inline(always)]
     pub fn enlist(&mut self, value_bytes: usize) -> u32 {
         self.expected_bytes = self.expected_bytes.max(value_bytes);
@@ -98,33 +124,35 @@ impl Replies {
         number
     }
 
+    /// False if the run was empty.
     #[inline(always)]
     pub fn write(
         &mut self,
-        number: u32,
+        first: u32,
         spares: &mut ReplySpares,
-        write: impl FnOnce(&mut Outbound) -> Result<(), NoRoom>,
-    ) -> Result<(), NoRoom> {
-        let ahead = number.wrapping_sub(self.next_reply) as usize;
-        let out = match ahead {
-            0 => self.ready.get_or_insert_with(|| spares.outbound.take()),
-            _ => &mut self.early.get_or_insert_with(|| spares.early.take()).text,
+        write: impl FnOnce(&mut Outbound) -> Run,
+    ) -> bool {
+        let is_next = first == self.next_reply;
+        let out = match is_next {
+            true => self.ready.get_or_insert_with(|| spares.outbound.take()),
+            false => &mut self.early.get_or_insert_with(|| spares.early.take()).text,
         };
         let (start, bytes_before) = (out.bytes.len(), out.total_bytes());
-        write(out)?;
-        let (end, reply_bytes) = (out.bytes.len(), out.total_bytes() - bytes_before);
-        if self.backlog_bytes.max(reply_bytes) >= CREDIT_BYTES && reply_bytes == end - start {
-            self.overdraft_bytes += reply_bytes;
-            spares.overdraft_bytes += reply_bytes;
+        let Run { replies: replies @ 1.., largest_bytes } = write(out) else { return false };
+        let (end, run_bytes) = (out.bytes.len(), out.total_bytes() - bytes_before);
+        if self.backlog_bytes.max(run_bytes) >= CREDIT_BYTES && run_bytes == end - start {
+            self.overdraft_bytes += run_bytes;
+            spares.overdraft_bytes += run_bytes;
         }
-        self.backlog_bytes += reply_bytes;
-        self.expected_bytes = (self.expected_bytes / 4 * 3).max(reply_bytes.min(CREDIT_BYTES));
-        if self.early.is_some() {
-            self.reorder(ahead, start..end, spares);
-        } else {
-            self.next_reply = number.wrapping_add(1);
+        self.backlog_bytes += run_bytes;
+        let decayed_bytes = (self.expected_bytes / 4 * 3) >> (replies / 3).min(16);
+        self.expected_bytes = decayed_bytes.max(largest_bytes as usize);
+        match &mut self.early {
+            None => self.next_reply = first.wrapping_add(replies),
+            Some(_) if is_next => self.catch_up(first.wrapping_add(replies), spares),
+            Some(early) => early.keep(first, replies, start..end),
         }
-        Ok(())
+        true
     }
 
     /// Whether replies have been written since the last send began.
@@ -162,36 +190,53 @@ impl Replies {
         self.ready.as_deref().into_iter().chain(early).flat_map(Outbound::blobs)
     }
 
-    fn reorder(&mut self, ahead: usize, place: Range<usize>, spares: &mut ReplySpares) {
-        let Some(early) = &mut self.early else { return };
-        if ahead > 0 {
-            early.places.resize(early.places.len().max(ahead + 1), None);
-            early.places[ahead] = Some(place);
-            return;
-        }
-        let ready = self.ready.as_mut().expect("a reply was just written there");
+    /// Moves the early replies that follow on from `next` to the ready ones.
+    #[inline]
+    fn catch_up(&mut self, mut next: u32, spares: &mut ReplySpares) {
+        let (Some(early), Some(ready)) = (&mut self.early, &mut self.ready) else { return };
         let bytes_before = ready.total_bytes();
-        loop {
-            early.places.pop_front();
-            self.next_reply = self.next_reply.wrapping_add(1);
-            let Some(Some(place)) = early.places.front() else { break };
-            ready.copy_reply(&early.text, place.clone());
+        while let Some(Place { replies, start, end }) = early.take(next) {
+            ready.copy_reply(&early.text, start as usize..end as usize);
+            next = next.wrapping_add(replies);
         }
+        self.next_reply = next;
         self.backlog_bytes += ready.total_bytes() - bytes_before;
-        if let Some(early) = self.early.take_if(|early| early.places.is_empty()) {
+        if let Some(early) = self.early.take_if(|early| early.runs == 0) {
             self.backlog_bytes -= early.text.total_bytes();
             spares.early.put(early);
         }
     }
 }
 
+impl Default for Early {
+    fn default() -> Self {
+        Self { text: <_>::default(), places: [Place::default(); MAX_IN_FLIGHT as usize], runs: 0 }
+    }
+}
+
+impl Early {
+    #[inline]
+    fn keep(&mut self, first: u32, replies: u32, bytes: Range<usize>) {
+        let (start, end) = (bytes.start as u32, bytes.end as u32);
+        self.places[(first % MAX_IN_FLIGHT) as usize] = Place { replies, start, end };
+        self.runs += 1;
+    }
+
+    #[inline]
+    fn take(&mut self, first: u32) -> Option<Place> {
+        let place = std::mem::take(&mut self.places[(first % MAX_IN_FLIGHT) as usize]);
+        self.runs -= usize::from(place.replies > 0);
+        (place.replies > 0).then_some(place)
+    }
+}
+
 impl Reusable for Early {
+    /// It goes back only when all its runs have left.
     fn clear(&mut self) {
         self.text.clear();
-        self.places.clear();
     }
 
     fn heap_bytes(&self) -> usize {
-        self.text.heap_bytes() + self.places.capacity() * size_of::<Option<Range<usize>>>()
+        self.text.heap_bytes()
     }
 }

@@ -3,11 +3,10 @@
 use std::ops::{Index, IndexMut, Range};
 
 use slab::Slab;
-use tessera_store::NoRoom;
 
 use super::replies::ReplySpares;
 use super::unparsed::Unparsed;
-use super::{Connection, Overlap, Wait};
+use super::{Connection, Overlap, Run, Wait};
 use crate::batch::Destination;
 use crate::outbound::Outbound;
 use crate::spares::Spares;
@@ -31,10 +30,18 @@ impl ConnectionId {
 }
 
 /// Where a request's reply belongs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Ticket {
     pub connection: ConnectionId,
-    number: u32,
+    pub(super) number: u32,
+}
+
+impl Ticket {
+    /// That of the request after a run that starts with this one.
+    #[inline(always)]
+    pub fn after(self, run: Run) -> Self {
+        Self { number: self.number.wrapping_add(run.replies), ..self }
+    }
 }
 
 pub(crate) struct Connections {
@@ -109,20 +116,12 @@ impl Connections {
 
     #[inline(always)]
     pub fn has_credit(&self, id: ConnectionId) -> bool {
-        self[id].replies.has_credit(&self.spares)
+        self[id].replies.has_credit(self.is_tight())
     }
 
-    /// Lets a request join those in flight, if it may go now.
     #[inline(always)]
     pub fn admit(&mut self, id: ConnectionId, next: Overlap) -> Result<(), Wait> {
-        let connection = &mut self.table[id.index()];
-        let joined = match connection.replies.in_flight() {
-            _ if !connection.replies.has_credit(&self.spares) => None,
-            0 => Some(next),
-            _ => connection.overlap.join(next),
-        };
-        connection.overlap = joined.ok_or(Wait::Replies)?;
-        Ok(())
+        self.table[id.index()].admit(next, self.spares.is_tight())
     }
 
     /// Lists the connection for the end of the turn.
@@ -153,17 +152,16 @@ impl Connections {
 
     #[inline(always)]
     pub fn ticket(&mut self, id: ConnectionId, value_bytes: usize) -> Ticket {
-        Ticket { connection: id, number: self[id].replies.enlist(value_bytes) }
+        self[id].ticket(id, value_bytes)
     }
 
-    /// Writes a reply that cannot fail.
-    #[inline(always)]
+    /// Writes one reply.
     pub fn answer(&mut self, ticket: Ticket, write: impl FnOnce(&mut Outbound)) {
-        let written = self.reply(ticket, |out| {
+        self.reply(ticket, |out| {
+            let bytes_before = out.total_bytes();
             write(out);
-            Ok(())
+            Run::default().with(out.total_bytes() - bytes_before)
         });
-        debug_assert!(written.is_ok());
     }
 
     #[inline]
@@ -182,16 +180,12 @@ impl Connections {
 
 impl Destination for Connections {
     #[inline(always)]
-    fn reply(
-        &mut self,
-        Ticket { connection: id, number }: Ticket,
-        write: impl FnOnce(&mut Outbound) -> Result<(), NoRoom>,
-    ) -> Result<(), NoRoom> {
-        let connection = &mut self.table[id.index()];
+    fn reply(&mut self, first: Ticket, write: impl FnOnce(&mut Outbound) -> Run) {
+        let (id, connection) = (first.connection, &mut self.table[first.connection.index()]);
         touch(connection, id, &mut self.touched);
-        connection.replies.write(number, &mut self.spares, write)?;
-        replies_moved(connection, id, &mut self.queued);
-        Ok(())
+        if connection.replies.write(first.number, &mut self.spares, write) {
+            replies_moved(connection, id, &mut self.queued);
+        }
     }
 }
 

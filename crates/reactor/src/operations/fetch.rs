@@ -44,7 +44,7 @@ impl Operations {
             is_known: fetch.known_cas == Some(self.cas_of(item)),
             ..self.describe(item, now)
         };
-        write_hit(task, &facts, item.value, out);
+        write_hit(&facts, item.value, (task.style, task.echo), out);
         if lease == Lease::Won {
             entry.set_marks(item.marks().with(Marks::WIN_SENT));
         }
@@ -69,7 +69,7 @@ impl Operations {
         self.counters[Counter::CmdMeta] += 1;
         let entry = partition.entry(task.key, now);
         let Some(item) = entry.item() else { return write_miss(task, out) };
-        write_hit(task, &self.describe(item, now), item.value, out);
+        write_hit(&self.describe(item, now), item.value, (task.style, task.echo), out);
         Reply::Ok
     }
 }

@@ -7,8 +7,8 @@ mod store;
 
 use std::sync::Arc;
 
-use tessera_protocol::{self as protocol, Exptime, Facts, Limits, Operation, Reply};
-use tessera_store::{Expiry, Item, Marks, NoRoom, Now, Partition, Pool, Value};
+use tessera_protocol::{self as protocol, Exptime, Facts, Limits, Operation, Reply, Style};
+use tessera_store::{Entry, Expiry, Hint, Item, Marks, NoRoom, Now, Partition, Pool, Value};
 
 use crate::batch::Task;
 use crate::outbound::Outbound;
@@ -57,45 +57,60 @@ impl Operations {
         }
     }
 
-    /// Writes the reply and gives it too, as `Reply::Ok` if it is an item. After `NoRoom`, nothing
-    /// is counted or written, and the task can be run again.
+    /// Answers a plain get if the hint leads to its item. Otherwise it is left to [`Self::run`].
     #[inline(always)]
-    pub fn run(
+    pub fn hit(
         &mut self,
         partition: &mut Partition,
-        task: Task<'_>,
+        key: &[u8],
+        hint: Hint,
+        style: &Style,
         now: Now,
         out: &mut Outbound,
-    ) -> Result<Reply, NoRoom> {
-        if !matches!(task.operation, Operation::Get) {
-            return self.run_other(partition, &task, now, out);
-        }
-        let mut entry = partition.entry(task.key, now);
+    ) -> bool {
+        let Some(item) = partition.use_hinted(key, hint, now) else { return false };
+        self.write_plain_hit(key, item, *style, out);
+        true
+    }
+
+    #[inline(always)]
+    fn get(&mut self, mut entry: Entry<'_>, task: &Task<'_>, out: &mut Outbound) -> Reply {
         let Some(item) = entry.item() else {
             self.counters[Counter::GetMisses] += 1;
             self.counters[Counter::GetExpired] += u64::from(entry.had_expired());
-            return Ok(write_miss(&task, out));
+            return write_miss(task, out);
         };
-        // Whoever asks for more than this has not sent a plain get.
-        let facts = Facts {
-            key: task.key.bytes,
-            flags: item.flags(),
-            cas: self.cas_of(item),
-            value_bytes: item.value.bytes(),
-            ..Facts::default()
-        };
-        write_hit(&task, &facts, item.value, out);
+        self.write_plain_hit(task.key.bytes, item, task.style, out);
         entry.note_use(Marks::FETCHED);
+        Reply::Ok
+    }
+
+    #[inline(always)]
+    fn write_plain_hit(&mut self, key: &[u8], item: Item<'_>, style: Style, out: &mut Outbound) {
+        // Whoever asks for more than this has not sent a plain get.
+        let (flags, value_bytes) = (item.flags(), item.value.bytes());
+        let facts = || Facts { key, flags, value_bytes, ..Facts::default() };
+        // Apart, so that the usual get compiles to nothing that other protocols need.
+        match style.as_text_get() {
+            Some(style) => write_hit(&facts(), item.value, (style, &[]), out),
+            None => write_hit(
+                &Facts { cas: self.cas_of(item), ..facts() },
+                item.value,
+                (style, &[]),
+                out,
+            ),
+        }
         self.counters[Counter::GetHits] += 1;
-        Ok(Reply::Ok)
     }
 
     pub fn describe<'a>(&self, item: Item<'a>, now: Now) -> Facts<'a> {
         Facts { cas: self.cas_of(item), ..describe(item, now) }
     }
 
+    /// Writes the reply and gives it too, as `Reply::Ok` if it is an item. After `NoRoom`, nothing
+    /// is counted or written, and the task can be run again.
     #[inline(never)]
-    fn run_other(
+    pub fn run(
         &mut self,
         partition: &mut Partition,
         task: &Task<'_>,
@@ -107,9 +122,8 @@ impl Operations {
                 self.store(partition.entry(task.key, now), task, store, now)?
             }
             Operation::Fetch(fetch) => return self.fetch(partition, task, fetch, now, out),
-            Operation::Get | Operation::Inspect => {
-                return Ok(self.inspect(partition, task, now, out));
-            }
+            Operation::Get => return Ok(self.get(partition.entry(task.key, now), task, out)),
+            Operation::Inspect => return Ok(self.inspect(partition, task, now, out)),
             Operation::Delete(delete) => self.delete(partition, task, delete, now)?.into(),
             Operation::Arithmetic(arithmetic) => self.count(partition, task, arithmetic, now)?,
             Operation::Refused { store, error } => {
@@ -156,8 +170,13 @@ pub(crate) fn describe(item: Item<'_>, now: Now) -> Facts<'_> {
 }
 
 #[inline(always)]
-fn write_hit(task: &Task<'_>, facts: &Facts<'_>, value: Value<'_>, out: &mut Outbound) {
-    if !protocol::write_hit_start(&mut out.bytes, facts, task.style, task.echo) {
+fn write_hit(
+    facts: &Facts<'_>,
+    value: Value<'_>,
+    (style, echo): (Style, &[u8]),
+    out: &mut Outbound,
+) {
+    if !protocol::write_hit_start(&mut out.bytes, facts, style, echo) {
         return;
     }
     if let Some(blob) = value.blob {
@@ -167,7 +186,7 @@ fn write_hit(task: &Task<'_>, facts: &Facts<'_>, value: Value<'_>, out: &mut Out
     if !value.inline[1].is_empty() {
         out.bytes.extend_from_slice(value.inline[1]);
     }
-    protocol::write_hit_end(&mut out.bytes, task.style);
+    protocol::write_hit_end(&mut out.bytes, style);
 }
 
 #[inline(always)]

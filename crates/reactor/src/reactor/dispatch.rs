@@ -60,8 +60,9 @@ impl Reactor {
 
     pub(super) fn serve_peers(&mut self) {
         for peer in self.mesh.peers() {
-            // A peer can refill its ring as fast as we answer.
-            for _ in 0..self.server.options.ring_slots {
+            // A peer can refill its ring as fast as we answer, and our own clients are waiting.
+            let is_unfinished = self.unfinished[peer.index()].is_some();
+            for _ in 0..self.mesh.waiting(peer) + usize::from(is_unfinished) {
                 let next = self.unfinished[peer.index()].take().or_else(|| self.mesh.receive(peer));
                 let Some(mut batch) = next else { break };
                 if !self.execute_for_peer(peer, &mut batch) {
@@ -79,10 +80,7 @@ impl Reactor {
     pub(super) fn collect_answers(&mut self) {
         for peer in self.mesh.peers() {
             while let Some(batch) = self.mesh.collect(peer) {
-                for (ticket, place) in batch.replies() {
-                    self.connections
-                        .answer(ticket, |out| out.copy_reply(&batch.answers.text, place));
-                }
+                batch.answers.deliver(&mut self.connections);
                 self.lanes.recycle(batch);
                 self.note_activity(Activity::Steered);
             }
@@ -95,12 +93,17 @@ impl Reactor {
         peer: ReactorId,
         Batch { requests, answers }: &mut Batch,
     ) -> bool {
-        while let Err(lack) = self.shard.execute(requests, peer, answers, self.clock.unix_seconds) {
-            if !self.resolve(lack, requests) {
-                return false;
+        requests.prefetch();
+        loop {
+            let outcome =
+                self.shard.execute(requests, peer, &mut self.draft, self.clock.unix_seconds);
+            self.draft.move_to(answers);
+            match outcome {
+                Ok(()) => return true,
+                Err(lack) if !self.resolve(lack, requests) => return false,
+                Err(_) => {}
             }
         }
-        true
     }
 
     /// Deals with a write that has no room. True if the batch can go on now.

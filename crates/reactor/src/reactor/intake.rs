@@ -4,11 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::{Command, Error, Parser, Reply, Request, Scratch, Style};
 use tessera_steering::{Activity, ReactorId};
-use tessera_store::{KeyHash, PartitionId};
+use tessera_store::{Hasher, KeyHash, PartitionId};
 
 use super::Reactor;
-use crate::connection::{ConnectionId, Farewell, Overlap, Ticket, Upload, Wait};
+use crate::connection::{Connection, ConnectionId, Farewell, Overlap, Ticket, Upload, Wait};
+use crate::lanes::Lanes;
 use crate::room::Progress;
+use crate::server::Server;
 use crate::stats::Counter;
 
 /// A request's leave to join a batch.
@@ -74,28 +76,25 @@ impl Reactor {
     /// Gives the bytes taken, and leaves the connection waiting for whatever stopped it.
     #[inline(never)]
     fn take_requests(&mut self, id: ConnectionId, input: &[u8]) -> usize {
-        let connection = &self.connections[id];
-        let (mut parser, mut quota, mut rest) = (connection.parser, connection.quota, input);
+        let mut rest = input;
         let wait = loop {
+            let is_tight = self.connections.is_tight();
+            let connection = &mut self.connections[id];
+            rest = take_plain(connection, id, is_tight, &mut self.lanes, &self.server, rest);
             if rest.is_empty() {
                 break Wait::Input;
             }
-            if quota == 0 {
+            if connection.quota == 0 {
                 self.counters()[Counter::ConnYields] += 1;
                 self.must_go_on = true;
                 break Wait::NextTurn;
             }
-            let taken = match parser.plain_get(rest) {
-                Some((get, consumed)) => self.take_command(id, get).map(|()| consumed),
-                None => self.take_any(id, rest, &mut parser),
-            };
-            match taken {
-                Ok(consumed) => (quota, rest) = (quota - 1, &rest[consumed..]),
+            match self.take_any(id, rest) {
+                Ok(consumed) => rest = &rest[consumed..],
                 Err(wait) => break wait,
             }
         };
-        let connection = &mut self.connections[id];
-        (connection.parser, connection.quota, connection.wait) = (parser, quota, wait);
+        self.connections[id].wait = wait;
         if let Some(waiters) = self.waiters(wait) {
             waiters.push(id);
         }
@@ -104,19 +103,15 @@ impl Reactor {
 
     /// Gives the bytes taken.
     #[inline(never)]
-    fn take_any(
-        &mut self,
-        id: ConnectionId,
-        input: &[u8],
-        parser: &mut Parser,
-    ) -> Result<usize, Wait> {
-        let mut scratch = Scratch::default();
+    fn take_any(&mut self, id: ConnectionId, input: &[u8]) -> Result<usize, Wait> {
+        let (mut scratch, parser) = (Scratch::default(), self.connections[id].parser);
         let mut step = parser.parse(input, &self.server.limits, &mut scratch).ok_or(Wait::Input)?;
         match step.request {
             Request::Command(command) => self.take_command(id, command)?,
             other => self.take_other(id, other, &mut step.next)?,
         }
-        *parser = step.next;
+        let connection = &mut self.connections[id];
+        (connection.parser, connection.quota) = (step.next, connection.quota - 1);
         Ok(step.consumed)
     }
 
@@ -291,6 +286,51 @@ impl Reactor {
         }
         Ok(())
     }
+}
+
+/// Takes plain gets and sets until anything is in the way. Apart from the reactor, so that the
+/// connection's state can stay in registers.
+#[inline(always)]
+fn take_plain<'a>(
+    connection: &mut Connection,
+    id: ConnectionId,
+    is_tight: bool,
+    lanes: &mut Lanes,
+    Server { hasher, limits, .. }: &Server,
+    mut input: &'a [u8],
+) -> &'a [u8] {
+    while connection.quota > 0 {
+        let taken = if let Some((get, consumed, next)) = connection.parser.plain_get(input) {
+            seat(get, connection, id, is_tight, lanes, hasher).map(|()| (consumed, next))
+        } else if let Some((set, consumed)) = connection.parser.plain_set(input, limits) {
+            seat(set, connection, id, is_tight, lanes, hasher)
+                .map(|()| (consumed, connection.parser))
+        } else {
+            None
+        };
+        let Some((consumed, next)) = taken else { break };
+        (connection.parser, connection.quota) = (next, connection.quota - 1);
+        input = &input[consumed..];
+    }
+    input
+}
+
+/// `None` if the request has to wait.
+#[inline(always)]
+fn seat(
+    command: Command<'_>,
+    connection: &mut Connection,
+    id: ConnectionId,
+    is_tight: bool,
+    lanes: &mut Lanes,
+    hasher: &Hasher,
+) -> Option<()> {
+    let hash = hasher.hash(command.key);
+    let (partition, owner) = lanes.route(hash);
+    let requests = Some(lanes.filling(owner)).filter(|requests| !requests.is_full())?;
+    connection.admit(Overlap::of(command.operation, owner), is_tight).ok()?;
+    requests.push(command, hash, partition, connection.ticket(id, command.value.len()));
+    Some(())
 }
 
 const NO_UPLOAD: &str = "a value's parts follow its start";

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use tessera_steering::{Activity, Idle, Idler, ReactorId};
 
-use crate::batch::Batch;
+use crate::batch::{Answers, Batch};
 use crate::clock::Clock;
 use crate::connection::{ConnectionId, Connections};
 use crate::entrance::Socket;
@@ -74,6 +74,7 @@ pub struct Reactor {
     shard: Shard,
     /// By peer: its batch, while a write in it waits for room.
     unfinished: Vec<Option<Box<Batch>>>,
+    draft: Answers,
     room: Room,
     stalls: Stalls,
     survey: Survey,
@@ -103,6 +104,7 @@ impl Reactor {
             connections: Connections::new(),
             shard: Shard::new(Arc::clone(&server), lanes.partitions_of(mesh.id()).collect()),
             unfinished: (0..reactors).map(|_| None).collect(),
+            draft: Answers::default(),
             room: Room::new(Arc::clone(&server)),
             stalls: Stalls::default(),
             survey: Survey::default(),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use self::expiry::Calendar;
 use self::waste::WasteList;
 use crate::block::Block;
-use crate::cpu::{self, CACHE_LINE_BYTES};
+use crate::cpu::{self, Span};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Pool, Purpose};
 use crate::record::{Expiry, FIXED_BYTES, Head, Header};
 
@@ -80,6 +80,7 @@ pub(crate) struct Log {
     waste: WasteList,
     calendar: Calendar,
     sample_cursor: usize,
+    deaths: u32,
 }
 
 impl Log {
@@ -93,6 +94,7 @@ impl Log {
             waste: WasteList::new(&pool),
             calendar: Calendar::new(),
             sample_cursor: 0,
+            deaths: 0,
             pool,
         }
     }
@@ -133,14 +135,29 @@ impl Log {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, address: Address, bytes: usize) {
+    pub fn span(&self, address: Address, bytes: usize) -> Span {
         let (id, offset) = self.locate(address);
-        let start = self.block(id).as_ptr();
-        let mut line = offset & !(CACHE_LINE_BYTES - 1);
-        while line < offset + bytes {
-            cpu::prefetch(start.wrapping_add(line));
-            line += CACHE_LINE_BYTES;
-        }
+        Span::new(self.block(id).as_ptr().wrapping_add(offset), bytes)
+    }
+
+    /// For a few records whose keys are about to be read.
+    #[inline]
+    pub fn prefetch_heads(&self, addresses: impl Iterator<Item = Address> + Clone) {
+        const USUAL_HEAD_BYTES: usize = FIXED_BYTES + 32;
+        addresses.clone().for_each(|address| self.prefetch_block_entry(address));
+        addresses.for_each(|address| self.span(address, USUAL_HEAD_BYTES).prefetch());
+    }
+
+    /// While this stays the same, every live record stays where it is.
+    #[inline(always)]
+    pub fn deaths(&self) -> u32 {
+        self.deaths
+    }
+
+    /// What [`Self::span`] has to read first.
+    #[inline(always)]
+    pub fn prefetch_block_entry(&self, address: Address) {
+        cpu::prefetch(self.blocks.as_ptr().wrapping_add(self.locate(address).0.index()).cast());
     }
 
     /// Finds room for a record at the young end of a queue. The caller writes it.
@@ -188,6 +205,7 @@ impl Log {
     #[inline]
     pub fn kill(&mut self, address: Address, header: Header, blob_bytes: usize) {
         header.dead().write(self.head_mut(address));
+        self.deaths = self.deaths.wrapping_add(1);
         let (id, offset) = self.locate(address);
         let info = &mut self.info[id.index()];
         info.blob_bytes -= blob_bytes;
@@ -250,8 +268,13 @@ impl Log {
         &mut self.calendar
     }
 
-    pub fn into_blocks(self) -> impl Iterator<Item = Block> {
-        self.blocks.into_iter().flatten()
+    /// The tables are freed only with the iterator, since a flush meets all partitions at once.
+    pub fn into_blocks(mut self) -> impl Iterator<Item = Block> {
+        std::iter::from_fn(move || self.take_last_block()).flatten()
+    }
+
+    fn take_last_block(&mut self) -> Option<Option<Block>> {
+        self.blocks.pop()
     }
 
     /// A block is evicted whole, so its records should be of about one age and not outweigh it

@@ -20,7 +20,7 @@ impl Log {
         let mut room_bytes = max_bytes.unwrap_or(usize::MAX);
         // Each header tells where the next is, so without this the misses come one at a time.
         if offset < end {
-            self.prefetch(address_at(offset), room_bytes.min(end - offset));
+            self.span(address_at(offset), room_bytes.min(end - offset)).prefetch();
         }
         let mut first_live = end;
         let own = std::iter::from_fn(|| {

@@ -42,8 +42,9 @@ impl Bucket {
         Slots(self.tagged(hash) & self.occupied)
     }
 
-    pub fn addresses(&self) -> impl Iterator<Item = Address> {
-        Slots(self.occupied).map(|slot| self.address(slot))
+    /// Each with its slot.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, Address)> {
+        Slots(self.occupied).map(|slot| (slot, self.address(slot)))
     }
 
     #[inline(always)]
