@@ -23,4 +23,4 @@ pub use rounds::{Rounds, Series, Spread};
 pub use search::{Objective, highest_rate};
 pub use target::Target;
 pub use trace::{Trace, TraceFormat};
-pub use workload::{Gaps, Items, Keys, Pace, Sizes, Workload, parse_range};
+pub use workload::{Gaps, Items, KeyBuffer, Keys, Pace, Sizes, Workload, parse_range};

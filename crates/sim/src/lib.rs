@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod detached;
 mod node;
 mod wire;
 
@@ -15,6 +16,7 @@ use tessera_reactor::{
     Entrance, Errand, Features, Listener, Options, Process, Protocol, SteeringMode,
 };
 
+pub use crate::detached::Detached;
 use crate::node::Node;
 pub use crate::wire::{Wire, WireId};
 
@@ -74,6 +76,10 @@ impl Simulation {
         &mut self.wires[id.0]
     }
 
+    pub fn entrance(&self) -> Entrance {
+        self.entrance.clone()
+    }
+
     pub fn reactors(&self) -> usize {
         self.nodes.len()
     }
@@ -102,6 +108,13 @@ impl Simulation {
             }
             reactor = (reactor + 1) % self.reactors();
         }
+    }
+
+    /// Gives each reactor with its connections, to be turned by a thread of its own.
+    pub fn detach(mut self) -> Vec<Detached> {
+        self.settle();
+        let (nodes, wires) = (self.nodes.into_iter(), &mut self.wires);
+        nodes.map(|node| Detached::new(node, wires, self.now_ns)).collect()
     }
 
     /// Lets time go by, with each reactor waking when its alarm rings.

@@ -44,6 +44,10 @@ impl Node {
         self.alarm_ns
     }
 
+    pub fn wire_ids(&mut self) -> impl Iterator<Item = &mut WireId> {
+        self.sockets.iter_mut().flatten().map(|socket| &mut socket.wire)
+    }
+
     pub fn is_runnable(&self, wires: &[Wire], now_ns: u64) -> bool {
         self.alarm_ns.is_none_or(|alarm_ns| alarm_ns <= now_ns)
             || self.sockets.iter().flatten().any(|socket| {

@@ -1,6 +1,6 @@
 //! One connection's requests in flight, and the check of each reply against them. No I/O.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -40,8 +40,15 @@ struct Asked {
 pub(super) struct Desk<'a> {
     pub run: &'a Run<'a>,
     pub rng: &'a mut SmallRng,
-    pub key: KeyBuffer,
     pub outcome: Outcome,
+    key: KeyBuffer,
+    missed: HashSet<u64>,
+}
+
+impl<'a> Desk<'a> {
+    pub fn new(run: &'a Run<'a>, rng: &'a mut SmallRng) -> Self {
+        Self { run, rng, outcome: <_>::default(), key: <_>::default(), missed: HashSet::new() }
+    }
 }
 
 impl Dialogue {
@@ -58,7 +65,7 @@ impl Dialogue {
             let mut draw = || workload.keys.draw(desk.rng, cursor);
             if is_set {
                 let Some(id) = draw() else { return false };
-                self.set(id, due_ns, desk);
+                self.pending.push_back(write_set(id, due_ns, &mut self.output, desk));
                 continue;
             }
             let first = self.asked.len();
@@ -111,14 +118,6 @@ impl Dialogue {
         Ok(input.len() - rest.len())
     }
 
-    fn set(&mut self, id: u64, due_ns: u64, desk: &mut Desk<'_>) {
-        let Run { workload, clients, .. } = desk.run;
-        let (key, value) = (workload.items.key(id, &mut desk.key), workload.items.value(id));
-        let ttl_seconds = desk.rng.random_range(workload.ttl_seconds.clone());
-        clients.protocol.write_set(&mut self.output, key, value, ttl_seconds);
-        self.pending.push_back(Pending { due_ns, keys: 0 });
-    }
-
     #[inline]
     fn check_hit(
         &mut self,
@@ -164,13 +163,24 @@ impl Dialogue {
         let latencies = if keys == 0 { &mut desk.outcome.sets } else { &mut desk.outcome.gets };
         latencies.record(now_ns - due_ns, 1);
         desk.outcome.sets_stored += u64::from(keys == 0);
-        for _ in 0..keys {
-            let Asked { id, was_hit } = self.asked.pop_front().expect("a get lists its keys");
-            desk.outcome.hits += u64::from(was_hit);
-            desk.outcome.misses += u64::from(!was_hit);
-            if !was_hit && desk.run.workload.sets_after_miss {
-                self.set(id, now_ns, desk);
+        for Asked { id, was_hit } in self.asked.drain(..keys) {
+            // An application fills a gap once, so only a key's first miss in a get is one.
+            let is_miss =
+                !was_hit && (!desk.run.workload.sets_after_miss || desk.missed.insert(id));
+            desk.outcome.hits += u64::from(!is_miss);
+            desk.outcome.misses += u64::from(is_miss);
+            if is_miss && desk.run.workload.sets_after_miss {
+                self.pending.push_back(write_set(id, now_ns, &mut self.output, desk));
             }
         }
+        desk.missed.clear();
     }
+}
+
+fn write_set(id: u64, due_ns: u64, output: &mut Vec<u8>, desk: &mut Desk<'_>) -> Pending {
+    let Run { workload, clients, .. } = desk.run;
+    let (key, value) = (workload.items.key(id, &mut desk.key), workload.items.value(id));
+    let ttl_seconds = desk.rng.random_range(workload.ttl_seconds.clone());
+    clients.protocol.write_set(output, key, value, ttl_seconds);
+    Pending { due_ns, keys: 0 }
 }

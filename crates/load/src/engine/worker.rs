@@ -82,7 +82,7 @@ impl Worker {
         let shift = Shift {
             epoll: &self.epoll,
             connections: &mut self.connections,
-            desk: Desk { run, rng: &mut self.rng, key: <_>::default(), outcome: <_>::default() },
+            desk: Desk::new(run, &mut self.rng),
             arrivals,
             schedule: BinaryHeap::new(),
             has_more: true,

@@ -14,7 +14,7 @@ pub struct Items {
     text: Box<[u8]>,
 }
 
-pub(crate) struct KeyBuffer([u8; MAX_KEY_BYTES]);
+pub struct KeyBuffer([u8; MAX_KEY_BYTES]);
 
 impl Default for KeyBuffer {
     fn default() -> Self {
@@ -31,7 +31,7 @@ impl Items {
 
     /// The number in decimal, padded with zeroes as mutilate's keys are.
     #[inline]
-    pub(crate) fn key<'a>(&self, id: u64, KeyBuffer(buffer): &'a mut KeyBuffer) -> &'a [u8] {
+    pub fn key<'a>(&self, id: u64, KeyBuffer(buffer): &'a mut KeyBuffer) -> &'a [u8] {
         const MAX_DIGITS: usize = 20;
         let mut digits = itoa::Buffer::new();
         let digits = digits.format(id).as_bytes();
@@ -42,7 +42,7 @@ impl Items {
     }
 
     #[inline]
-    pub(crate) fn value(&self, id: u64) -> &[u8] {
+    pub fn value(&self, id: u64) -> &[u8] {
         let noise = scramble(id);
         &self.text[noise as usize % VALUE_STARTS..][..self.value_sizes.bytes(id, noise)]
     }

@@ -8,8 +8,7 @@ mod sizes;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-pub use self::items::Items;
-pub(crate) use self::items::KeyBuffer;
+pub use self::items::{Items, KeyBuffer};
 pub use self::keys::Keys;
 pub use self::pace::{Gaps, Pace};
 pub use self::sizes::Sizes;

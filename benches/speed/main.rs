@@ -1,0 +1,170 @@
+//! Tessera beside its peers and the floor: the tables and plots of `docs/performance.md`.
+//!
+//! Servers run on one CPU and the client on another. Nothing else may run meanwhile.
+
+mod cpu;
+mod findings;
+#[allow(unsafe_code)]
+mod floor;
+mod latency;
+mod misses;
+mod mutilate;
+mod servers;
+mod steering;
+mod turns;
+mod wakeups;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use tessera_host::Cpus;
+use tessera_load::{Items, Keys, Sizes, Workload};
+
+use crate::findings::Findings;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const ITEMS: u64 = 1_000_000;
+const KEY_BYTES: u32 = 30;
+const VALUE_BYTES: u32 = 200;
+
+#[derive(Parser)]
+#[command(name = "speed", bin_name = "cargo bench --bench speed --")]
+struct Args {
+    /// [default: all]
+    sections: Vec<Section>,
+    /// memcached 1.6.45. Every section over sockets needs it
+    #[arg(long, value_name = "BINARY", value_parser = file)]
+    memcached: Option<PathBuf>,
+    #[arg(long, value_name = "BINARY", value_parser = file)]
+    pogocache: Option<PathBuf>,
+    #[arg(long, value_name = "BINARY", value_parser = file)]
+    sphinx: Option<PathBuf>,
+    /// Pelikan's server
+    #[arg(long, value_name = "BINARY", value_parser = file)]
+    segcache: Option<PathBuf>,
+    #[arg(long, value_name = "BINARY", value_parser = file)]
+    mutilate: Option<PathBuf>,
+    /// orm-busy.trace.xz, from the simulator of ben-manes/caffeine
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    trace: Option<PathBuf>,
+    /// For each figure of a table. The points of plots have fewer
+    #[arg(long, default_value = "41", value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Put the results into the README and docs
+    #[arg(long)]
+    write: bool,
+    #[arg(long, hide = true)]
+    serve_floor: Option<u16>,
+    /// Cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Section {
+    Cpu,
+    Latency,
+    Mutilate,
+    Wakeups,
+    Misses,
+    Steering,
+    Turns,
+}
+
+struct Bench {
+    args: Args,
+    server_cpu: usize,
+    client_cpu: usize,
+}
+
+fn main() -> ExitCode {
+    match run(Args::parse()) {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => eprintln!("A target was missed."),
+        Err(problem) => eprintln!("{problem}"),
+    }
+    ExitCode::FAILURE
+}
+
+/// True if every target was met.
+fn run(args: Args) -> Result<bool> {
+    if let Some(port) = args.serve_floor {
+        match floor::serve(port)? {}
+    }
+    let [server_cpu, client_cpu, ..] = Vec::from_iter(Cpus::of_this_thread()?.iter())[..] else {
+        return Err("this benchmark needs two CPUs".into());
+    };
+    let bench = Bench { args, server_cpu, client_cpu };
+    pin(&[client_cpu])?;
+    let chosen = &bench.args.sections;
+    let mut all_met = true;
+    for &section in if chosen.is_empty() { Section::value_variants() } else { chosen } {
+        match bench.lacks(section) {
+            None => {}
+            Some(flag) if chosen.is_empty() => {
+                println!("NOT MEASURED: {section:?} needs {flag}\n");
+                continue;
+            }
+            Some(flag) => return Err(format!("{section:?} needs {flag}").into()),
+        }
+        let findings = bench.measure(section)?;
+        findings.print();
+        all_met &= findings.all_met;
+        if bench.args.write {
+            findings.write()?;
+        }
+    }
+    Ok(all_met)
+}
+
+impl Bench {
+    fn lacks(&self, section: Section) -> Option<&'static str> {
+        match section {
+            Section::Steering | Section::Turns => None,
+            _ if self.args.memcached.is_none() => Some("--memcached"),
+            Section::Mutilate if self.args.mutilate.is_none() => Some("--mutilate"),
+            Section::Misses if self.args.trace.is_none() => Some("--trace"),
+            _ => None,
+        }
+    }
+
+    fn measure(&self, section: Section) -> Result<Findings> {
+        match section {
+            Section::Cpu => cpu::measure(self),
+            Section::Latency => latency::measure(self),
+            Section::Mutilate => mutilate::measure(self),
+            Section::Wakeups => wakeups::measure(self),
+            Section::Misses => misses::measure(self),
+            Section::Steering => steering::measure(self),
+            Section::Turns => turns::measure(self),
+        }
+    }
+
+    fn rounds(&self) -> usize {
+        self.args.rounds.into()
+    }
+}
+
+fn items(value_bytes: u32) -> Items {
+    Items::new(Sizes::fixed(KEY_BYTES), Sizes::fixed(value_bytes))
+}
+
+/// The workload that the others vary.
+fn gets() -> Workload {
+    Workload::gets(items(VALUE_BYTES), Keys::Uniform { count: ITEMS })
+}
+
+/// Holds for this thread, and for the threads and processes that it then starts.
+fn pin(cpus: &[usize]) -> Result<()> {
+    let mut mask = nix::sched::CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| mask.set(cpu))?;
+    Ok(nix::sched::sched_setaffinity(nix::unistd::Pid::from_raw(0), &mask)?)
+}
+
+/// Cargo starts a benchmark in its package's folder, and `PWD` still says where the user is.
+fn file(text: &str) -> std::result::Result<PathBuf, String> {
+    let path = PathBuf::from(std::env::var_os("PWD").unwrap_or_default()).join(text);
+    if path.is_file() { Ok(path) } else { Err(format!("{} is not a file", path.display())) }
+}

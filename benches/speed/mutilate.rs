@@ -1,0 +1,97 @@
+//! Latency by connections under mutilate, as Enberg, Rao and Tarkoma measured it.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tessera_load::report::{Axis, Curve, Plot, Table, Varied, Verb, number, text};
+use tessera_load::{Spread, Target};
+
+use crate::findings::Findings;
+use crate::servers::{Field, Kind};
+use crate::{Bench, ITEMS, KEY_BYTES, Result, VALUE_BYTES, gets};
+
+const CONNECTIONS: [usize; 6] = [24, 48, 96, 192, 288, 384];
+const SET_SHARE: f64 = 0.1;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// By verb: the p99 in µs.
+type Tails = [f64; 2];
+
+pub fn measure(bench: &Bench) -> Result<Findings> {
+    let mut kinds = bench.kinds();
+    kinds.retain(|&kind| kind != Kind::TesseraOnEpoll);
+    let field = Field::new(bench, &kinds, &gets())?;
+    let targets: Vec<_> = field.servers().map(|server| &server.target).collect();
+    let place = |kind: Kind| targets.iter().position(|target| target.name == kind.name());
+    let (ours, theirs) = place(Kind::Tessera).zip(place(Kind::Memcached)).ok_or("no server")?;
+
+    let mut findings = Findings::new();
+    let heading = ["Connections", "p99 of gets against memcached's", "Of sets", "Target"];
+    let (mut table, mut client_shares) = (Table::new(heading), Vec::new());
+    let empty = |target: &&Target| Curve { name: target.name.clone(), points: Vec::new() };
+    let mut panels = Verb::BOTH.map(|verb| {
+        (
+            format!("p99 of {}s under mutilate", verb.name()),
+            Vec::from_iter(targets.iter().map(empty)),
+        )
+    });
+    for connections in CONNECTIONS {
+        eprintln!("Measuring: mutilate with {connections} connections");
+        let mut rounds = vec![Vec::new(); targets.len()];
+        for round in 0..bench.rounds().div_ceil(5) {
+            for turn in 0..targets.len() {
+                let number = if round % 2 == 0 { turn } else { targets.len() - 1 - turn };
+                let (tails, busy_share) = run(bench, targets[number], connections)?;
+                rounds[number].push(tails);
+                client_shares.extend((number == ours).then_some(busy_share));
+            }
+        }
+        let ratios = [0, 1].map(|verb| {
+            let pairs = rounds[ours].iter().zip(&rounds[theirs]);
+            Spread::of(pairs.map(|(ours, theirs): (&Tails, _)| ours[verb] / theirs[verb]))
+        });
+        let [Some(gets), Some(sets)] = ratios else { return Err("mutilate timed nothing".into()) };
+        let verdict = findings.judge("below 1", gets.median < 1.0 && sets.median < 1.0);
+        table.push([connections.to_string(), text::times(gets), text::times(sets), verdict]);
+        for (verb, (_, curves)) in panels.iter_mut().enumerate() {
+            for (curve, rounds) in curves.iter_mut().zip(&rounds) {
+                let tail = Spread::of(rounds.iter().map(|tails| tails[verb]));
+                curve.points.extend(tail.map(|tail| (connections as f64, tail.median)));
+            }
+        }
+    }
+    let busy = Spread::of(client_shares).map_or(0.0, |share| share.median * 100.0);
+    findings.table("mutilate", table, vec![format!("Tessera used {}% of its CPU.", number(busy))]);
+    let axis = Axis::Swept(Varied::Connections);
+    findings.plot("by-connections", Plot { axis, panels: panels.into() });
+    Ok(findings)
+}
+
+/// One second of load. Also gives the share of it in which the server was running.
+fn run(bench: &Bench, target: &Target, connections: usize) -> Result<(Tails, f64)> {
+    let flags = format!(
+        "--server {} --noload --records {ITEMS} --keysize {KEY_BYTES} --valuesize {VALUE_BYTES} \
+         --update {SET_SHARE} --depth 1 --connections {connections} --time 1",
+        target.address
+    );
+    let pid = nix::unistd::Pid::from_raw(target.pid.ok_or("no process")?);
+    let cpu_time = || nix::time::clock_getcpuclockid(pid)?.now().map(Duration::from);
+    let (started, cpu_before) = (Instant::now(), cpu_time()?);
+    let mut command = Command::new(bench.args.mutilate.as_ref().ok_or("no mutilate")?);
+    let mut child = command.args(flags.split_whitespace()).stdout(Stdio::piped()).spawn()?;
+    // It waits for ever for a reply that it does not understand.
+    while child.try_wait()?.is_none() {
+        std::thread::sleep(Duration::from_millis(400));
+        if started.elapsed() > PATIENCE {
+            child.kill()?;
+        }
+    }
+    let report = String::from_utf8(child.wait_with_output()?.stdout)?;
+    let p99 = |row| report.lines().find(|line| line.starts_with(row))?.split(' ').next_back();
+    match ["read", "update"].map(|row| p99(row)?.parse().ok()) {
+        [Some(gets), Some(sets)] if report.contains("Misses = 0 ") => {
+            Ok(([gets, sets], (cpu_time()? - cpu_before).as_secs_f64()))
+        }
+        _ => Err(format!("mutilate failed or missed on {}:\n{report}", target.name).into()),
+    }
+}

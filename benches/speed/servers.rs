@@ -1,0 +1,285 @@
+//! Starts each server on loopback, with its best documented settings.
+
+use std::io::{Read, Seek, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use tempfile::NamedTempFile;
+use tessera_load::{
+    Clients, Error, Keys, Limit, Outcome, Protocol, Rounds, Series, Session, Target, Workload,
+};
+
+use crate::{Bench, Result, pin};
+
+pub const CONNECTIONS: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRIES: usize = 2;
+const FILL_DEPTH: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Floor,
+    Tessera,
+    TesseraOnEpoll,
+    Memcached,
+    Pogocache,
+    Segcache,
+    Sphinx,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Floor => "Floor",
+            Self::Tessera => "Tessera",
+            Self::TesseraOnEpoll => "Tessera on epoll",
+            Self::Memcached => "memcached",
+            Self::Pogocache => "Pogocache",
+            Self::Segcache => "Segcache",
+            Self::Sphinx => "Sphinx",
+        }
+    }
+
+    /// No target depends on it, so the benchmark goes on if it fails.
+    fn is_optional(self) -> bool {
+        matches!(self, Self::Pogocache | Self::Segcache | Self::Sphinx)
+    }
+}
+
+pub struct Server {
+    kind: Kind,
+    pub target: Target,
+    child: Child,
+    log: NamedTempFile,
+    _config: NamedTempFile,
+}
+
+impl Bench {
+    /// Ours, and the peers that were given.
+    pub fn kinds(&self) -> Vec<Kind> {
+        use Kind::*;
+        let all = [Floor, Tessera, TesseraOnEpoll, Memcached, Pogocache, Segcache, Sphinx];
+        all.into_iter().filter(|&kind| self.program(kind).is_some()).collect()
+    }
+
+    /// One thread and 1 GiB, on the servers' CPU.
+    pub fn start(&self, kind: Kind) -> Result<Server> {
+        let flags = match kind {
+            Kind::Floor | Kind::Segcache => String::new(),
+            Kind::Tessera => "-t 1 -m 1024".into(),
+            Kind::TesseraOnEpoll => "-t 1 -m 1024 --set io.backend=epoll".into(),
+            // Huge pages, and a table that need not grow.
+            Kind::Memcached => "-t 1 -m 1024 -L -o hashpower=22".into(),
+            Kind::Pogocache => "--threads 1 --maxmemory 1024mb".into(),
+            // It pins itself to the first CPU that is not ruled out.
+            Kind::Sphinx => {
+                let others = (0..self.server_cpu).chain([self.client_cpu]);
+                format!(
+                    "-t 1 -m 1024 -i {}",
+                    Vec::from_iter(others.map(|n| n.to_string())).join(",")
+                )
+            }
+        };
+        self.start_with(kind, &flags, &[self.server_cpu])
+    }
+
+    pub fn start_with(&self, kind: Kind, flags: &str, cpus: &[usize]) -> Result<Server> {
+        let free_port =
+            || TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr().map(|a| a.port());
+        let (port, log, mut config) = (free_port()?, NamedTempFile::new()?, NamedTempFile::new()?);
+        let mut command = Command::new(self.program(kind).ok_or("no binary was given")?);
+        let address = match kind {
+            Kind::Floor => format!("--serve-floor {port}"),
+            Kind::Tessera | Kind::TesseraOnEpoll | Kind::Memcached => {
+                format!("-l 127.0.0.1 -p {port} -u root")
+            }
+            Kind::Pogocache => format!("-h 127.0.0.1 -p {port}"),
+            Kind::Sphinx => format!("-l 127.0.0.1 -p {port}"),
+            Kind::Segcache => {
+                config.write_all(segcache_config(port, free_port()?).as_bytes())?;
+                command.arg(config.path());
+                String::new()
+            }
+        };
+        command.args(address.split_whitespace()).args(flags.split_whitespace());
+        pin(cpus)?;
+        let child = command.stdout(log.reopen()?).stderr(log.reopen()?).spawn();
+        pin(&[self.client_cpu])?;
+        let child = child.map_err(|cause| format!("cannot start {}: {cause}", kind.name()))?;
+        let (address, pid) = (format!("127.0.0.1:{port}"), Some(child.id() as i32));
+        let target = Target { name: kind.name().into(), address, pid };
+        let mut server = Server { kind, target, child, log, _config: config };
+        let started = Instant::now();
+        while server.target.connect(PATIENCE).is_err() {
+            if server.child.try_wait()?.is_some() || started.elapsed() > 4 * PATIENCE {
+                let mut log = String::new();
+                server.log.rewind().and_then(|()| server.log.read_to_string(&mut log))?;
+                return Err(format!("{} does not start: {log}", kind.name()).into());
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(server)
+    }
+
+    fn program(&self, kind: Kind) -> Option<PathBuf> {
+        match kind {
+            Kind::Floor => std::env::current_exe().ok(),
+            Kind::Tessera | Kind::TesseraOnEpoll => Some(env!("CARGO_BIN_EXE_tesserad").into()),
+            Kind::Memcached => self.args.memcached.clone(),
+            Kind::Pogocache => self.args.pogocache.clone(),
+            Kind::Segcache => self.args.segcache.clone(),
+            Kind::Sphinx => self.args.sphinx.clone(),
+        }
+    }
+}
+
+/// Its sample configuration, but for the addresses and the size.
+fn segcache_config(port: u16, admin_port: u16) -> String {
+    format!(
+        "[admin]\nhost = '127.0.0.1'\nport = '{admin_port}'\nhttp_enabled = false\n\
+         [server]\nhost = '127.0.0.1'\nport = '{port}'\n[worker]\nthreads = 1\n\
+         [seg]\nhash_power = 22\nheap_size = '1GB'\nsegment_size = '1MB'\neviction = 'Merge'\n\
+         [time]\ntime_type = 'Memcache'\n"
+    )
+}
+
+pub fn clients(connections: usize) -> Clients {
+    let (protocol, seed) = (Protocol::Text, 1);
+    Clients { protocol, connections, threads: 1, spins: true, timeout: PATIENCE, seed }
+}
+
+impl Server {
+    pub fn peak_resident_bytes(&self) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kibibytes = line.and_then(|line| line.split_whitespace().next()).ok_or("no VmHWM")?;
+        Ok(kibibytes.parse::<f64>()? * 1024.0)
+    }
+
+    /// memcached refuses the odd set while it evicts, so a peer may have a few errors.
+    pub fn measure(
+        &self,
+        session: &mut Session,
+        workload: &Workload,
+        limit: Limit,
+    ) -> std::result::Result<Outcome, Error> {
+        let outcome = session.measure(workload, limit, &|_| ())?;
+        let is_ours = matches!(self.kind, Kind::Floor | Kind::Tessera | Kind::TesseraOnEpoll);
+        if is_ours || outcome.errors > outcome.answered / 100 {
+            outcome.check(self.kind.name())?;
+        }
+        Ok(outcome)
+    }
+
+    /// The floor is a cache of one item.
+    fn fitted(&self, workload: &Workload) -> Workload {
+        match self.kind {
+            Kind::Floor => Workload { keys: Keys::Uniform { count: 1 }, ..workload.clone() },
+            _ => workload.clone(),
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Servers that are filled and connected, ready to take turns.
+#[derive(Default)]
+pub struct Field {
+    entrants: Vec<(Server, Session)>,
+    /// The peers that are out, each with what it did.
+    failures: Vec<(Kind, String)>,
+}
+
+/// The rounds of those that got through them.
+pub struct Results(pub Vec<Series>);
+
+impl Field {
+    pub fn new(bench: &Bench, kinds: &[Kind], contents: &Workload) -> Result<Self> {
+        let mut field = Self::default();
+        for &kind in kinds {
+            let server = bench.start(kind)?;
+            let session = Session::connect(&server.target, clients(CONNECTIONS));
+            // Sphinx cannot take a pipeline, so it gets one only where the measurement has one.
+            let depth = if kind == Kind::Sphinx { contents.depth } else { FILL_DEPTH };
+            let fill = Workload { depth, ..server.fitted(contents).fill() };
+            let filled =
+                |mut session| server.measure(&mut session, &fill, Limit::None).map(|_| session);
+            match session.and_then(filled) {
+                Ok(session) => field.entrants.push((server, session)),
+                Err(error) => field.excuse(kind, error)?,
+            }
+        }
+        Ok(field)
+    }
+
+    pub fn race(&mut self, workload: &Workload, time: Duration, rounds: usize) -> Result<Results> {
+        loop {
+            let names = self.servers().map(|server| server.target.name.clone()).collect::<Vec<_>>();
+            let mut measure = |number: usize| {
+                let (server, session) = &mut self.entrants[number];
+                let outcome = server.measure(session, &server.fitted(workload), Limit::Time(time));
+                outcome.map_err(|error| (number, error))
+            };
+            let warmed = (0..names.len()).try_for_each(|number| measure(number).map(drop));
+            let rounds = Rounds { count: rounds, retries: RETRIES };
+            match warmed.and_then(|()| rounds.interleave(names, measure)) {
+                Ok(all) => return Ok(Results(all)),
+                Err((number, error)) => {
+                    let (server, _) = self.entrants.remove(number);
+                    self.excuse(server.kind, error)?;
+                }
+            }
+        }
+    }
+
+    pub fn dismiss(&mut self, kind: Kind) {
+        self.entrants.retain(|(server, _)| server.kind != kind);
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.entrants.iter().map(|(server, _)| server)
+    }
+
+    fn excuse(&mut self, kind: Kind, error: Error) -> Result<()> {
+        let deed = match error {
+            _ if !kind.is_optional() => return Err(error.into()),
+            Error::BadReply { .. } => "bad replies",
+            Error::Lost { .. } | Error::Unreachable { .. } => "hangs up",
+            Error::Silent { .. } => "no reply",
+            Error::Refused { .. } => "errors",
+            _ => return Err(error.into()),
+        };
+        eprintln!("Going on without {}: {error}", kind.name());
+        self.failures.push((kind, deed.into()));
+        Ok(())
+    }
+
+    /// What stands in a table for a server without a result.
+    pub fn absence(&self, kind: Kind) -> String {
+        let failure = self.failures.iter().find(|(failed, _)| *failed == kind);
+        failure.map_or(String::new(), |(_, deed)| deed.clone())
+    }
+}
+
+impl Results {
+    pub fn of(&self, kind: Kind) -> Option<&Series> {
+        self.0.iter().find(|series| series.name == kind.name())
+    }
+
+    /// The median over the rounds.
+    pub fn ratio(
+        &self,
+        [kind, base]: [Kind; 2],
+        figure: impl Fn(&Outcome) -> Option<f64>,
+    ) -> Result<f64> {
+        let ratio = self.of(kind).zip(self.of(base)).and_then(|(a, b)| a.ratio_to(b, figure));
+        Ok(ratio.ok_or_else(|| format!("{} was not measured", kind.name()))?.median)
+    }
+}

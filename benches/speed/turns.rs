@@ -1,0 +1,132 @@
+//! How long one turn takes while the store does its bulk work, in thread CPU time.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+use tessera_load::Latencies;
+use tessera_load::report::{Table, number, whole};
+use tessera_reactor::Options;
+use tessera_sim::{Detached, Simulation};
+
+use crate::findings::Findings;
+use crate::{Bench, ITEMS, Result, pin};
+
+const REQUESTS_PER_TURN: u64 = 16;
+const TARGET_US: f64 = 200.0;
+const SECOND_NS: u64 = 1_000_000_000;
+/// Enough to fill 1 GiB.
+const OVERFLOWING_ITEMS: u64 = 5 * ITEMS;
+
+struct Lab {
+    reactor: Detached,
+    next_key: u64,
+    turns: Latencies,
+}
+
+pub fn measure(bench: &Bench) -> Result<Findings> {
+    let mut simulation =
+        Simulation::new(Options { memory_bytes: 1 << 30, ..tessera_sim::options(1) });
+    simulation.connect();
+    let entrance = simulation.entrance();
+    pin(&[bench.server_cpu])?;
+    // As in the server. It sleeps for good once the cache is full.
+    std::thread::spawn(move || entrance.keep_memory_warm());
+    pin(&[bench.client_cpu])?;
+    let reactor = simulation.detach().remove(0);
+    let lab = &mut Lab { reactor, next_key: 0, turns: Latencies::default() };
+    let mut findings = Findings::new();
+    let mut table = Table::new(["Turn, µs", "Turns", "p50", "p99.9", "Longest", "Target"]);
+    let mut report = |name: &str, lab: &mut Lab| {
+        let turns = std::mem::take(&mut lab.turns);
+        let [p50, tail, max] =
+            [50.0, 99.9, 100.0].map(|p| turns.percentile_us(p).unwrap_or(f64::NAN));
+        let verdict = findings.judge(format!("p99.9 under {TARGET_US}"), tail < TARGET_US);
+        table.push([
+            name.into(),
+            whole(turns.count()),
+            number(p50),
+            number(tail),
+            number(max),
+            verdict,
+        ]);
+    };
+
+    lab.insert(3 * ITEMS, 0)?;
+    lab.expect("evictions 0")?;
+    report("Index growth", lab);
+
+    lab.insert(OVERFLOWING_ITEMS, 0)?;
+    lab.turns = Latencies::default();
+    lab.insert(3 * ITEMS, 0)?;
+    lab.expect("evictions 0").err().ok_or("nothing was evicted")?;
+    report("Eviction", lab);
+
+    // A flush takes few turns, so it takes several for a percentile.
+    let mut flushes = Latencies::default();
+    for _ in 0..5 {
+        lab.turns = Latencies::default();
+        lab.turn(b"flush_all\r\n")?;
+        lab.read_until_idle()?;
+        flushes.add(&lab.turns);
+        lab.expect("curr_items 0")?;
+        lab.insert(OVERFLOWING_ITEMS, 60)?;
+    }
+    lab.turns = flushes;
+    report("Flush", lab);
+
+    lab.reactor.now_ns += 61 * SECOND_NS;
+    lab.read_until_idle()?;
+    lab.expect("curr_items 0")?;
+    report("Mass expiry", lab);
+
+    findings.table("turns", table, Vec::new());
+    Ok(findings)
+}
+
+impl Lab {
+    fn turn(&mut self, requests: &[u8]) -> Result<()> {
+        let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+        self.reactor.wires[0].replies.clear();
+        self.reactor.wires[0].send(requests);
+        let before = cpu_time()?;
+        self.reactor.turn();
+        self.turns.record((cpu_time()? - before).as_nanos() as u64, 1);
+        Ok(())
+    }
+
+    fn insert(&mut self, items: u64, ttl_seconds: u32) -> Result<()> {
+        for _ in 0..items / REQUESTS_PER_TURN {
+            let keys = self.next_key..self.next_key + REQUESTS_PER_TURN;
+            self.next_key = keys.end;
+            let sets = keys.map(|id| format!("set {id:030} 0 {ttl_seconds} 200\r\n{id:0200}\r\n"));
+            self.turn(sets.collect::<String>().as_bytes())?;
+            while self.reactor.is_runnable() {
+                self.turn(b"")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for keys in each turn, for as long as the reactor has work of its own.
+    fn read_until_idle(&mut self) -> Result<()> {
+        while self.reactor.is_runnable() {
+            let ids = (0..REQUESTS_PER_TURN).map(|_| self.next_key - fastrand::u64(..ITEMS));
+            self.turn(ids.map(|id| format!("get {id:030}\r\n")).collect::<String>().as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn expect(&mut self, stat: &str) -> Result<()> {
+        self.reactor.wires[0].replies.clear();
+        self.reactor.wires[0].send(b"stats\r\n");
+        while self.reactor.is_runnable() {
+            self.reactor.turn();
+        }
+        let stats = String::from_utf8_lossy(&self.reactor.wires[0].replies);
+        if stats.contains(&format!("STAT {stat}\r\n")) {
+            Ok(())
+        } else {
+            Err(format!("no {stat}").into())
+        }
+    }
+}
