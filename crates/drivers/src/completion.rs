@@ -3,16 +3,20 @@
 
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
 
-use crate::{Stream, into_stream, place};
+use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
+use crate::{RECEIVE_BYTES, Stream, into_stream, place};
 
 /// Starts operations whose results come back as [`Event`]s.
 pub(crate) trait Operations {
     type Stream;
+    /// Whether its driver calls [`Sockets::pull`].
+    const PULLS: bool;
 
     fn adopt(stream: Stream) -> Self::Stream;
     /// Ends every operation on the stream soon.
     fn shut_down(stream: &Self::Stream);
-    fn receive(&mut self, id: ConnectionId, stream: &Self::Stream);
+    /// It should end after about `max_bytes`.
+    fn receive(&mut self, id: ConnectionId, stream: &Self::Stream, max_bytes: usize);
     fn cancel_receive(&mut self, id: ConnectionId);
     fn send(&mut self, id: ConnectionId, stream: &Self::Stream, data: Box<Outbound>, how: Attempt);
     fn wake(&mut self, peer: ReactorId);
@@ -42,11 +46,13 @@ pub(crate) struct Sockets<O: Operations> {
     table: Vec<Option<Socket<O::Stream>>>,
     /// Looked at after the turn's actions, which may change what is wanted.
     changed: Vec<ConnectionId>,
+    pulls: Pulls,
 }
 
 struct Socket<S> {
     stream: S,
     receiving: Receiving,
+    next_receive_bytes: usize,
     is_paused: bool,
     is_sending: bool,
     is_closing: bool,
@@ -58,12 +64,13 @@ enum Receiving {
     No,
     Yes,
     Cancelled,
+    Pulling,
     NeverAgain,
 }
 
 impl<O: Operations> Sockets<O> {
     pub fn new() -> Self {
-        Self { table: Vec::new(), changed: Vec::new() }
+        Self { table: Vec::new(), changed: Vec::new(), pulls: Pulls::default() }
     }
 
     #[inline(always)]
@@ -75,6 +82,9 @@ impl<O: Operations> Sockets<O> {
                     if input_ended { Receiving::NeverAgain } else { Receiving::No };
                 if input_ended {
                     reactor.input_ended(id);
+                } else if O::PULLS && !self.socket(id).is_closing && reactor.can_pull(id) {
+                    self.socket(id).receiving = Receiving::Pulling;
+                    self.pulls.push(id);
                 }
                 self.changed.push(id);
             }
@@ -112,6 +122,7 @@ impl<O: Operations> Sockets<O> {
                     *place(&mut self.table, id.index()) = Some(Socket {
                         stream: O::adopt(into_stream(socket)),
                         receiving: Receiving::No,
+                        next_receive_bytes: RECEIVE_BYTES,
                         is_paused: false,
                         is_sending: false,
                         is_closing: false,
@@ -124,6 +135,7 @@ impl<O: Operations> Sockets<O> {
                     self.changed.push(id);
                 }
                 Action::Close(id) => {
+                    self.pulls.forget(id);
                     let socket = self.socket(id);
                     socket.is_closing = true;
                     if socket.is_busy() {
@@ -150,6 +162,24 @@ impl<O: Operations> Sockets<O> {
     }
 }
 
+impl<O: Operations<Stream = Stream>> Sockets<O> {
+    /// Call after a turn's events. True if there is more to pull in the next.
+    #[inline]
+    pub fn pull(&mut self, reactor: &mut Reactor) -> bool {
+        self.pulls.serve(|id| {
+            let socket = self.table[id.index()].as_mut().expect("a close ends its pulls");
+            let pulled = pull(id, &socket.stream, reactor);
+            if !pulled.wants_more {
+                socket.receiving = Receiving::No;
+                socket.next_receive_bytes = RECEIVE_BYTES_AFTER_PULL;
+                self.changed.push(id);
+            }
+            pulled
+        });
+        !self.pulls.is_empty()
+    }
+}
+
 impl<S> Socket<S> {
     fn is_busy(&self) -> bool {
         self.is_sending || matches!(self.receiving, Receiving::Yes | Receiving::Cancelled)
@@ -163,7 +193,8 @@ impl<S> Socket<S> {
         match (self.receiving, self.is_paused) {
             (Receiving::No, false) => {
                 self.receiving = Receiving::Yes;
-                operations.receive(id, &self.stream);
+                let max_bytes = std::mem::replace(&mut self.next_receive_bytes, RECEIVE_BYTES);
+                operations.receive(id, &self.stream, max_bytes);
             }
             (Receiving::Yes, true) => {
                 self.receiving = Receiving::Cancelled;

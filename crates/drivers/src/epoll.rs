@@ -11,11 +11,11 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, Rest};
 
+use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::waking::{Alarm, Wakers};
-use crate::{CHUNKS_PER_SEND, Stream, into_stream, place};
+use crate::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, into_stream, place};
 
 const EVENTS_PER_TURN: usize = 256;
-const RECEIVE_BYTES: usize = 32 << 10;
 /// The token of the two descriptors that only end a sleep.
 const WAKEUP: u64 = u64::MAX;
 
@@ -28,6 +28,7 @@ struct Sockets {
     epoll: Epoll,
     table: Vec<Option<Socket>>,
     buffer: Box<[u8]>,
+    pulls: Pulls,
 }
 
 struct Socket {
@@ -36,6 +37,8 @@ struct Socket {
     /// would be reported regardless, again and again.
     watched: EpollFlags,
     is_paused: bool,
+    is_pulling: bool,
+    next_receive_bytes: usize,
     input_ended: bool,
     unsent: Option<Box<Outbound>>,
 }
@@ -50,8 +53,12 @@ impl Prepared {
         let wakeup = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKEUP);
         epoll.add(wakers.bell(reactor.id()), wakeup)?;
         epoll.add(&alarm, wakeup)?;
-        let mut sockets =
-            Sockets { epoll, table: Vec::new(), buffer: vec![0; RECEIVE_BYTES].into() };
+        let mut sockets = Sockets {
+            epoll,
+            table: Vec::new(),
+            buffer: vec![0; RECEIVE_BYTES].into(),
+            pulls: Pulls::default(),
+        };
         let mut events = [EpollEvent::empty(); EVENTS_PER_TURN];
         let (mut actions, mut timeout) = (Vec::new(), EpollTimeout::ZERO);
         loop {
@@ -63,6 +70,7 @@ impl Prepared {
             for event in events[..ready].iter().filter(|event| event.data() != WAKEUP) {
                 sockets.serve(ConnectionId(event.data() as u32), event.events(), &mut reactor);
             }
+            sockets.pull(&mut reactor);
             reactor.finish_turn(&mut actions);
             actions.drain(..).for_each(|action| sockets.apply(action, &mut reactor, wakers));
 
@@ -70,6 +78,7 @@ impl Prepared {
             timeout = EpollTimeout::ZERO;
             match reactor.rest(now_ns) {
                 Rest::None | Rest::Spin => {}
+                Rest::Sleep { .. } if !sockets.pulls.is_empty() => {}
                 Rest::Yield => std::thread::yield_now(),
                 Rest::Sleep { until_ns } => {
                     alarm.set(until_ns, now_ns)?;
@@ -89,9 +98,23 @@ impl Sockets {
         {
             socket.send(id, outbound, reactor);
         }
-        if events != EpollFlags::EPOLLOUT && socket.watched.contains(EpollFlags::EPOLLIN) {
-            match recv(socket.stream.as_raw_fd(), &mut self.buffer, MsgFlags::MSG_DONTWAIT) {
-                Ok(count @ 1..) => reactor.received(id, &self.buffer[..count]),
+        if events != EpollFlags::EPOLLOUT
+            && socket.watched.contains(EpollFlags::EPOLLIN)
+            && !socket.is_pulling
+        {
+            let max_bytes = std::mem::replace(&mut socket.next_receive_bytes, RECEIVE_BYTES);
+            match recv(
+                socket.stream.as_raw_fd(),
+                &mut self.buffer[..max_bytes],
+                MsgFlags::MSG_DONTWAIT,
+            ) {
+                Ok(count @ 1..) => {
+                    reactor.received(id, &self.buffer[..count]);
+                    if count == max_bytes && reactor.can_pull(id) {
+                        socket.is_pulling = true;
+                        self.pulls.push(id);
+                    }
+                }
                 Err(Errno::EAGAIN | Errno::EINTR) => {}
                 Ok(0) | Err(_) => {
                     socket.input_ended = true;
@@ -100,6 +123,17 @@ impl Sockets {
             }
         }
         self.watch(id, reactor);
+    }
+
+    #[inline]
+    fn pull(&mut self, reactor: &mut Reactor) {
+        self.pulls.serve(|id| {
+            let socket = self.table[id.index()].as_mut().expect(IS_OPEN);
+            let pulled = pull(id, &socket.stream, reactor);
+            socket.is_pulling = pulled.wants_more;
+            socket.next_receive_bytes = RECEIVE_BYTES_AFTER_PULL;
+            pulled
+        });
     }
 
     #[inline]
@@ -114,6 +148,8 @@ impl Sockets {
                     stream: into_stream(socket),
                     watched: EpollFlags::empty(),
                     is_paused: false,
+                    is_pulling: false,
+                    next_receive_bytes: RECEIVE_BYTES,
                     input_ended: false,
                     unsent: None,
                 });
@@ -125,6 +161,7 @@ impl Sockets {
             }
             Action::Close(id) => {
                 self.table[id.index()] = None;
+                self.pulls.forget(id);
                 return reactor.closed(id);
             }
             Action::Wake(peer) => return wakers.wake(peer),

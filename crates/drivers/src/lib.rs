@@ -7,6 +7,7 @@ mod bind;
 mod completion;
 mod datagrams;
 mod epoll;
+mod pulls;
 mod tls;
 mod tokio_driver;
 mod uring;
@@ -23,6 +24,8 @@ pub use datagrams::serve_datagrams;
 pub use tls::TlsSlot;
 pub use waking::Wakers;
 
+/// The most that one socket delivers at a time, so that a pause bites before it has all buffers.
+const RECEIVE_BYTES: usize = 32 << 10;
 const CHUNKS_PER_SEND: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

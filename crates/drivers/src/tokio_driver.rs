@@ -20,7 +20,7 @@ use crate::completion::{Attempt, Event, Operations, Sockets};
 use crate::waking::{Alarm, Wakers};
 
 const RING_ENTRIES: u32 = 1024;
-const RECEIVE_BYTES: usize = 4 << 10;
+const BUFFER_BYTES: usize = 4 << 10;
 const SEND_BYTES: usize = 32 << 10;
 
 pub(crate) struct Prepared {
@@ -132,6 +132,7 @@ impl Tasks {
 
 impl Operations for Tasks {
     type Stream = Rc<TcpStream>;
+    const PULLS: bool = false;
 
     fn adopt(stream: crate::Stream) -> Self::Stream {
         // It only reads, writes and shuts down, which a unix socket does alike.
@@ -143,10 +144,11 @@ impl Operations for Tasks {
         let _ = stream.shutdown(Shutdown::Both);
     }
 
-    fn receive(&mut self, id: ConnectionId, stream: &Self::Stream) {
+    fn receive(&mut self, id: ConnectionId, stream: &Self::Stream, max_bytes: usize) {
         let stream = Rc::clone(stream);
         self.start(async move {
-            let (result, buffer) = stream.read(Vec::with_capacity(RECEIVE_BYTES)).await;
+            let (result, buffer) =
+                stream.read(Vec::with_capacity(max_bytes.min(BUFFER_BYTES))).await;
             Finished::Receive(id, result, buffer)
         });
     }

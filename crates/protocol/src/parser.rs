@@ -185,6 +185,21 @@ impl Parser {
         matches!(self.0, State::Value { .. } | State::SkipBytes { .. })
     }
 
+    /// How many of the next bytes are value, and need not be shown to the parser.
+    pub fn skippable_value_bytes(&self) -> usize {
+        match self.0 {
+            // The last one stands for the end of a binary value.
+            State::Value { remaining, .. } => remaining.saturating_sub(1) as usize,
+            _ => 0,
+        }
+    }
+
+    pub fn after_value_bytes(self, count: usize) -> Self {
+        assert!(count <= self.skippable_value_bytes());
+        let State::Value { remaining, then } = self.0 else { return self };
+        Self(State::Value { remaining: remaining - count as u32, then })
+    }
+
     fn parse_rare<'a>(&self, input: &'a [u8]) -> Option<Step<'a>> {
         match self.0 {
             State::Between(Boundary::FirstByte { needs_login }) => {

@@ -32,7 +32,7 @@ pub use entrance::{Client, Entrance, Errand, Socket};
 pub use link::{Cipher, Datagrams, Flow, Responder};
 pub use options::{Features, Listener, Login, Options, Process};
 pub use outbound::Outbound;
-pub use reactor::{Action, Reactor, Rest};
+pub use reactor::{Action, Pulled, Reactor, Rest};
 pub use server::{ReactorSeed, VERSION, build};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, ReactorId};

@@ -1,5 +1,7 @@
 //! The in-memory driver of one reactor.
 
+use std::io::Read;
+
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId, Rest};
 
 use crate::wire::{Wire, WireId};
@@ -121,7 +123,7 @@ impl Socket {
         id: ConnectionId,
         wire: &mut Wire,
         reactor: &mut Reactor,
-        cut: impl FnOnce(usize) -> usize,
+        mut cut: impl FnMut(usize) -> usize,
     ) {
         if !self.can_receive(wire) {
             return;
@@ -131,6 +133,13 @@ impl Socket {
             return reactor.input_ended(id);
         }
         let waiting = wire.requests.as_slices().0;
+        if reactor.can_pull(id) {
+            let mut taken = &waiting[..cut(waiting.len())];
+            let pulled = reactor.pull(id, |slices| taken.read_vectored(slices).unwrap_or(0));
+            if pulled.bytes > 0 {
+                return drop(wire.requests.drain(..pulled.bytes));
+            }
+        }
         let count = cut(waiting.len().min(RECEIVE_BYTES));
         reactor.received(id, &waiting[..count]);
         wire.requests.drain(..count);

@@ -141,6 +141,26 @@ impl ValueBuilder {
         self.tail.extend_from_slice(part);
     }
 
+    /// Room for the next `bytes` of the blob, which have been reserved.
+    pub fn vacant(&mut self, bytes: usize) -> impl Iterator<Item = &mut [u8]> {
+        let (start, block_bytes) = (self.chain.len, self.chain.pool.block_bytes());
+        let (first, end) = (start / block_bytes, start + bytes);
+        let blocks = self.chain.blocks[first..end.div_ceil(block_bytes)].iter_mut();
+        blocks
+            .zip((first * block_bytes..).step_by(block_bytes))
+            .map(move |(block, at)| &mut block[start.saturating_sub(at)..block_bytes.min(end - at)])
+    }
+
+    /// Adds bytes that have been written through [`Self::vacant`].
+    pub fn advance(&mut self, bytes: usize) {
+        assert!(bytes <= self.blob_bytes_to_come());
+        self.chain.len += bytes;
+    }
+
+    pub fn blob_bytes_to_come(&self) -> usize {
+        self.blob_bytes - self.chain.len
+    }
+
     pub fn quarters_received(&self) -> usize {
         4 * self.chain.len / self.blob_bytes.max(1)
     }

@@ -41,7 +41,6 @@ impl Default for Lookahead {
 }
 
 impl Lookahead {
-    /// The hints are for these partitions, until one of them is flushed.
     #[inline(never)]
     pub fn start<'a>(&mut self, keys: impl ExactSizeIterator<Item = (&'a Partition, KeyHash)>) {
         self.keys = keys.len();

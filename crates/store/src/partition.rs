@@ -73,9 +73,8 @@ impl Partition {
             return;
         }
         let index = std::mem::replace(&mut self.index, Index::new(self.pool.block_bytes()));
-        let log = std::mem::replace(&mut self.log, Log::new(Arc::clone(&self.pool)));
         self.debris.push(Debris {
-            blocks: Box::new(index.into_blocks().chain(log.into_blocks())),
+            blocks: Box::new(index.into_blocks().chain(self.log.take_blocks())),
             blobs: std::mem::take(&mut self.blobs).into_iter(),
         });
         self.tally.forget_items();

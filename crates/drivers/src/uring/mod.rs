@@ -45,12 +45,13 @@ impl Prepared {
         loop {
             reactor.begin_turn(wakers.now_ns());
             operations.ring.reap(|event| sockets.report(event, &mut reactor))?;
+            let is_pulling = sockets.pull(&mut reactor);
             reactor.finish_turn(&mut actions);
             sockets.apply(&mut actions, &mut operations, &mut reactor);
 
             let now_ns = wakers.now_ns();
             let rest = reactor.rest(now_ns);
-            if let Rest::Sleep { until_ns } = rest {
+            if let (Rest::Sleep { until_ns }, false) = (rest, is_pulling) {
                 alarm.set(until_ns, now_ns)?;
                 operations.ring.submit_and_wait()?;
             } else {
@@ -67,6 +68,7 @@ impl Prepared {
 
 impl Operations for RingOperations<'_> {
     type Stream = Stream;
+    const PULLS: bool = true;
 
     fn adopt(stream: Stream) -> Stream {
         stream
@@ -77,8 +79,8 @@ impl Operations for RingOperations<'_> {
         let _ = stream.shutdown(Shutdown::Both);
     }
 
-    fn receive(&mut self, id: ConnectionId, stream: &Stream) {
-        self.ring.receive(id, stream.as_fd());
+    fn receive(&mut self, id: ConnectionId, stream: &Stream, max_bytes: usize) {
+        self.ring.receive(id, stream.as_fd(), max_bytes);
     }
 
     fn cancel_receive(&mut self, id: ConnectionId) {

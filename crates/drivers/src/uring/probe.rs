@@ -30,7 +30,7 @@ fn receives(ring: &mut Ring) -> io::Result<bool> {
     theirs.write_all(MESSAGE)?;
     drop(theirs);
     let (mut received, mut has_ended) = (Vec::new(), false);
-    ring.receive(ID, ours.as_fd());
+    ring.receive(ID, ours.as_fd(), crate::RECEIVE_BYTES);
 
     ring.submit_and_wait()?;
     ring.cancel_receive(ID);

@@ -20,8 +20,6 @@ use crate::{CHUNKS_PER_SEND, place};
 
 /// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
 const SUBMISSION_ENTRIES: [u32; 2] = [1024, 64];
-/// A receive ends after this much, so that one client cannot take all buffers before a pause bites.
-const RECEIVE_LIMIT_BYTES: u32 = 32 << 10;
 
 // An operation's `user_data` is its kind, with a connection or descriptor in the high half.
 const RECEIVE: u32 = 0;
@@ -43,7 +41,7 @@ pub(super) struct Ring {
     lent: ManuallyDrop<Vec<Option<Lent>>>,
     quick_sends: Vec<ConnectionId>,
     owes_report: bool,
-    receive_limit_bytes: u32,
+    limits_receives: bool,
     enter_flags: EnterFlags,
 }
 
@@ -77,19 +75,20 @@ impl Ring {
             lent: ManuallyDrop::default(),
             quick_sends: Vec::new(),
             owes_report: false,
-            receive_limit_bytes: RECEIVE_LIMIT_BYTES,
+            limits_receives: true,
             enter_flags,
         })
     }
 
     /// For kernels before 6.17, which refuse a receive that has a limit.
     pub fn drop_receive_limit(&mut self) {
-        self.receive_limit_bytes = 0;
+        self.limits_receives = false;
     }
 
-    pub fn receive(&mut self, id: ConnectionId, socket: BorrowedFd<'_>) {
+    pub fn receive(&mut self, id: ConnectionId, socket: BorrowedFd<'_>, max_bytes: usize) {
         let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP);
-        let receive = receive.total_len(self.receive_limit_bytes).build();
+        let receive =
+            receive.total_len(if self.limits_receives { max_bytes as u32 } else { 0 }).build();
         // SAFETY: it writes only to the provided buffers.
         unsafe { self.push(receive.user_data(token(RECEIVE, id.0))) };
     }

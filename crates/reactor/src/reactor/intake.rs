@@ -1,24 +1,21 @@
 //! From a connection's bytes to requests in batches, for as long as nothing makes it wait.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use tessera_protocol::{Command, Error, Parser, Reply, Request, Scratch, Style};
 use tessera_steering::{Activity, ReactorId};
 use tessera_store::{Hasher, KeyHash, PartitionId};
 
 use super::Reactor;
-use crate::connection::{Connection, ConnectionId, Farewell, Overlap, Ticket, Upload, Wait};
+use crate::connection::{Connection, ConnectionId, Farewell, Overlap, Ticket, Wait};
 use crate::lanes::Lanes;
-use crate::room::Progress;
 use crate::server::Server;
 use crate::stats::Counter;
 
 /// A request's leave to join a batch.
-struct Seat {
-    hash: KeyHash,
-    partition: PartitionId,
-    owner: ReactorId,
-    ticket: Ticket,
+pub(super) struct Seat {
+    pub hash: KeyHash,
+    pub partition: PartitionId,
+    pub owner: ReactorId,
+    pub ticket: Ticket,
 }
 
 impl Reactor {
@@ -135,7 +132,11 @@ impl Reactor {
     }
 
     #[inline(always)]
-    fn find_seat(&mut self, id: ConnectionId, command: Command<'_>) -> Result<Seat, Wait> {
+    pub(super) fn find_seat(
+        &mut self,
+        id: ConnectionId,
+        command: Command<'_>,
+    ) -> Result<Seat, Wait> {
         let hash = self.server.hasher.hash(command.key);
         let (partition, owner) = self.lanes.route(hash);
         if self.lanes.filling(owner).is_full() {
@@ -183,14 +184,7 @@ impl Reactor {
                 Err(Wait::Forever)
             }
             Request::ValueStart { command, value_bytes } => {
-                if !self.server.pool.admits(value_bytes) {
-                    self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
-                    return Err(Wait::Transit);
-                }
-                let upload = Upload::new(command, value_bytes, &self.server.pool);
-                self.connections[id].upload = Some(Box::new(upload));
-                self.note_holder(id);
-                Ok(())
+                self.take_value_start(id, command, value_bytes)
             }
             Request::ValuePart(part) => {
                 let mut upload = self.connections[id].upload.take().expect(NO_UPLOAD);
@@ -231,59 +225,6 @@ impl Reactor {
     ) -> Result<(), Wait> {
         let ticket = self.plain_ticket(id)?;
         self.connections.answer(ticket, |out| style.write_line(&mut out.bytes, line));
-        Ok(())
-    }
-
-    fn take_value_part(
-        &mut self,
-        id: ConnectionId,
-        upload: &mut Upload,
-        part: &[u8],
-    ) -> Result<(), Wait> {
-        let Some(builder) = &mut upload.builder else { return Ok(()) };
-        let quarters = builder.quarters_received();
-        while let Err(lack) = builder.reserve(part.len()) {
-            match self.make_room(lack.blocks) {
-                Progress::Made => {}
-                Progress::Working | Progress::Waiting => {
-                    // The delay is ours, and must not count as the client's stall.
-                    self.connections[id].progressed_ns = self.clock.ns;
-                    return Err(Wait::NextTurn);
-                }
-                Progress::Exhausted => {
-                    upload.refuse();
-                    return Ok(());
-                }
-            }
-        }
-        builder.push(part);
-        // Less does not count as progress, or a trickle could keep others waiting for minutes.
-        if builder.quarters_received() > quarters {
-            self.connections[id].progressed_ns = self.clock.ns;
-        }
-        let (room, site) = self.room();
-        room.top_up(site);
-        Ok(())
-    }
-
-    fn take_value_end(
-        &mut self,
-        id: ConnectionId,
-        upload: &mut Upload,
-        intact: bool,
-    ) -> Result<(), Wait> {
-        let Upload { key, echo, operation, style, builder } = upload;
-        if !intact && builder.is_some() {
-            return self.answer_now(id, Reply::Error(Error::BadDataChunk), *style);
-        }
-        let command = Command { operation: *operation, key, value: &[], style: *style, echo };
-        let seat = self.find_seat(id, command)?;
-        let (blob, tail) = builder.take().map(|builder| builder.finish()).unwrap_or_default();
-        let requests = self.lanes.filling(seat.owner);
-        requests.push(Command { value: &tail, ..command }, seat.hash, seat.partition, seat.ticket);
-        if let Some(blob) = blob {
-            requests.attach(blob);
-        }
         Ok(())
     }
 }

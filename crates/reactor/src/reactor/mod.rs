@@ -10,12 +10,14 @@ mod intake;
 mod links;
 mod sockets;
 mod surveys;
+mod uploads;
 mod watching;
 
 use std::sync::Arc;
 
 use tessera_steering::{Activity, Idle, Idler, ReactorId};
 
+pub use self::uploads::Pulled;
 use crate::batch::{Answers, Batch};
 use crate::clock::Clock;
 use crate::connection::{ConnectionId, Connections};
@@ -74,6 +76,7 @@ pub struct Reactor {
     shard: Shard,
     /// By peer: its batch, while a write in it waits for room.
     unfinished: Vec<Option<Box<Batch>>>,
+    /// Where replies to a peer are written before they go into its batch.
     draft: Answers,
     room: Room,
     stalls: Stalls,
@@ -82,6 +85,8 @@ pub struct Reactor {
     watchers: Vec<ConnectionId>,
     /// Holds a sealed connection's bytes for a moment.
     plain_bytes: Vec<u8>,
+    /// Holds what a pull brings beyond its value.
+    overflow: Vec<u8>,
     idler: Idler,
     actions: Vec<Action>,
     /// Lends its capacity to whatever list of connections is being worked off.
@@ -110,6 +115,7 @@ impl Reactor {
             survey: Survey::default(),
             watchers: Vec::new(),
             plain_bytes: Vec::new(),
+            overflow: Vec::new(),
             idler: Idler::new(options.steering, options.spin_us, options.crowded),
             actions: Vec::new(),
             worklist: Vec::new(),

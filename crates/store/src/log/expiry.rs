@@ -29,6 +29,11 @@ impl Calendar {
         self.due.push(Expiry::NEVER);
     }
 
+    pub(super) fn forget_blocks(&mut self) {
+        self.due.clear();
+        *self = Self { due: std::mem::take(&mut self.due), ..Self::new() };
+    }
+
     pub(super) fn clear(&mut self, id: BlockId) {
         self.due[id.index()] = Expiry::NEVER;
     }

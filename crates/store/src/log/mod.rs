@@ -268,13 +268,15 @@ impl Log {
         &mut self.calendar
     }
 
-    /// The tables are freed only with the iterator, since a flush meets all partitions at once.
-    pub fn into_blocks(mut self) -> impl Iterator<Item = Block> {
-        std::iter::from_fn(move || self.take_last_block()).flatten()
-    }
-
-    fn take_last_block(&mut self) -> Option<Option<Block>> {
-        self.blocks.pop()
+    /// Forgets every record. The tables keep their memory, since returning it takes long.
+    pub fn take_blocks(&mut self) -> impl Iterator<Item = Block> + use<> {
+        self.info.clear();
+        self.unused_ids.clear();
+        self.queues = Default::default();
+        self.waste.forget_blocks();
+        self.calendar.forget_blocks();
+        self.deaths = self.deaths.wrapping_add(1);
+        std::mem::take(&mut self.blocks).into_iter().flatten()
     }
 
     /// A block is evicted whole, so its records should be of about one age and not outweigh it

@@ -34,6 +34,11 @@ impl WasteList {
         self.listed.push(false);
     }
 
+    pub fn forget_blocks(&mut self) {
+        self.blocks.clear();
+        self.listed.clear();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty()
     }

@@ -1,0 +1,154 @@
+//! Large values on their way in: from the driver's buffers, or read straight into their blocks.
+
+use std::io::IoSliceMut;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrayvec::ArrayVec;
+use tessera_protocol::{Command, Error, Reply};
+
+use super::Reactor;
+use crate::connection::{ConnectionId, Upload, Wait};
+use crate::room::Progress;
+use crate::stats::Counter;
+
+/// Less is not worth a system call of its own.
+const MIN_PULL_BYTES: usize = 16 << 10;
+const MAX_PULL_BLOCKS: usize = 16;
+/// For what follows the blocks: the value's tail, and the next request.
+const OVERFLOW_BYTES: usize = 16 << 10;
+
+/// What came of [`Reactor::pull`].
+pub struct Pulled {
+    pub bytes: usize,
+    /// The socket gave all that was asked, and the value has more to come.
+    pub wants_more: bool,
+}
+
+impl Reactor {
+    /// Whether [`Self::pull`] would now save copying.
+    #[inline]
+    pub fn can_pull(&self, id: ConnectionId) -> bool {
+        self.connections[id].upload.is_some() && self.pullable_bytes(id) >= MIN_PULL_BYTES
+    }
+
+    /// In place of [`Self::received`], once all that was received before has been reported.
+    /// `read` fills the slices in order, and gives zero if the socket has nothing.
+    pub fn pull(
+        &mut self,
+        id: ConnectionId,
+        read: impl FnOnce(&mut [IoSliceMut<'_>]) -> usize,
+    ) -> Pulled {
+        let (pool, pullable_bytes) = (&self.server.pool, self.pullable_bytes(id));
+        // Making room is left to the usual way, which knows how to wait for it.
+        let room_bytes = pool.free_blocks().min(MAX_PULL_BLOCKS) * pool.block_bytes();
+        let wanted_bytes = pullable_bytes.min(room_bytes);
+        let connection = &mut self.connections[id];
+        let builder = connection.upload.as_mut().and_then(|upload| upload.builder.as_mut());
+        let reserved =
+            builder.and_then(|builder| builder.reserve(wanted_bytes).ok().map(|()| builder));
+        let Some(builder) = reserved.filter(|_| wanted_bytes > 0) else {
+            return Pulled { bytes: 0, wants_more: false };
+        };
+        let (quarters, mut overflow) =
+            (builder.quarters_received(), std::mem::take(&mut self.overflow));
+        overflow.resize(OVERFLOW_BYTES, 0);
+        let last = (wanted_bytes == pullable_bytes).then_some(&mut overflow[..]);
+        let slices = builder.vacant(wanted_bytes).chain(last).map(IoSliceMut::new);
+        let bytes = read(&mut slices.collect::<ArrayVec<_, { MAX_PULL_BLOCKS + 2 }>>());
+
+        let placed_bytes = bytes.min(wanted_bytes);
+        builder.advance(placed_bytes);
+        let quarters = [quarters, builder.quarters_received()];
+        connection.parser = connection.parser.after_value_bytes(placed_bytes);
+        self.counters()[Counter::BytesRead] += placed_bytes as u64;
+        self.note_upload_progress(id, quarters);
+        if bytes > 0 {
+            self.take_input(id, &overflow[..bytes - placed_bytes]);
+        }
+        self.overflow = overflow;
+        Pulled { bytes, wants_more: bytes >= wanted_bytes && self.can_pull(id) }
+    }
+
+    fn pullable_bytes(&self, id: ConnectionId) -> usize {
+        let connection = &self.connections[id];
+        let is_next = connection.wait == Wait::Input
+            && connection.unparsed.is_none()
+            && connection.link.is_none();
+        let builder = connection.upload.as_ref().and_then(|upload| upload.builder.as_ref());
+        let blob_bytes = builder.filter(|_| is_next).map_or(0, |one| one.blob_bytes_to_come());
+        blob_bytes.min(connection.parser.skippable_value_bytes())
+    }
+
+    pub(super) fn take_value_start(
+        &mut self,
+        id: ConnectionId,
+        command: Command<'_>,
+        value_bytes: usize,
+    ) -> Result<(), Wait> {
+        if !self.server.pool.admits(value_bytes) {
+            self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
+            return Err(Wait::Transit);
+        }
+        let upload = Upload::new(command, value_bytes, &self.server.pool);
+        self.connections[id].upload = Some(Box::new(upload));
+        self.note_holder(id);
+        Ok(())
+    }
+
+    pub(super) fn take_value_part(
+        &mut self,
+        id: ConnectionId,
+        upload: &mut Upload,
+        part: &[u8],
+    ) -> Result<(), Wait> {
+        let Some(builder) = &mut upload.builder else { return Ok(()) };
+        let quarters = builder.quarters_received();
+        while let Err(lack) = builder.reserve(part.len()) {
+            match self.make_room(lack.blocks) {
+                Progress::Made => {}
+                Progress::Working | Progress::Waiting => {
+                    // The delay is ours, and must not count as the client's stall.
+                    self.connections[id].progressed_ns = self.clock.ns;
+                    return Err(Wait::NextTurn);
+                }
+                Progress::Exhausted => {
+                    upload.refuse();
+                    return Ok(());
+                }
+            }
+        }
+        builder.push(part);
+        self.note_upload_progress(id, [quarters, builder.quarters_received()]);
+        Ok(())
+    }
+
+    pub(super) fn take_value_end(
+        &mut self,
+        id: ConnectionId,
+        upload: &mut Upload,
+        intact: bool,
+    ) -> Result<(), Wait> {
+        let Upload { key, echo, operation, style, builder } = upload;
+        if !intact && builder.is_some() {
+            return self.answer_now(id, Reply::Error(Error::BadDataChunk), *style);
+        }
+        let command = Command { operation: *operation, key, value: &[], style: *style, echo };
+        let seat = self.find_seat(id, command)?;
+        let (blob, tail) = builder.take().map(|builder| builder.finish()).unwrap_or_default();
+        let requests = self.lanes.filling(seat.owner);
+        requests.push(Command { value: &tail, ..command }, seat.hash, seat.partition, seat.ticket);
+        if let Some(blob) = blob {
+            requests.attach(blob);
+        }
+        Ok(())
+    }
+
+    fn note_upload_progress(&mut self, id: ConnectionId, [before, after]: [usize; 2]) {
+        // Less than a quarter is no progress, or a trickle could keep others waiting for minutes.
+        if after > before {
+            self.connections[id].progressed_ns = self.clock.ns;
+        }
+        let (room, site) = self.room();
+        room.top_up(site);
+    }
+}
