@@ -1,5 +1,7 @@
 //! What a reactor does when a turn leaves it with nothing to do.
 
+use std::ops::Range;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// Spin briefly while that pays, then sleep.
@@ -25,6 +27,14 @@ pub enum Activity {
     Steered,
 }
 
+/// What ends a pause after steered work. The two are judged apart: an answer is sure to come, and
+/// comes soon even when requests are rare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    Answer,
+    Request,
+}
+
 /// Spinning goes on until this many pauses in a row have outlasted it.
 const FULL_CONFIDENCE: u8 = 4;
 
@@ -33,42 +43,53 @@ pub struct Idler {
     spin_ns: u64,
     /// There are more reactors than CPUs, so a spinner may keep out the very peer it waits for.
     crowded: bool,
-    /// When the latest turn with work ended, if that work was steered.
-    steered_at_ns: Option<u64>,
-    confidence: u8,
+    /// When the latest turn with work ended, if a peer has a part in what comes next.
+    pause: Option<(u64, Awaited)>,
+    /// By what is awaited.
+    confidence: [u8; 2],
 }
 
 impl Idler {
     pub fn new(mode: Mode, spin_us: u32, crowded: bool) -> Self {
         let spin_ns = u64::from(spin_us) * 1000;
-        Self { mode, spin_ns, crowded, steered_at_ns: None, confidence: FULL_CONFIDENCE }
+        Self { mode, spin_ns, crowded, pause: None, confidence: [FULL_CONFIDENCE; 2] }
     }
 
-    pub fn after_turn(&mut self, activity: Activity, began_ns: u64, ended_ns: u64) -> Idle {
+    #[inline]
+    pub fn after_turn(
+        &mut self,
+        activity: Activity,
+        awaited: Awaited,
+        turn_ns: Range<u64>,
+    ) -> Idle {
         match self.mode {
             Mode::BusyPoll if self.crowded => Idle::Yield,
             Mode::BusyPoll => Idle::Spin,
-            Mode::Adaptive if !self.crowded => self.adapt(activity, began_ns, ended_ns),
+            Mode::Adaptive if !self.crowded => self.adapt(activity, awaited, turn_ns),
             Mode::Adaptive | Mode::Eventfd => Idle::Sleep,
         }
     }
 
-    /// Spins only after steered work, since the wakeup that it saves is a peer's.
-    fn adapt(&mut self, activity: Activity, began_ns: u64, ended_ns: u64) -> Idle {
+    /// Spins only around steered work, since the wakeup that it saves is a peer's.
+    fn adapt(&mut self, activity: Activity, awaited: Awaited, turn_ns: Range<u64>) -> Idle {
         if activity != Activity::None {
             // Pauses are judged while sleeping too, which is how spinning comes back.
-            if let Some(steered_at_ns) = self.steered_at_ns {
-                let paid = began_ns.saturating_sub(steered_at_ns) <= self.spin_ns;
-                let confidence =
-                    if paid { self.confidence + 1 } else { self.confidence.max(1) - 1 };
-                self.confidence = confidence.min(FULL_CONFIDENCE);
+            if let Some((since_ns, awaited)) = self.pause {
+                let paid = turn_ns.start.saturating_sub(since_ns) <= self.spin_ns;
+                let confidence = &mut self.confidence[awaited as usize];
+                *confidence = if paid {
+                    FULL_CONFIDENCE.min(*confidence + 1)
+                } else {
+                    confidence.saturating_sub(1)
+                };
             }
-            self.steered_at_ns = (activity == Activity::Steered).then_some(ended_ns);
+            let has_peer = activity == Activity::Steered || awaited == Awaited::Answer;
+            self.pause = has_peer.then_some((turn_ns.end, awaited));
         }
-        match self.steered_at_ns {
-            Some(since) if self.confidence > 0 && ended_ns < since + self.spin_ns => Idle::Spin,
-            _ => Idle::Sleep,
-        }
+        let pays = |(since_ns, awaited): (u64, Awaited)| {
+            self.confidence[awaited as usize] > 0 && turn_ns.end < since_ns + self.spin_ns
+        };
+        if self.pause.is_some_and(pays) { Idle::Spin } else { Idle::Sleep }
     }
 }
 
@@ -77,7 +98,7 @@ mod tests {
     use super::*;
 
     fn at(idler: &mut Idler, activity: Activity, us: u64) -> Idle {
-        idler.after_turn(activity, us * 1000, us * 1000)
+        idler.after_turn(activity, Awaited::Request, us * 1000..us * 1000)
     }
 
     #[test]
@@ -105,5 +126,16 @@ mod tests {
         let sparse = [1000, 2000, 3000, 4000].map(|us| at(idler, Activity::Steered, us));
         assert_eq!(sparse, [Idle::Spin, Idle::Spin, Idle::Spin, Idle::Sleep]);
         assert_eq!(at(idler, Activity::Steered, 4020), Idle::Spin);
+    }
+
+    #[test]
+    fn with_rare_requests_adaptive_spins_only_for_answers() {
+        let idler = &mut Idler::new(Mode::Adaptive, 50, false);
+        let request = |us: u64| {
+            let sent = idler.after_turn(Activity::Steered, Awaited::Answer, us * 1000..us * 1000);
+            [sent, at(idler, Activity::Steered, us + 30)]
+        };
+        let rests = [0, 1000, 2000, 3000, 4000, 5000].map(request);
+        assert_eq!(rests[4..], [[Idle::Spin, Idle::Sleep]; 2]);
     }
 }

@@ -12,5 +12,5 @@ mod mesh;
 /// The loom test compiles `doorbell.rs` against its own version of this.
 use std::sync::atomic;
 
-pub use idle::{Activity, Idle, Idler, Mode};
+pub use idle::{Activity, Awaited, Idle, Idler, Mode};
 pub use mesh::{Endpoint, Postbox, ReactorId, mesh};

@@ -39,6 +39,7 @@ pub fn mesh<B, N>(reactors: u16, ring_slots: usize) -> (Postbox<N>, Vec<Endpoint
         .map(|(id, notes)| Endpoint {
             id: ReactorId(id),
             ring_slots,
+            batches_out: 0,
             links: (0..reactors).map(|_| None).collect(),
             notes,
             postbox: Postbox(Arc::clone(&postbox.0)),
@@ -106,6 +107,8 @@ impl<B> Link<B> {
 pub struct Endpoint<B, N> {
     id: ReactorId,
     ring_slots: usize,
+    /// Over all links.
+    batches_out: usize,
     /// By reactor; `None` for this one.
     links: Vec<Option<Link<B>>>,
     notes: Receiver<N>,
@@ -128,11 +131,18 @@ impl<B, N> Endpoint<B, N> {
         self.link(to).batches_out < self.ring_slots
     }
 
+    /// Whether any batch of ours is with a peer.
+    #[inline]
+    pub fn awaits_answer(&self) -> bool {
+        self.batches_out > 0
+    }
+
     /// Sends a batch of ours, or hands it back if the ring is full.
     pub fn send(&mut self, to: ReactorId, batch: B) -> Result<(), B> {
         if !self.has_room(to) {
             return Err(batch);
         }
+        self.batches_out += 1;
         let link = self.link(to);
         link.batches_out += 1;
         assert!(link.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
@@ -164,6 +174,7 @@ impl<B, N> Endpoint<B, N> {
         }
         let batch = link.ours_back.pop().ok()?;
         link.batches_out -= 1;
+        self.batches_out -= 1;
         Some(batch)
     }
 

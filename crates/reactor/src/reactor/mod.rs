@@ -15,7 +15,7 @@ mod watching;
 
 use std::sync::Arc;
 
-use tessera_steering::{Activity, Idle, Idler, ReactorId};
+use tessera_steering::{Activity, Awaited, Idle, Idler, ReactorId};
 
 pub use self::uploads::Pulled;
 use crate::batch::{Answers, Batch};
@@ -184,7 +184,8 @@ impl Reactor {
         if self.activity != Activity::None {
             self.counters()[Counter::BusyNs] += now_ns - self.clock.ns;
         }
-        let idle = self.idler.after_turn(self.activity, self.clock.ns, now_ns);
+        let awaited = if self.mesh.awaits_answer() { Awaited::Answer } else { Awaited::Request };
+        let idle = self.idler.after_turn(self.activity, awaited, self.clock.ns..now_ns);
         if self.must_go_on || self.connections.has_touched() {
             return Rest::None;
         }
