@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use tessera_store::{
-    Cursor, Effort, Expiry, Hasher, Marks, NewItem, NoRoom, Now, Partition, PartitionId, Pool,
-    PoolOptions, Pressure, Queue, Source, ValueBuilder,
+    Cursor, Effort, Expiry, Hasher, Item, Lookahead, MAX_LOOKAHEAD, Marks, NewItem, NoRoom, Now,
+    Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, Source, ValueBuilder,
 };
 
 /// Marks the items that are written during a scan.
@@ -75,6 +75,13 @@ struct Expected {
     flags: u32,
     cas: u64,
     expiry: Expiry,
+}
+
+impl From<Item<'_>> for Expected {
+    fn from(item: Item<'_>) -> Self {
+        let value = item.value.chunks().flatten().copied().collect();
+        Self { value, flags: item.flags(), cas: item.cas(), expiry: item.expiry() }
+    }
 }
 
 struct Subject {
@@ -182,12 +189,27 @@ impl Subject {
     fn read(&mut self, key: u16) -> Option<Expected> {
         let (key, now) = (key_bytes(key), self.now());
         let entry = self.partition.entry(self.hasher.key(&key), now);
-        entry.item().map(|item| Expected {
-            value: item.value.chunks().flatten().copied().collect(),
-            flags: item.flags(),
-            cas: item.cas(),
-            expiry: item.expiry(),
-        })
+        entry.item().map(Expected::from)
+    }
+
+    /// Hints from before a step may fail after it, but never lead to a wrong item.
+    fn apply_between_hints_and_use(&mut self, step: &Step) {
+        let first = match *step {
+            Step::Write { first, .. } | Step::Remove { first, .. } => first,
+            Step::Touch { key, .. } | Step::RenewCas { key, .. } => key,
+            _ => self.model.keys().min().copied().unwrap_or(0),
+        };
+        let (keys, mut lookahead) = (first..first + MAX_LOOKAHEAD as u16, Lookahead::default());
+        lookahead
+            .start(keys.clone().map(|key| (&self.partition, self.hasher.hash(&key_bytes(key)))));
+        self.apply(step);
+        let now = self.now();
+        for (place, key) in keys.enumerate() {
+            let Some(hint) = lookahead.hint(place) else { continue };
+            if let Some(item) = self.partition.use_hinted(&key_bytes(key), hint, now) {
+                assert_eq!(Some(&item.into()), self.model.get(&key), "key {key}");
+            }
+        }
     }
 
     /// Any item may go, but each one is counted and the others are untouched.
@@ -214,7 +236,7 @@ proptest! {
         seed: u64,
     ) {
         let mut subject = Subject::new(limit_bytes, seed);
-        steps.iter().for_each(|step| subject.apply(step));
+        steps.iter().for_each(|step| subject.apply_between_hints_and_use(step));
         subject.apply(&Step::Read { first: 0, count: 4500 });
         prop_assert_eq!(subject.partition.tally().total().items as usize, subject.model.len());
 
