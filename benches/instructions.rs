@@ -3,6 +3,7 @@
 //! Unlike time, the count is steady enough to show a change of one percent. It includes the
 //! driver's copying, and leaves out the kernel. `-- --save` makes this run the baseline.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
@@ -13,6 +14,7 @@ const CONNECTIONS: usize = 16;
 const ITEMS: usize = 50_000;
 /// Keys asked for in the measured part.
 const REQUESTS: usize = 64_000;
+const MAX_SCALED_RATIO: f64 = 1.1;
 
 #[derive(Clone, Copy)]
 enum Verb {
@@ -23,23 +25,48 @@ enum Verb {
     Insert,
 }
 
-/// Name, reactors, what is asked, and how many keys each connection has in flight.
-const WORKLOADS: &[(&str, u16, Verb, usize)] = &[
-    ("get, depth 1", 1, Verb::Get, 1),
-    ("get, depth 16", 1, Verb::Get, 16),
-    ("get of 100 keys, per key", 1, Verb::Multiget, 100),
-    ("set, depth 16", 1, Verb::Overwrite, 16),
-    ("set while evicting, depth 16", 1, Verb::Insert, 16),
-    ("get, depth 16, two reactors", 2, Verb::Get, 16),
-    ("set, depth 16, two reactors", 2, Verb::Overwrite, 16),
-];
+#[derive(Clone, Copy)]
+struct Workload {
+    name: &'static str,
+    verb: Verb,
+    /// How many keys each connection has in flight.
+    depth: usize,
+    reactors: u16,
+    items: usize,
+    connections: usize,
+    /// The smaller workload whose cost this one has to keep.
+    scales: Option<&'static str>,
+}
+
+fn workloads() -> Vec<Workload> {
+    let (reactors, items, connections, scales) = (1, ITEMS, CONNECTIONS, None);
+    let plain =
+        |name, verb, depth| Workload { name, verb, depth, reactors, items, connections, scales };
+    let get = plain("get, depth 16", Verb::Get, 16);
+    let set = plain("set, depth 16", Verb::Overwrite, 16);
+    let scaled = |name, base: Workload| Workload { name, scales: Some(base.name), ..base };
+    let (items, connections) = (10 * ITEMS, 10 * CONNECTIONS);
+    vec![
+        plain("get, depth 1", Verb::Get, 1),
+        get,
+        plain("get of 100 keys, per key", Verb::Multiget, 100),
+        set,
+        plain("set while evicting, depth 16", Verb::Insert, 16),
+        Workload { name: "get, depth 16, two reactors", reactors: 2, ..get },
+        Workload { name: "set, depth 16, two reactors", reactors: 2, ..set },
+        Workload { items, ..scaled("get, ten times the items", get) },
+        Workload { items, ..scaled("set, ten times the items", set) },
+        Workload { connections, ..scaled("get, ten times the connections", get) },
+        Workload { connections, ..scaled("set, ten times the connections", set) },
+    ]
+}
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().collect();
     if let [_, flag, number] = &arguments[..]
         && flag == "--workload"
     {
-        run(number.parse().expect("a workload's number"));
+        run(workloads()[number.parse::<usize>().expect("a workload's number")]);
         return ExitCode::SUCCESS;
     }
     compare(arguments.iter().any(|argument| argument == "--save")).map_or_else(
@@ -55,18 +82,27 @@ fn compare(save: bool) -> Result<(), Box<dyn std::error::Error>> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../benches/instructions.txt");
     let (baseline, mut saved) = (std::fs::read_to_string(&path)?, String::new());
     println!("{:32}{:>8}{:>10}{:>9}", "Instructions per request", "now", "baseline", "change");
-    for (number, (name, ..)) in WORKLOADS.iter().enumerate() {
+    let (mut counts, mut all_scale) = (HashMap::new(), true);
+    for (number, Workload { name, scales, .. }) in workloads().into_iter().enumerate() {
         let now = count(number)? as f64 / REQUESTS as f64;
         let value = |line: &str| line.strip_prefix(name)?.strip_prefix(": ")?.parse::<f64>().ok();
         match baseline.lines().find_map(value) {
-            Some(old) => {
-                println!("{name:32}{now:8.0}{old:10.0}{:+8.1}%", (now / old - 1.0) * 100.0)
-            }
-            None => println!("{name:32}{now:8.0}{:>10}", "none"),
+            Some(old) => print!("{name:32}{now:8.0}{old:10.0}{:+8.1}%", (now / old - 1.0) * 100.0),
+            None => print!("{name:32}{now:8.0}{:>10}{:9}", "none", ""),
         }
+        if let Some(base) = scales {
+            let ratio = now / counts[base];
+            print!("  {ratio:.2} times \"{base}\", at most {MAX_SCALED_RATIO}");
+            all_scale &= ratio <= MAX_SCALED_RATIO;
+        }
+        println!();
+        counts.insert(name, now);
         saved += &format!("{name}: {now:.1}\n");
     }
-    Ok(if save { std::fs::write(path, saved) } else { Ok(()) }?)
+    if save {
+        std::fs::write(path, saved)?;
+    }
+    if all_scale { Ok(()) } else { Err("A target was missed.".into()) }
 }
 
 fn count(workload: usize) -> Result<u64, Box<dyn std::error::Error>> {
@@ -83,26 +119,25 @@ fn count(workload: usize) -> Result<u64, Box<dyn std::error::Error>> {
     Ok(total.filter(|&total| total > 0 && status.success()).ok_or("callgrind counted nothing")?)
 }
 
-fn run(workload: usize) {
-    let (_, reactors, verb, depth) = WORKLOADS[workload];
+fn run(Workload { verb, depth, reactors, items, connections, .. }: Workload) {
     let memory_bytes = if matches!(verb, Verb::Insert) { 8 << 20 } else { 1 << 30 };
     let mut simulation =
         Simulation::new(Options { memory_bytes, ..tessera_sim::options(reactors) });
-    let wires: Vec<_> = (0..CONNECTIONS).map(|_| simulation.connect()).collect();
+    let wires: Vec<_> = (0..connections).map(|_| simulation.connect()).collect();
     let set = |key: usize| format!("set {key:030} 0 0 200\r\n{key:0200}\r\n");
-    simulation.wire(wires[0]).send((0..ITEMS).map(set).collect::<String>().as_bytes());
+    simulation.wire(wires[0]).send((0..items).map(set).collect::<String>().as_bytes());
     simulation.settle();
     simulation.wire(wires[0]).replies.clear();
 
-    let (mut rng, mut new_keys) = (fastrand::Rng::with_seed(1), ITEMS..);
+    let (mut rng, mut new_keys) = (fastrand::Rng::with_seed(1), items..);
     let mut request = || match verb {
-        Verb::Get => format!("get {:030}\r\n", rng.usize(..ITEMS)),
-        Verb::Multiget => format!(" {:030}", rng.usize(..ITEMS)),
-        Verb::Overwrite => set(rng.usize(..ITEMS)),
+        Verb::Get => format!("get {:030}\r\n", rng.usize(..items)),
+        Verb::Multiget => format!(" {:030}", rng.usize(..items)),
+        Verb::Overwrite => set(rng.usize(..items)),
         Verb::Insert => set(new_keys.next().expect("numbers do not run out")),
     };
     let mut reply_bytes = 0;
-    for _ in 0..REQUESTS / depth / CONNECTIONS {
+    for _ in 0..REQUESTS / depth / connections {
         for &wire in &wires {
             let burst: String = (0..depth).map(|_| request()).collect();
             let burst =

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tessera_store::{
-    Expiry, Hasher, Key, Lookahead, Marks, NewItem, Partition, PartitionId, Pool, PoolOptions,
-    Pressure, Source,
+    Expiry, Hasher, Item, Key, Lookahead, Marks, NewItem, Partition, PartitionId, Pool,
+    PoolOptions, Pressure, Source,
 };
 
 const ITEMS: u64 = 1_000_000;
@@ -45,11 +45,16 @@ impl Store {
         }
         for (place, key) in keys.into_iter().enumerate() {
             let mut copy = [0; 200];
-            lookahead.hint(place);
-            let entry = self.partition.entry(key, now);
-            let [first, second] = entry.item().unwrap().value.inline;
-            copy[..first.len()].copy_from_slice(first);
-            copy[first.len()..].copy_from_slice(second);
+            let mut read = |item: Item<'_>| {
+                let [first, second] = item.value.inline;
+                copy[..first.len()].copy_from_slice(first);
+                copy[first.len()..].copy_from_slice(second);
+            };
+            let hint = lookahead.hint(place);
+            match hint.and_then(|hint| self.partition.use_hinted(key.bytes, hint, now)) {
+                Some(item) => read(item),
+                None => read(self.partition.entry(key, now).item().unwrap()),
+            }
             black_box(&copy);
         }
     }

@@ -23,10 +23,12 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     let field = Field::new(bench, &kinds, &gets())?;
     let targets: Vec<_> = field.servers().map(|server| &server.target).collect();
     let place = |kind: Kind| targets.iter().position(|target| target.name == kind.name());
-    let (ours, theirs) = place(Kind::Tessera).zip(place(Kind::Memcached)).ok_or("no server")?;
+    let places = [Kind::Tessera, Kind::Memcached, Kind::Floor].map(place);
+    let [Some(ours), Some(theirs), Some(floor)] = places else { return Err("no server".into()) };
 
     let mut findings = Findings::new();
-    let heading = ["Connections", "p99 of gets against memcached's", "Of sets", "Target"];
+    let heading =
+        ["Connections", "p99 of gets against memcached's", "Of sets", "Target", "The floor's gets"];
     let (mut table, mut client_shares) = (Table::new(heading), Vec::new());
     let empty = |target: &&Target| Curve { name: target.name.clone(), points: Vec::new() };
     let mut panels = Verb::BOTH.map(|verb| {
@@ -46,13 +48,16 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
                 client_shares.extend((number == ours).then_some(busy_share));
             }
         }
-        let ratios = [0, 1].map(|verb| {
-            let pairs = rounds[ours].iter().zip(&rounds[theirs]);
+        let ratios = [(ours, 0), (ours, 1), (floor, 0)].map(|(server, verb)| {
+            let pairs = rounds[server].iter().zip(&rounds[theirs]);
             Spread::of(pairs.map(|(ours, theirs): (&Tails, _)| ours[verb] / theirs[verb]))
         });
-        let [Some(gets), Some(sets)] = ratios else { return Err("mutilate timed nothing".into()) };
+        let [Some(gets), Some(sets), Some(limit)] = ratios else {
+            return Err("mutilate timed nothing".into());
+        };
         let verdict = findings.judge("below 1", gets.median < 1.0 && sets.median < 1.0);
-        table.push([connections.to_string(), text::times(gets), text::times(sets), verdict]);
+        let [gets, sets, limit] = [gets, sets, limit].map(text::times);
+        table.push([connections.to_string(), gets, sets, verdict, limit]);
         for (verb, (_, curves)) in panels.iter_mut().enumerate() {
             for (curve, rounds) in curves.iter_mut().zip(&rounds) {
                 let tail = Spread::of(rounds.iter().map(|tails| tails[verb]));

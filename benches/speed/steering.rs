@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
+use crossbeam::utils::CachePadded;
 use rtrb::{Consumer, Producer, RingBuffer};
 use tessera_load::Spread;
 use tessera_load::report::{Table, number, text};
@@ -31,7 +32,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     let (all, mut rng) = (owned.concat(), fastrand::Rng::with_seed(1));
     let mut rounds = Vec::new();
     for _ in 0..bench.rounds() {
-        let mut gets = |reactors: &mut [Detached], keys: [&[u64]; 2], batches_per_turn| {
+        let mut gets = |reactors: &mut [Detached], keys: [&[u64]; 2], batches_per_turn, pace| {
             let script = |keys: &[u64]| {
                 let ids = (0..BATCHES * BATCH).map(|_| keys[rng.usize(..keys.len())]);
                 ids.map(|id| format!("get {id:0KEY_BYTES$}\r\n")).collect::<String>()
@@ -39,14 +40,15 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             let players = reactors.iter_mut().zip(keys.map(script));
             ns_per_request(
                 cpus,
+                pace,
                 players.map(|(reactor, script)| serve(reactor, script, batches_per_turn)).collect(),
             )
         };
-        let local = gets(&mut two, [&owned[0], &owned[1]], 1)?;
-        let steered = gets(&mut two, [&owned[1], &owned[0]], 1)?;
-        let ring = ns_per_request(cpus, bare_rings().map(exchange).into())?;
-        let alone = gets(&mut one, [&all, &[0]], CONNECTIONS)?;
-        let together = gets(&mut two, [&all, &all], CONNECTIONS)?;
+        let local = gets(&mut two, [&owned[0], &owned[1]], 1, Pace::Free)?;
+        let steered = gets(&mut two, [&owned[1], &owned[0]], 1, Pace::InStep)?;
+        let ring = ns_per_request(cpus, Pace::InStep, bare_rings().map(exchange).into())?;
+        let alone = gets(&mut one, [&all, &[0]], CONNECTIONS, Pace::Free)?;
+        let together = gets(&mut two, [&all, &all], CONNECTIONS, Pace::Free)?;
         rounds.push([local, steered, ring, (steered - local) / ring, 2.0 * alone / together]);
     }
     let spreads = [0, 1, 2, 3, 4].map(|at| Spread::of(rounds.iter().map(|round| round[at])));
@@ -89,34 +91,52 @@ fn filled(reactors: u16) -> (Vec<Detached>, Vec<Vec<u64>>) {
     (simulation.detach(), owned)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Free,
+    /// Neither thread gets far ahead. Where one sends a batch a turn and the other does its work,
+    /// the one in the lead would keep the other busy, and its own waiting would count as cost.
+    InStep,
+}
+
 /// One thread's batches.
-#[derive(Default)]
 struct Progress {
     sent: usize,
     answered: usize,
-    is_ending: bool,
+    /// It sends no more than this.
+    limit: usize,
 }
 
 impl Progress {
     fn may_send(&self) -> bool {
-        !self.is_ending && self.sent < BATCHES && self.sent - self.answered < CONNECTIONS
+        self.sent < self.limit && self.sent - self.answered < CONNECTIONS
     }
 }
 
 /// CPU time of all threads. Each repeats its step, and the clock stops when the first is through.
-fn ns_per_request<S: FnMut(&mut Progress) + Send>(cpus: [usize; 2], steps: Vec<S>) -> Result<f64> {
+fn ns_per_request<S: FnMut(&mut Progress) + Send>(
+    cpus: [usize; 2],
+    pace: Pace,
+    steps: Vec<S>,
+) -> Result<f64> {
+    let sent = &[(); 2].map(|()| CachePadded::new(AtomicUsize::new(0)));
     let (start, is_over) = (&Barrier::new(steps.len()), &AtomicBool::new(false));
     let unfinished = &AtomicUsize::new(steps.len());
-    let play = |step: &mut dyn FnMut(&mut Progress), cpu| {
-        let (pinned, mut progress) = (pin(&[cpu]), Progress::default());
+    let play = |step: &mut dyn FnMut(&mut Progress), thread: usize| {
+        let pinned = pin(&[cpus[thread]]);
+        let mut progress = Progress { sent: 0, answered: 0, limit: BATCHES };
         start.wait();
         let started = Instant::now();
         while progress.answered < BATCHES && !is_over.load(Relaxed) {
+            if pace == Pace::InStep {
+                sent[thread].store(progress.sent, Relaxed);
+                progress.limit = BATCHES.min(sent[1 - thread].load(Relaxed) + CONNECTIONS);
+            }
             step(&mut progress);
         }
         let tally = (started.elapsed().as_nanos() as f64, (progress.answered * BATCH) as f64);
         is_over.store(true, Relaxed);
-        progress.is_ending = true;
+        progress.limit = 0;
         while progress.answered < progress.sent {
             step(&mut progress);
         }
@@ -127,8 +147,8 @@ fn ns_per_request<S: FnMut(&mut Progress) + Send>(cpus: [usize; 2], steps: Vec<S
         pinned.ok().map(|()| tally)
     };
     let tallies = std::thread::scope(|threads| {
-        let spawn = |(mut step, cpu): (S, _)| threads.spawn(move || play(&mut step, cpu));
-        let players: Vec<_> = steps.into_iter().zip(cpus).map(spawn).collect();
+        let spawn = |(thread, mut step): (_, S)| threads.spawn(move || play(&mut step, thread));
+        let players: Vec<_> = steps.into_iter().enumerate().map(spawn).collect();
         players.into_iter().map(|player| player.join().ok()?).collect::<Option<Vec<_>>>()
     });
     let (ns, requests): (Vec<_>, Vec<_>) = tallies.ok_or("cannot pin")?.into_iter().unzip();
