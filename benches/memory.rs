@@ -18,9 +18,9 @@ fn main() -> ExitCode {
         ("Empty, -m 1024 (MiB)", empty(), 16.0),
         ("Per item of 30 + 20 bytes, at 3,000,000 (bytes)", overhead(20), 32.0),
         ("Per item of 30 + 200 bytes, at 3,000,000 (bytes)", overhead(200), 32.0),
-        ("Ten times the items (times the memory per item)", scaled(10, 1), 1.0),
-        // Each connection has a few hundred bytes of its own.
-        ("Ten times the connections (the same)", scaled(1, 10), 1.01),
+        // Memory comes in huge pages, each of which is a twentieth of the smaller figure.
+        ("Ten times the items (times the memory per item)", scaled(10, 1), 1.05),
+        ("Ten times the connections (the same)", scaled(1, 10), 1.05),
         ("Peak of -m 64 -t 4 as sizes change (MiB)", changing_sizes(), 76.0),
         ("Peak of -m 256 with 800 stalled clients (times -m)", stalled_clients(), 1.2),
         ("Idle, adaptive (% of a core)", idle("adaptive"), 1.0),
@@ -60,18 +60,22 @@ fn empty() -> f64 {
     server.resident_bytes("VmRSS") / MIB
 }
 
-fn overhead(value_bytes: usize) -> f64 {
-    bytes_per_item(3_000_000, value_bytes, 1) - (KEY_BYTES + value_bytes) as f64
-}
-
-fn scaled(more_items: usize, more_connections: usize) -> f64 {
-    let (items, connections) = (1_000_000, 64);
-    bytes_per_item(items * more_items, 20, connections * more_connections)
-        / bytes_per_item(items, 20, connections)
-}
-
 /// Counts the whole process, not only its growth.
-fn bytes_per_item(items: usize, value_bytes: usize, connections: usize) -> f64 {
+fn overhead(value_bytes: usize) -> f64 {
+    const ITEMS: usize = 3_000_000;
+    resident_bytes(ITEMS, value_bytes, 1) / ITEMS as f64 - (KEY_BYTES + value_bytes) as f64
+}
+
+/// Counts what the second half of the items adds, so that no fixed cost is spread thinner.
+fn scaled(more_items: usize, more_connections: usize) -> f64 {
+    let per_item = |items: usize, connections| {
+        let [half, all] = [items / 2, items].map(|items| resident_bytes(items, 20, connections));
+        (all - half) / (items / 2) as f64
+    };
+    per_item(1_200_000 * more_items, 64 * more_connections) / per_item(1_200_000, 64)
+}
+
+fn resident_bytes(items: usize, value_bytes: usize, connections: usize) -> f64 {
     let server = start("-m 1024");
     let mut clients = Vec::from_iter((0..connections).map(|_| server.connect()));
     fill(&mut clients[0], items, value_bytes);
@@ -79,7 +83,7 @@ fn bytes_per_item(items: usize, value_bytes: usize, connections: usize) -> f64 {
         assert!(client.get(&key(value_bytes, number)).is_some());
     }
     assert_eq!(clients[0].stat("", "curr_items"), items as i64);
-    server.resident_bytes("VmRSS") / items as f64
+    server.resident_bytes("VmRSS")
 }
 
 fn changing_sizes() -> f64 {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tessera_load::report::{Plot, Point, Table, Varied, Verb, number, whole};
-use tessera_load::{Gaps, Pace, Workload};
+use tessera_load::report::{Plot, Point, Table, Varied, Verb, number, text, whole};
+use tessera_load::{Gaps, Pace, Series, Workload};
 
 use crate::findings::{Findings, host_note};
-use crate::servers::{Field, Kind};
+use crate::servers::{Field, Kind, Results};
 use crate::{Bench, Result, gets};
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -48,7 +48,8 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
         }
         let ratio = |base| results.ratio([Kind::Tessera, base], verb.percentile_us(99.0));
         let ratios = [ratio(TARGETS[0].0)?, ratio(TARGETS[1].0)?];
-        let is_met = ratios.iter().zip(TARGETS).any(|(&ratio, (_, at_most))| ratio <= at_most);
+        let is_met = ratios.iter().zip(TARGETS).any(|(&ratio, (_, at_most))| ratio <= at_most)
+            && results.of(Kind::Tessera).map(Series::total).is_some_and(|all| all.misses == 0);
         notes.push(format!(
             "Tessera's p99 of {}s is {:.2} times memcached's and {:.2} times the floor's. {}.",
             verb.name(),
@@ -57,6 +58,13 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             findings.judge(format!("Target {} or {}", TARGETS[0].1, TARGETS[1].1), is_met),
         ));
     }
+    let mut doubts_row = |name: &str, results: &Results| {
+        let names = |series| Vec::from_iter(text::doubts(series).map(|doubt| doubt.name));
+        let cell = |&kind: &Kind| results.of(kind).map(names).unwrap_or_default().join(", ");
+        table.push([name.into()].into_iter().chain(kinds.iter().map(cell)));
+    };
+    doubts_row("Doubts about the peak", &peaks);
+    doubts_row("Doubts about the latency", &results);
     notes.push(host_note(&results.0));
     findings.table("latency", table, notes);
     findings.plot("by-percentile", Plot::by_percentile(&results.0));

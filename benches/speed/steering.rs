@@ -44,7 +44,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
                 players.map(|(reactor, script)| serve(reactor, script, batches_per_turn)).collect(),
             )
         };
-        let local = gets(&mut two, [&owned[0], &owned[1]], 1, Pace::Free)?;
+        let local = gets(&mut two, [&owned[0], &owned[1]], 1, Pace::InStep)?;
         let steered = gets(&mut two, [&owned[1], &owned[0]], 1, Pace::InStep)?;
         let ring = ns_per_request(cpus, Pace::InStep, bare_rings().map(exchange).into())?;
         let alone = gets(&mut one, [&all, &[0]], CONNECTIONS, Pace::Free)?;

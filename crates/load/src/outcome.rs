@@ -11,6 +11,8 @@ pub const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 99.99];
 /// Losing this much of the time is enough to set the 99th percentile.
 const DISTURBED_SHARE: f64 = 0.01;
 const SATURATED_SHARE: f64 = 0.9;
+/// So many requests may fall due in the last moment of any round.
+const MIN_BACKLOG: u64 = 4;
 
 /// In nanoseconds, to three digits.
 #[derive(Clone)]
@@ -58,10 +60,14 @@ pub struct Outcome {
     pub hits: u64,
     pub misses: u64,
     pub sets_stored: u64,
+    /// Sets after a miss. They are no part of a rate.
+    pub refills: u64,
     pub errors: u64,
     pub first_error: Option<String>,
     /// Requests that were due before the end, and still waiting then.
     pub unsent: u64,
+    /// For an open loop that ran out of requests: how long after its time the last one was sent.
+    pub final_lag: Duration,
     pub elapsed: Duration,
     /// `None` for a closed loop.
     pub offered_per_second: Option<f64>,
@@ -77,7 +83,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn per_second(&self) -> f64 {
-        self.answered as f64 / self.elapsed.as_secs_f64()
+        (self.answered - self.refills) as f64 / self.elapsed.as_secs_f64()
     }
 
     pub fn miss_share(&self) -> Option<f64> {
@@ -115,7 +121,8 @@ impl Outcome {
     }
 
     pub fn fell_behind(&self) -> bool {
-        self.unsent > self.answered / 100
+        let lagging = self.final_lag.as_secs_f64() * self.offered_per_second.unwrap_or(0.0);
+        self.unsent.max(lagging as u64) > MIN_BACKLOG.max((self.answered - self.refills) / 100)
     }
 
     /// Fails if the server answered anything with an error.
@@ -148,7 +155,9 @@ impl Outcome {
         self.hits += other.hits;
         self.misses += other.misses;
         self.sets_stored += other.sets_stored;
+        self.refills += other.refills;
         self.errors += other.errors;
+        self.final_lag = self.final_lag.max(other.final_lag);
         self.unsent += other.unsent;
         self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
     }

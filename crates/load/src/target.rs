@@ -39,6 +39,10 @@ impl FromStr for Target {
             _ if address.contains(':') && !address.ends_with(']') => address.into(),
             _ => format!("{address}:{DEFAULT_PORT}"),
         };
+        let port = address.rsplit(':').next().and_then(|port| port.parse::<u16>().ok());
+        if port.is_none() && !address.contains('/') {
+            return Err("a port is a number up to 65535".into());
+        }
         Ok(Self { name: name.unwrap_or(&address).into(), address, pid: pid.flatten() })
     }
 }

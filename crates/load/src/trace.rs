@@ -10,6 +10,8 @@ use crate::error::excerpt;
 use crate::{Error, Keys, Sizes};
 
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
+/// gzip, zstd and bzip2, which would pass for a run of numbers.
+const FOREIGN_MAGIC: [&[u8]; 3] = [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"BZh91AY"];
 const MAX_LINE_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -39,13 +41,21 @@ impl Trace {
         max_length: usize,
     ) -> Result<Self, Error> {
         let trace = File::open(path).and_then(|file| Self::parse(file, format, max_length));
-        trace.map_err(|cause| Error::Trace { path: path.into(), problem: cause.to_string() })
+        let problem = |cause: io::Error| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => "it is cut short".into(),
+            _ => cause.to_string(),
+        };
+        trace.map_err(|cause| Error::Trace { path: path.into(), problem: problem(cause) })
     }
 
     fn parse(file: File, format: Option<TraceFormat>, max_length: usize) -> io::Result<Self> {
         let mut input: Box<dyn BufRead> = Box::new(BufReader::new(file));
         if input.fill_buf()?.starts_with(XZ_MAGIC) {
             input = Box::new(BufReader::new(lzma_rust2::XzReader::new(input, true)));
+        }
+        let start = input.fill_buf()?;
+        if format.is_none() && FOREIGN_MAGIC.iter().any(|magic| start.starts_with(magic)) {
+            return Err(io::Error::other("it is compressed, but not with xz; unpack it first"));
         }
         let guess =
             if input.fill_buf()?.contains(&0) { TraceFormat::Be32 } else { TraceFormat::Text };
@@ -160,7 +170,8 @@ mod tests {
             (b"\x1b[2J\n", "line 1, \"\\x1b[2J\", is neither"),
             (&[b'a'; 2000], "is too long"),
             (b"\0\0\0\x01\0\0", "key 2 is not 4 whole bytes"),
-            (&xz(b"a\nb\n")[..30], "cannot use the trace"),
+            (&xz(b"a\nb\n")[..30], "is cut short"),
+            (b"\x1f\x8b\x08\0\0\0\0\0", "not with xz"),
         ] {
             let error = read(bytes, None).unwrap_err();
             assert!(error.contains(expected), "{error}");

@@ -56,6 +56,9 @@ pub(super) fn parse(input: &[u8], max_value_bytes: usize) -> Parsed<'_> {
     let Some(value) = input.get(value_at..end) else { return Ok(None) };
     let reply = match (header[1], status) {
         (GET_WITH_KEY | QUIET_GET_WITH_KEY, SUCCESS) => {
+            if input[HEADER_BYTES..key_at] != [0; 4] {
+                return Err(format!("\"{}\" lacks the flags 0 that were stored", excerpt(input)));
+            }
             Reply::Hit { key: &input[key_at..value_at], value }
         }
         (GET_WITH_KEY, NOT_FOUND) | (NOOP, SUCCESS) => Reply::End,

@@ -143,7 +143,7 @@ impl Dialogue {
         let same_bytes = value.iter().zip(expected).take_while(|(a, b)| a == b).count();
         Err(format!(
             "the value of \"{}\" has {} bytes, and from byte {same_bytes} on differs from the {} \
-             that this workload stores",
+             that this workload stores; if other key or value sizes filled the cache, empty it",
             excerpt(key),
             value.len(),
             expected.len(),
@@ -170,6 +170,7 @@ impl Dialogue {
             desk.outcome.hits += u64::from(!is_miss);
             desk.outcome.misses += u64::from(is_miss);
             if is_miss && desk.run.workload.sets_after_miss {
+                desk.outcome.refills += 1;
                 self.pending.push_back(write_set(id, now_ns, &mut self.output, desk));
             }
         }

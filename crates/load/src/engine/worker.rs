@@ -213,6 +213,9 @@ impl Shift<'_> {
                 return;
             }
             self.has_more = connection.dialogue.ask(due_ns, &mut self.desk);
+            if !self.has_more {
+                self.desk.outcome.final_lag = Duration::from_nanos(self.now_ns - due_ns);
+            }
             connection.overdue_ns = Some(arrivals.after(due_ns, self.desk.rng));
         }
     }

@@ -106,6 +106,8 @@ impl Plot {
         let right = points().map(|point| point.0).fold(0.0, f64::max);
         let lowest = points().map(|point| point.1).fold(f64::MAX, f64::min).max(1.0);
         let highest = points().map(|point| point.1).fold(lowest, f64::max);
+        let ticks = ticks(lowest, highest);
+        let heights = (ticks[0]..ticks[ticks.len() - 1]).log_scale().with_key_points(ticks);
         let (x_name, x_labels) = match self.axis {
             Axis::Percentile => ("percentile", 5),
             Axis::Swept(Varied::Rate) => ("requests offered per second", 6),
@@ -124,8 +126,7 @@ impl Plot {
             .margin_right(28)
             .x_label_area_size(42)
             .y_label_area_size(68)
-            // The room above is for the legend.
-            .build_cartesian_2d(0.0..right * 1.02, (lowest / 1.5..highest * 3.0).log_scale())?;
+            .build_cartesian_2d(0.0..right * 1.02, heights)?;
         chart
             .configure_mesh()
             .x_desc(x_name)
@@ -153,5 +154,23 @@ impl Plot {
             .label_font((FONT, 14))
             .draw()?;
         Ok(())
+    }
+}
+
+/// Round numbers from below `lowest` to well above `highest`, which leaves room for the legend.
+fn ticks(lowest: f64, highest: f64) -> Vec<f64> {
+    let steps: &[f64] = if highest / lowest < 1000.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+    let decades = (0..16).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
+    let all = Vec::from_iter(decades);
+    let place = |value: f64| all.partition_point(|&tick| tick <= value);
+    all[place(lowest) - 1..=place(highest * 2.0)].into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ticks_enclose_the_data() {
+        assert_eq!(super::ticks(3156.0, 5296.0), [2e3, 5e3, 1e4, 2e4]);
+        assert_eq!(super::ticks(1.0, 2000.0), [1.0, 10.0, 100.0, 1e3, 1e4]);
     }
 }

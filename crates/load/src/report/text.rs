@@ -51,8 +51,7 @@ pub fn comparison(servers: &[Series]) -> String {
     let errors = servers.iter().map(|one| whole(one.total().errors));
     table.push(once("errors".into()).chain(errors));
     let (rounds, first) = (servers[0].rounds.len(), &servers[0].name);
-    let legend =
-        format!("Medians of {rounds} rounds, with the ratio to {first} and its quartiles.");
+    let legend = format!("Medians, with the ratio to {first} and its quartiles. Rounds: {rounds}.");
     format!("{table}\n{legend}\n{}", warnings(servers))
 }
 
@@ -90,7 +89,7 @@ pub fn times(Spread { low, median, high }: Spread) -> String {
 }
 
 /// A reason to read a result with care.
-pub(super) struct Doubt {
+pub struct Doubt {
     pub name: &'static str,
     applies: fn(&Outcome) -> bool,
     evidence: fn(&Outcome) -> String,
@@ -121,13 +120,13 @@ static DOUBTS: [Doubt; 4] = [
     Doubt {
         name: "behind",
         applies: Outcome::fell_behind,
-        evidence: |total| format!("{} requests", whole(total.unsent)),
+        evidence: |total| format!("{} requests a second", number(total.per_second())),
         advice: "the rate was not kept up, and requests that were never sent count with their age",
     },
 ];
 
 /// Those that apply to so many rounds that they can have moved a median.
-pub(super) fn doubts(series: &Series) -> impl Iterator<Item = &'static Doubt> {
+pub fn doubts(series: &Series) -> impl Iterator<Item = &'static Doubt> {
     DOUBTS.iter().filter(|doubt| 2 * series.count(doubt.applies) >= series.rounds.len())
 }
 

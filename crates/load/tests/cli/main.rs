@@ -85,6 +85,7 @@ fn bad_input_is_named() {
         (format!("run {absent} --popularity hot:5:2"), 2, "a share from 0 to 1"),
         (format!("run {absent} --gaps etc"), 2, "--rate"),
         (format!("run {absent} -c 1 -t 2"), 2, "--threads"),
+        ("run 127.0.0.1:99999".into(), 2, "up to 65535"),
         (format!("sweep {absent}"), 2, "--rates"),
         (format!("search {absent} --objective p99=1"), 2, "with its unit"),
     ] {
@@ -102,6 +103,9 @@ fn an_open_loop_counts_the_wait_to_be_sent() {
     assert!(total["get_us"]["p50"].as_f64().unwrap() > 300_000.0, "{total}");
     assert!((1800..2100).contains(&total["get_us"]["count"].as_u64().unwrap()), "{total}");
     assert!(run["servers"][0]["doubts"].as_array().unwrap().contains(&json!("behind")));
+
+    let run = results(&format!("run {server} -k 5 -c 1 --in-flight 1 -r 2000 --requests 30"));
+    assert!(run["servers"][0]["doubts"].as_array().unwrap().contains(&json!("behind")));
 }
 
 #[test]
@@ -111,6 +115,8 @@ fn a_replay_sets_each_key_that_misses_once() {
     let run = results(&format!("replay {server} {} -m 3", trace.path().display()));
     let total = &run["servers"][0]["total"];
     assert_eq!([&total["hits"], &total["misses"], &total["sets"]], [3, 4, 4]);
+    let [rate, seconds] = ["requests_per_second", "seconds"].map(|name| total[name].as_f64());
+    assert_eq!((rate.unwrap() * seconds.unwrap()).round(), 3.0, "only the gets count");
 }
 
 #[test]
