@@ -25,7 +25,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
         Workload { pace, ..closed.clone() }
     };
     let few_rounds = bench.rounds().div_ceil(3);
-    let mut field = Field::new(bench, &kinds, &closed)?;
+    let mut field = Field::new(bench, &kinds, &closed)?.alone();
     let peaks = field.race(&closed, ROUND, few_rounds)?;
     let peak_of = |kind| Some(peaks.of(kind)?.spread(|round| Some(round.per_second()))?.median);
     let peak = peak_of(Kind::Memcached).ok_or("memcached has no peak")?;

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 use tessera_load::{
     Clients, Error, Keys, Limit, Outcome, Protocol, Rounds, Series, Session, Target, Workload,
@@ -140,7 +142,7 @@ fn segcache_config(port: u16, admin_port: u16) -> String {
     format!(
         "[admin]\nhost = '127.0.0.1'\nport = '{admin_port}'\nhttp_enabled = false\n\
          [server]\nhost = '127.0.0.1'\nport = '{port}'\n[worker]\nthreads = 1\n\
-         [seg]\nhash_power = 22\nheap_size = '1GB'\nsegment_size = '1MB'\neviction = 'Merge'\n\
+         [seg]\nhash_power = 23\nheap_size = '1GB'\nsegment_size = '1MB'\neviction = 'Merge'\n\
          [time]\ntime_type = 'Memcache'\n"
     )
 }
@@ -173,6 +175,29 @@ impl Server {
         Ok(outcome)
     }
 
+    /// Until [`Self::measure_alone`], so that it takes no CPU time from another's round.
+    pub fn stop(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    /// For one that is stopped. What it has put off meanwhile falls into a warm-up.
+    pub fn measure_alone(
+        &self,
+        session: &mut Session,
+        workload: &Workload,
+        time: Duration,
+    ) -> std::result::Result<Outcome, Error> {
+        self.signal(Signal::SIGCONT);
+        self.measure(session, workload, Limit::Time(time / 10))?;
+        let outcome = self.measure(session, workload, Limit::Time(time));
+        self.stop();
+        outcome
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).expect("it has not been waited for");
+    }
+
     /// The floor is a cache of one item.
     fn fitted(&self, workload: &Workload) -> Workload {
         match self.kind {
@@ -195,6 +220,7 @@ pub struct Field {
     entrants: Vec<(Server, Session)>,
     /// The peers that are out, each with what it did.
     failures: Vec<(Kind, String)>,
+    takes_turns_alone: bool,
 }
 
 /// The rounds of those that got through them.
@@ -219,12 +245,21 @@ impl Field {
         Ok(field)
     }
 
+    /// For latency: a peer's background threads would stall whoever has the next round.
+    pub fn alone(self) -> Self {
+        self.servers().for_each(Server::stop);
+        Self { takes_turns_alone: true, ..self }
+    }
+
     pub fn race(&mut self, workload: &Workload, time: Duration, rounds: usize) -> Result<Results> {
         loop {
             let names = self.servers().map(|server| server.target.name.clone()).collect::<Vec<_>>();
             let mut measure = |number: usize| {
                 let (server, session) = &mut self.entrants[number];
-                let outcome = server.measure(session, &server.fitted(workload), Limit::Time(time));
+                let outcome = match (self.takes_turns_alone, &server.fitted(workload)) {
+                    (true, workload) => server.measure_alone(session, workload, time),
+                    (false, workload) => server.measure(session, workload, Limit::Time(time)),
+                };
                 outcome.map_err(|error| (number, error))
             };
             let warmed = (0..names.len()).try_for_each(|number| measure(number).map(drop));

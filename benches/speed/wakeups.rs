@@ -3,13 +3,11 @@
 
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tessera_load::report::{Table, Verb, number};
-use tessera_load::{Clients, Gaps, Keys, Limit, Outcome, Pace, Rounds, Session, Workload};
+use tessera_load::{Clients, Gaps, Keys, Outcome, Pace, Rounds, Session, Workload};
 
 use crate::findings::{Findings, host_note};
-use crate::servers::{Kind, Server, clients};
+use crate::servers::{Kind, clients};
 use crate::{Bench, Result, gets, pin};
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -32,7 +30,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
         let mut session = Session::connect(&server.target, Clients { spins: false, ..clients(1) })?;
         session.fill(&Workload { depth: 64, ..workload.clone() }, &|_| ())?;
         // One that polls would take both CPUs from the others.
-        signal(&server, Signal::SIGSTOP)?;
+        server.stop();
         entrants.push((server, session));
     }
     pin(&cpus)?;
@@ -42,11 +40,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
         let workload = Workload { pace: rate.map_or(Pace::Closed, open), ..workload.clone() };
         let measure = |number: usize| -> Result<Outcome> {
             let (server, session) = &mut entrants[number];
-            signal(server, Signal::SIGCONT)?;
-            server.measure(session, &workload, Limit::Time(ROUND / 10))?;
-            let outcome = server.measure(session, &workload, Limit::Time(ROUND))?;
-            signal(server, Signal::SIGSTOP)?;
-            Ok(outcome)
+            Ok(server.measure_alone(session, &workload, ROUND)?)
         };
         let rounds = Rounds { count: bench.rounds().div_ceil(2), retries: 1 };
         columns.push(rounds.interleave(SERVERS.map(|(name, ..)| name.into()), measure)?);
@@ -71,8 +65,4 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     let mut findings = Findings::new();
     findings.table("wakeups", table, vec![host_note(columns.iter().flatten())]);
     Ok(findings)
-}
-
-fn signal(server: &Server, signal: Signal) -> Result<()> {
-    Ok(kill(Pid::from_raw(server.target.pid.ok_or("no process")?), signal)?)
 }
