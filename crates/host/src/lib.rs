@@ -4,10 +4,12 @@
 
 mod cgroup;
 mod cpus;
+mod topology;
 
 use std::path::PathBuf;
 
 pub use cpus::Cpus;
+pub use topology::Domain;
 
 pub struct Host {
     root: PathBuf,

@@ -12,26 +12,34 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 const REGION_BYTES: usize = 32 * HUGE_PAGE_BYTES;
 const WARM_AHEAD_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
+/// A NUMA node, or `None` for any.
+pub type Node = Option<u16>;
+
 /// Page-aligned bytes that nothing else refers to.
 pub(crate) struct Block {
     start: NonNull<u8>,
-    len: usize,
+    len: u32,
+    node: Node,
     mapping: Arc<MmapRaw>,
 }
 
 impl Block {
+    pub fn node(&self) -> Node {
+        self.node
+    }
+
     /// Gives its pages back to the kernel, as far as that lets us. It stays usable, and reads zero.
     pub fn discard(&mut self) {
         let offset = self.start.as_ptr().addr() - self.mapping.as_ptr().addr();
         // With larger pages, the neighbours' bytes would go too.
-        if !self.len.is_multiple_of(page_size::get()) {
+        if !self.len().is_multiple_of(page_size::get()) {
             return;
         }
         // Or the kernel would fill the hole again, to make a huge page.
         let _ = self.mapping.advise(Advice::NoHugePage);
         // SAFETY: the range is whole pages of this block alone, and it is borrowed mutably.
         let _ = unsafe {
-            self.mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.len)
+            self.mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.len())
         };
     }
 }
@@ -48,7 +56,7 @@ impl Deref for Block {
     fn deref(&self) -> &[u8] {
         // SAFETY: `Quarry::cut` gave these bytes of the mapping to this block alone, the block
         // keeps the mapping alive, and anonymous memory starts out initialised.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
     }
 }
 
@@ -56,13 +64,15 @@ impl DerefMut for Block {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and `self` is borrowed mutably.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len as usize) }
     }
 }
 
 /// Where new blocks come from: mapped regions, seen as one run of bytes.
-#[derive(Default)]
 pub(crate) struct Quarry {
+    node: Node,
+    /// The kernel would not bind it to its node, so the thread that uses a page must touch it first.
+    needs_first_touch: bool,
     regions: Vec<Arc<MmapRaw>>,
     cut_bytes: usize,
     /// What lies before this is resident, or about to be.
@@ -77,16 +87,27 @@ pub(crate) struct Stretch {
 }
 
 impl Quarry {
+    pub fn new(node: Node) -> Self {
+        Self { node, needs_first_touch: false, regions: Vec::new(), cut_bytes: 0, warm_bytes: 0 }
+    }
+
+    pub fn node(&self) -> Node {
+        self.node
+    }
+
     /// `len` is the same power of two each time.
     pub fn cut(&mut self, len: usize, budget_bytes: usize) -> io::Result<Block> {
         let (mapping, offset) = self.place(self.cut_bytes, budget_bytes)?;
         let start = NonNull::new(mapping.as_mut_ptr().wrapping_add(offset));
         self.cut_bytes += len;
-        Ok(Block { start: start.expect("a mapping does not wrap around"), len, mapping })
+        let start = start.expect("a mapping does not wrap around");
+        Ok(Block { start, len: len as u32, node: self.node, mapping })
     }
 
     pub fn needs_warming(&self, budget_bytes: usize) -> bool {
-        self.cut_bytes > 0 && self.cold_from() < budget_bytes.min(self.cut_bytes + WARM_AHEAD_BYTES)
+        self.cut_bytes > 0
+            && !self.needs_first_touch
+            && self.cold_from() < budget_bytes.min(self.cut_bytes + WARM_AHEAD_BYTES)
     }
 
     pub fn next_cold(&mut self, budget_bytes: usize) -> io::Result<Stretch> {
@@ -110,6 +131,7 @@ impl Quarry {
             // A kernel without transparent huge pages refuses, and small pages work as well.
             let _ = mapping.advise(Advice::NoHugePage);
             let _ = mapping.advise_range(Advice::HugePage, first(&mapping), huge_bytes);
+            self.needs_first_touch |= self.node.is_some_and(|node| bind(&mapping, node).is_err());
             self.regions.push(Arc::new(mapping));
         }
         let mapping = &self.regions[at / REGION_BYTES];
@@ -117,9 +139,41 @@ impl Quarry {
     }
 }
 
+/// A preference only: a node that is full gives way to another.
+fn bind(mapping: &MmapRaw, node: u16) -> io::Result<()> {
+    const BITS: usize = libc::c_ulong::BITS as usize;
+    // The kernel reads one bit fewer than it is told, hence the spare word.
+    let mut mask = vec![0 as libc::c_ulong; usize::from(node) / BITS + 2];
+    mask[usize::from(node) / BITS] = 1 << (usize::from(node) % BITS);
+    let (start, len, mode) = (mapping.as_ptr(), mapping.len(), libc::MPOL_PREFERRED as usize);
+    // SAFETY: the mask has as many bits as we say, and a policy changes no byte of the mapping.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mbind, start, len, mode, mask.as_ptr(), mask.len() * BITS, 0usize)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 impl Stretch {
     /// Changes no byte. Linux refuses before 5.14, and the first write then takes the fault.
     pub fn make_resident(self) {
         let _ = self.mapping.advise_range(Advice::PopulateWrite, self.offset, self.len);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_is_bound_to_its_node_or_else_left_to_first_touch() {
+        for node in [0, 1000] {
+            let mut quarry = Quarry::new(Some(node));
+            let block = quarry.cut(4096, REGION_BYTES).unwrap();
+            let maps = std::fs::read_to_string("/proc/self/numa_maps").unwrap_or_default();
+            let start = |line: &&str| usize::from_str_radix(line.split(' ').next().unwrap(), 16);
+            let ours = maps.lines().rfind(|line| start(line).unwrap() <= block.as_ptr().addr());
+            let is_bound = ours.is_some_and(|line| line.contains(&format!(" prefer:{node}")));
+            assert_eq!(is_bound, quarry.needs_warming(REGION_BYTES), "node {node}");
+        }
     }
 }

@@ -31,7 +31,7 @@ pub struct Entry<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
-    head: Head<'a>,
+    pub(crate) head: Head<'a>,
     pub value: Value<'a>,
 }
 
@@ -146,6 +146,7 @@ impl Entry<'_> {
     /// Replaces the item's marks. It does not count as a use.
     pub fn set_marks(&mut self, marks: Marks) {
         let Some((_, address)) = self.found else { return };
+        self.withdraw_copy();
         let head = self.partition.log.head_mut(address);
         Header::read(head).with_marks(marks).write(head);
     }
@@ -153,6 +154,7 @@ impl Entry<'_> {
     /// Gives the item a new cas id, which may need a longer record. A blob is not copied.
     pub fn renew_cas(&mut self, chosen: Option<NonZeroU64>) -> Result<(), NoRoom> {
         let Some((position, from)) = self.found else { return Ok(()) };
+        self.withdraw_copy();
         let cas = self.partition.take_cas(chosen);
         let old = self.partition.item_at(from);
         let (old_header, expiry, band) = (old.head.header, old.expiry(), old.band());
@@ -178,6 +180,7 @@ impl Entry<'_> {
 
     pub fn set_expiry(&mut self, expiry: Expiry) {
         let Some((_, address)) = self.found else { return };
+        self.withdraw_copy();
         record::write_expiry(self.partition.log.head_mut(address), expiry);
         self.partition.log.note_expiry(address, expiry);
     }
@@ -221,9 +224,18 @@ impl Entry<'_> {
         Ok(Written { cas: head.cas, grown_bytes })
     }
 
+    #[inline(always)]
+    fn withdraw_copy(&mut self) {
+        self.partition.accounts.withdraw(self.key.hash);
+    }
+
     #[inline]
     fn insert(&mut self, layout: Header, blob: Option<&Blob>) -> Result<Placed, NoRoom> {
         let Partition { index, log, pool, hasher, .. } = self.partition;
+        // A first page without a record would be reclaimed as slack, and taken again by each retry.
+        if index.blocks() == 0 && pool.free_blocks() < BLOCKS_PER_WRITE {
+            return Err(NoRoom { blocks: BLOCKS_PER_WRITE });
+        }
         index.reserve(self.key.hash, Surroundings { pool, log, hasher })?;
         let queue = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
         let address = self.append(queue, layout, blob)?;
@@ -239,6 +251,7 @@ impl Entry<'_> {
         layout: Header,
         blob: Option<&Blob>,
     ) -> Result<Placed, NoRoom> {
+        self.withdraw_copy();
         let old_head = self.partition.log.head(old);
         let old_header = old_head.header;
         let fits_exactly = old_header.record_bytes() == layout.record_bytes()

@@ -30,7 +30,7 @@ pub struct Key<'a> {
     pub hash: KeyHash,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PartitionId(pub u16);
 
 impl PartitionId {
@@ -49,6 +49,12 @@ impl KeyHash {
     #[inline]
     pub fn partition(self, partitions: NonZeroU16) -> PartitionId {
         PartitionId((((self.0 >> 48) * u64::from(partitions.get())) >> 16) as u16)
+    }
+
+    /// For small tables outside the store.
+    #[inline(always)]
+    pub fn low_bits(self) -> usize {
+        (self.0 as u16).into()
     }
 
     /// A fraction of 2^32 whose leading bits choose the index page.

@@ -8,6 +8,7 @@ use crate::block::Block;
 use crate::cpu::CACHE_LINE_BYTES;
 use crate::hash::{Hasher, KeyHash, PartitionId};
 use crate::index::{Index, Position};
+use crate::loan::Accounts;
 use crate::log::{Address, Log, Queue};
 use crate::pool::Pool;
 use crate::record::{Expiry, Head, Marks};
@@ -25,6 +26,7 @@ pub struct Partition {
     pub(crate) index: Index,
     pub(crate) log: Log,
     pub(crate) blobs: Slab<StoredBlob>,
+    pub(crate) accounts: Accounts,
     /// Flushed memory that is yet to go back to the pool.
     pub(crate) debris: Vec<Debris>,
     pub(crate) tally: Tally,
@@ -58,6 +60,7 @@ impl Partition {
             index: Index::new(pool.block_bytes()),
             log: Log::new(Arc::clone(&pool)),
             blobs: Slab::new(),
+            accounts: Accounts::default(),
             debris: Vec::new(),
             tally: Tally::default(),
             next_cas: u64::from(id.0) + 1,
@@ -72,6 +75,7 @@ impl Partition {
         if !self.holds_memory() {
             return;
         }
+        self.accounts.withdraw_all();
         let index = std::mem::replace(&mut self.index, Index::new(self.pool.block_bytes()));
         self.debris.push(Debris {
             blocks: Box::new(index.into_blocks().chain(self.log.take_blocks())),
@@ -123,6 +127,7 @@ impl Partition {
         address: Address,
         why: Departure,
     ) -> usize {
+        self.accounts.withdraw(hash);
         let on_probation = self.log.queue_of(address) == Queue::Probation;
         self.index.remove(hash, position, why == Departure::Evicted && on_probation);
         let head = self.log.head(address);

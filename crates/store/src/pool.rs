@@ -6,7 +6,8 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
 
-use crate::block::{Block, Quarry, Stretch};
+use crate::block::{Block, Node, Quarry, Stretch};
+use crate::shelf::{Shelf, prefer_node};
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
 /// A block is the unit of eviction and of index growth, so this bounds the longest step.
@@ -64,6 +65,7 @@ pub struct Pool {
     evictions: bool,
     stock: CachePadded<Stock>,
     pub(crate) transit: CachePadded<Transit>,
+    pub(crate) loans: CachePadded<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -73,14 +75,6 @@ struct Stock {
     /// Written under the lock, read without it.
     used: AtomicUsize,
     tick: AtomicU64,
-}
-
-#[derive(Default)]
-struct Shelf {
-    free: Vec<Block>,
-    /// Beyond the capacity, and no longer resident.
-    discarded: Vec<Block>,
-    quarry: Quarry,
 }
 
 /// Blocks of large values that no partition holds, and that eviction therefore cannot free.
@@ -108,6 +102,7 @@ impl Pool {
             evictions: options.evictions,
             stock: CachePadded::default(),
             transit: CachePadded::default(),
+            loans: CachePadded::default(),
         }
     }
 
@@ -147,22 +142,21 @@ impl Pool {
         let needed = if self.evictions { used + self.reserve + keep_free } else { 0 };
         let capacity = self.capacity_blocks().min(needed.max(limit));
         self.capacity.store(capacity, Relaxed);
-        let surplus = shelf.free.len().saturating_sub(capacity.saturating_sub(used));
-        for _ in 0..surplus.min(DISCARDS_PER_STEP) {
-            let Some(mut block) = shelf.free.pop() else { break };
-            block.discard();
-            shelf.discarded.push(block);
-        }
+        let surplus = shelf.free_blocks().saturating_sub(capacity.saturating_sub(used));
+        (0..surplus.min(DISCARDS_PER_STEP)).for_each(|_| shelf.discard_one());
         capacity > limit || surplus > DISCARDS_PER_STEP
     }
 
-    /// Makes the whole budget resident.
-    pub fn preallocate(&self) {
+    /// Makes the whole budget resident, an equal share on each of `nodes`.
+    pub fn preallocate(&self, nodes: &[Node]) {
         let mut blocks = Vec::new();
-        while let Ok(mut block) = self.take(Purpose::Reclaim) {
-            block.fill(0);
-            blocks.push(block);
+        for &node in nodes {
+            prefer_node(node);
+            let share = 0..self.capacity_blocks().div_ceil(nodes.len());
+            blocks.extend(share.map_while(|_| self.take(Purpose::Reclaim).ok()));
         }
+        prefer_node(None);
+        blocks.iter_mut().for_each(|block| block.fill(0));
         self.release(blocks);
     }
 
@@ -171,10 +165,14 @@ impl Pool {
     pub fn keep_warm(&self) -> ! {
         loop {
             let budget_bytes = || self.capacity_blocks() * self.block_bytes;
-            let is_warm = |shelf: &mut Shelf| !shelf.quarry.needs_warming(budget_bytes());
-            let shelf = self.stock.needs_warming.wait_while(self.shelf(), is_warm);
-            let stretch = shelf.expect(NEVER_POISONED).quarry.next_cold(budget_bytes());
-            stretch.into_iter().for_each(Stretch::make_resident);
+            let is_cold = |quarry: &&mut Quarry| quarry.needs_warming(budget_bytes());
+            let is_warm = |shelf: &mut Shelf| shelf.quarries().find(is_cold).is_none();
+            let stretch = {
+                let shelf = self.stock.needs_warming.wait_while(self.shelf(), is_warm);
+                let mut shelf = shelf.expect(NEVER_POISONED);
+                shelf.quarries().find(is_cold).map(|quarry| quarry.next_cold(budget_bytes()))
+            };
+            stretch.into_iter().flatten().for_each(Stretch::make_resident);
         }
     }
 
@@ -268,16 +266,13 @@ impl Pool {
         if used + kept > self.capacity_blocks() {
             return Err(no_room);
         }
-        while shelf.free.len() < count {
-            let Some(block) = shelf.discarded.pop().or_else(|| self.cut(&mut shelf.quarry)) else {
-                // The kernel grants less than the budget, so what we have is the budget.
-                self.capacity.store(self.used_blocks() + shelf.free.len(), Relaxed);
-                return Err(no_room);
-            };
-            shelf.free.push(block);
+        let unused_blocks = self.capacity_blocks() - self.used_blocks();
+        let taken = shelf.take(count, unused_blocks, |quarry| self.cut(quarry));
+        if taken.map(|blocks| blocks.for_each(receive)).is_none() {
+            // The kernel grants less than the budget, so what we have is the budget.
+            self.capacity.store(self.used_blocks() + shelf.free_blocks(), Relaxed);
+            return Err(no_room);
         }
-        let first = shelf.free.len() - count;
-        shelf.free.drain(first..).for_each(receive);
         self.stock.used.store(used, Relaxed);
         self.stock.tick.store(self.stock.tick.load(Relaxed) + count as u64, Relaxed);
         Ok(())
@@ -285,9 +280,8 @@ impl Pool {
 
     pub(crate) fn release(&self, blocks: impl IntoIterator<Item = Block>) {
         let mut shelf = self.shelf();
-        let before = shelf.free.len();
-        shelf.free.extend(blocks);
-        self.stock.used.store(self.used_blocks() - (shelf.free.len() - before), Relaxed);
+        let released = blocks.into_iter().map(|block| shelf.put(block)).count();
+        self.stock.used.store(self.used_blocks() - released, Relaxed);
     }
 
     fn shelf(&self) -> MutexGuard<'_, Shelf> {

@@ -165,6 +165,7 @@ impl Partition {
                 (Spare::All, queue) => Some((queue, hits)),
                 (Spare::Used, Queue::Probation) if hits > 0 => Some((Queue::Main, 0)),
                 (Spare::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
+                (Spare::Used, _) if self.accounts.is_lent(hash) => Some((Queue::Main, 0)),
                 _ => None,
             };
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {

@@ -224,7 +224,9 @@ impl Header {
     }
 
     pub fn idle_seconds(self, unix_seconds: u32) -> u32 {
-        unix_seconds.wrapping_sub(self.get(ACCESSED) as u32) & ACCESSED.max() as u32
+        let idle = unix_seconds.wrapping_sub(self.get(ACCESSED) as u32) & ACCESSED.max() as u32;
+        // The last user may have been a thread whose clock had already ticked.
+        if u64::from(idle) > ACCESSED.max() / 2 { 0 } else { idle }
     }
 }
 
@@ -375,6 +377,7 @@ mod tests {
                 (inline_bytes, 2, Marks(marks), false)
             );
             prop_assert_eq!(header.idle_seconds(now + 9), 9);
+            prop_assert_eq!(header.idle_seconds(now.wrapping_sub(1)), 0);
         }
     }
 }

@@ -1,0 +1,152 @@
+//! Copies of hot items, which other threads read without the partition.
+//!
+//! Whatever changes or removes an item first withdraws its copy, and a reader looks at that flag
+//! for each read. So a copy is never read after a change that anybody could have seen.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
+
+use crate::block::Block;
+use crate::entry::{Item, Value};
+use crate::hash::{Key, KeyHash};
+use crate::partition::Partition;
+use crate::pool::{Now, Pool, Purpose};
+use crate::record::{Head, Marks};
+
+/// Each takes a block, and together they take at most this fraction of the budget.
+const BUDGET_DIVISOR: usize = 64;
+const MAX_LOANS: usize = 256;
+/// Each write to the partition looks through them.
+const MAX_ACCOUNTS: usize = 32;
+/// In this second and the last, an item that is lent may have changed this often, and once more
+/// for each few times that it was asked for. Reactors ask with one in 32 reads that they send here.
+const FREE_CHANGES: u32 = 8;
+const ASKS_PER_CHANGE: u32 = 8;
+
+/// Immutable but for its flag, so each reader's CPU keeps it in its own cache.
+pub struct Loan {
+    is_withdrawn: AtomicBool,
+    /// Holds the record. `None` only while it is dropped.
+    block: Option<Block>,
+    pool: Arc<Pool>,
+}
+
+/// The keys of one partition that are lent, or were lately asked for.
+#[derive(Default)]
+pub(crate) struct Accounts(Vec<Account>);
+
+struct Account {
+    hash: KeyHash,
+    loan: Weak<Loan>,
+    /// In the last second, and in this one.
+    changes: [u32; 2],
+    asks: [u32; 2],
+}
+
+impl Loan {
+    /// `None` once the item has changed, left or expired.
+    #[inline]
+    pub fn item(&self, unix_seconds: u32) -> Option<Item<'_>> {
+        let head = self.head();
+        let is_current = !self.is_withdrawn.load(SeqCst) && !head.expiry().has_passed(unix_seconds);
+        let value = &head.bytes[head.header.head_bytes()..head.header.record_bytes()];
+        is_current.then_some(Item { head, value: Value { blob: None, inline: [value, &[]] } })
+    }
+
+    #[inline]
+    fn head(&self) -> Head<'_> {
+        Head::new(self.block.as_ref().expect("it has its block until it is dropped"))
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.pool.release(self.block.take());
+        self.pool.loans.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Accounts {
+    /// Call before the item under `hash` changes.
+    #[inline(always)]
+    pub fn withdraw(&mut self, hash: KeyHash) {
+        if let Some(account) = self.0.iter_mut().find(|account| account.hash == hash) {
+            account.withdraw();
+        }
+    }
+
+    pub fn withdraw_all(&mut self) {
+        self.0.iter_mut().for_each(Account::withdraw);
+    }
+
+    #[inline]
+    pub fn is_lent(&self, hash: KeyHash) -> bool {
+        self.0.iter().any(|account| account.hash == hash && account.loan.strong_count() > 0)
+    }
+
+    fn open(&mut self, hash: KeyHash) -> Option<&mut Account> {
+        if self.0.len() < MAX_ACCOUNTS && self.0.iter().all(|account| account.hash != hash) {
+            self.0.push(Account { hash, loan: Weak::new(), changes: [0; 2], asks: [0; 2] });
+        }
+        self.0.iter_mut().find(|account| account.hash == hash)
+    }
+}
+
+impl Account {
+    #[cold]
+    fn withdraw(&mut self) {
+        if let Some(loan) = std::mem::take(&mut self.loan).upgrade() {
+            loan.is_withdrawn.store(true, SeqCst);
+        }
+        self.changes[1] += 1;
+    }
+}
+
+impl Partition {
+    /// A copy of an item that has been read, lies wholly in its record, and seldom changes.
+    /// `is_forced` waives the last.
+    pub fn lend(&mut self, key: Key<'_>, is_forced: bool) -> Option<Arc<Loan>> {
+        let (_, address) = self.index.find(key.hash, |at| self.log.head(at).key() == key.bytes)?;
+        let (head, pool) = (self.log.head(address), &self.pool);
+        if head.header.has_blob() || !head.header.marks().contains(Marks::FETCHED) {
+            return None;
+        }
+        let account = self.accounts.open(key.hash)?;
+        account.asks[1] += 1;
+        if let Some(loan) = account.loan.upgrade() {
+            return (loan.head().key() == key.bytes).then_some(loan);
+        }
+        let [changes, asks] = [account.changes, account.asks].map(|[last, this]| last + this);
+        let is_steady = is_forced || changes <= FREE_CHANGES + asks / ASKS_PER_CHANGE;
+        if !is_steady
+            || pool.loans.load(Relaxed) >= MAX_LOANS.min(pool.capacity_blocks() / BUDGET_DIVISOR)
+        {
+            return None;
+        }
+        let mut block = pool.take(Purpose::Write).ok()?;
+        pool.loans.fetch_add(1, Relaxed);
+        let [first, second] = self.log.parts(address, head, 0);
+        block[..first.len()].copy_from_slice(first);
+        block[first.len()..][..second.len()].copy_from_slice(second);
+        let loan = Loan { is_withdrawn: false.into(), block: Some(block), pool: Arc::clone(pool) };
+        let loan = Arc::new(loan);
+        account.loan = Arc::downgrade(&loan);
+        Some(loan)
+    }
+
+    /// Call once a second. A lent item counts as used, since its readers do not come here.
+    pub fn review_loans(&mut self, now: Now) {
+        let mut loans = Vec::new();
+        self.accounts.0.retain_mut(|account| {
+            let loan = account.loan.upgrade();
+            let is_needed = account.asks[1] > 0 || loan.is_some();
+            (account.changes, account.asks) = ([account.changes[1], 0], [account.asks[1], 0]);
+            loans.extend(loan.map(|loan| (account.hash, loan)));
+            is_needed
+        });
+        for (hash, loan) in loans {
+            self.entry(Key { bytes: loan.head().key(), hash }, now).note_use(Marks::FETCHED);
+        }
+    }
+}
