@@ -33,6 +33,7 @@ pub enum StatsGroup {
     Slabs,
     Prefixes,
     Reactors,
+    HotKeys,
     Reset,
 }
 

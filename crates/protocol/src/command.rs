@@ -39,6 +39,12 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// Whether it leaves an item that it finds as it is, leases aside.
+    #[inline]
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Get | Self::Fetch(Fetch { touch: None, .. }))
+    }
+
     /// What a write becomes when there is no memory for it.
     pub fn without_memory(self) -> Self {
         match self {

@@ -7,6 +7,7 @@ use tessera_protocol::{Command, Operation, Style};
 use tessera_store::{Blob, Key, KeyHash, PartitionId};
 
 use crate::connection::{Run, Ticket};
+use crate::hot::Lent;
 use crate::outbound::Outbound;
 use crate::spares::Reusable;
 
@@ -19,6 +20,9 @@ const PLAIN_GET: u8 = u8::MAX;
 pub(crate) struct Batch {
     pub requests: Requests,
     pub answers: Answers,
+    /// The job whose item the origin would like a copy of.
+    pub wanted: Option<usize>,
+    pub lent: Option<Lent>,
 }
 
 #[derive(Default)]
@@ -100,6 +104,12 @@ impl Requests {
         for part in [value, echo].into_iter().filter(|part| !part.is_empty()) {
             self.data.extend_from_slice(part);
         }
+    }
+
+    /// False if all are plain gets.
+    #[inline]
+    pub fn may_write(&self) -> bool {
+        !self.operations.is_empty()
     }
 
     /// The key of a job that is a plain get.

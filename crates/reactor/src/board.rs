@@ -1,11 +1,10 @@
-//! Where each reactor shows what memory it could give up. Only eviction reads this, and it needs
-//! no more than a hint, so the fields of one notice may be of different moments.
+//! Where each reactor, or each shared partition, shows what memory it could give up. Only eviction
+//! reads this, and it needs no more than a hint, so a notice's fields may be of different moments.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crossbeam::utils::CachePadded;
-use tessera_steering::ReactorId;
 use tessera_store::Standing;
 
 pub(crate) struct Board(Box<[CachePadded<Notice>]>);
@@ -19,14 +18,18 @@ struct Notice {
 }
 
 impl Board {
-    pub fn new(reactors: usize) -> Self {
-        let board = Self((0..reactors).map(|_| CachePadded::default()).collect());
-        (0..reactors).for_each(|id| board.show(ReactorId(id as u16), Standing::default(), 0));
+    pub fn new(notices: usize) -> Self {
+        let board = Self((0..notices).map(|_| CachePadded::default()).collect());
+        (0..notices).for_each(|number| board.show(number, Standing::default(), 0));
         board
     }
 
-    pub fn show(&self, reactor: ReactorId, standing: Standing, flush_epoch: u32) {
-        let notice = &self.0[reactor.index()];
+    pub fn flush_epoch(&self, number: usize) -> u32 {
+        self.0[number].flush_epoch.load(Relaxed)
+    }
+
+    pub fn show(&self, number: usize, standing: Standing, flush_epoch: u32) {
+        let notice = &self.0[number];
         notice.flush_epoch.store(flush_epoch, Relaxed);
         notice.has_slack.store(standing.has_slack, Relaxed);
         for queue in 0..2 {
@@ -36,8 +39,8 @@ impl Board {
     }
 
     /// A reactor that has slept through a flush has slack without knowing it.
-    pub fn read(&self, reactor: ReactorId, flush_epoch: u32) -> Standing {
-        let notice = &self.0[reactor.index()];
+    pub fn read(&self, number: usize, flush_epoch: u32) -> Standing {
+        let notice = &self.0[number];
         let missed_flush = notice.flush_epoch.load(Relaxed) != flush_epoch;
         Standing {
             has_slack: missed_flush || notice.has_slack.load(Relaxed),

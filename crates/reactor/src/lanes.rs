@@ -1,4 +1,5 @@
-//! The ownership table, and the batch that is filling for each owner.
+//! Where each request goes: the routes, the batch that is filling for each owner, and the copies
+//! that spare a read the way.
 
 use std::num::NonZeroU16;
 
@@ -7,50 +8,87 @@ use tessera_store::{KeyHash, PartitionId};
 
 use crate::batch::{Batch, Requests};
 use crate::connection::ConnectionId;
+use crate::hot::{Copies, Sketch};
+use crate::options::Options;
 use crate::server::Mesh;
 use crate::spares::Spares;
 
 const SPARE_BATCH_BYTES: usize = 512 << 10;
+/// The route of a partition that is moving. It has no lane, so a request pays no test of its own.
+pub(crate) const NOBODY: ReactorId = ReactorId(u16::MAX);
 
 pub(crate) struct Lanes {
     partitions: NonZeroU16,
-    /// By partition.
-    owners: Vec<ReactorId>,
+    /// By partition: who executes our requests.
+    routes: Vec<ReactorId>,
     /// By reactor, this one included.
     lanes: Vec<Lane>,
+    /// Connections that wait for the end of a move.
+    pub paused: Vec<ConnectionId>,
+    pub copies: Copies,
+    pub sketch: Sketch,
     spares: Spares<Batch>,
 }
 
 #[derive(Default)]
 struct Lane {
     filling: Requests,
-    /// Connections whose next request found the batch full, first come first.
+    /// Connections whose next request found the batch full or waits for a mark, first come first.
     waiters: Vec<ConnectionId>,
+    batches_sent: u64,
+    batches_answered: u64,
+}
+
+/// All requests that a lane had taken at some moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    pub lane: ReactorId,
+    batches: u64,
 }
 
 impl Lanes {
-    pub fn new(reactors: u16, partitions: NonZeroU16) -> Self {
+    pub fn new(options: &Options, reactor: ReactorId) -> Self {
         Self {
-            partitions,
-            owners: (0..partitions.get()).map(|id| ReactorId(id % reactors)).collect(),
-            lanes: (0..reactors).map(|_| Lane::default()).collect(),
+            partitions: options.partitions,
+            routes: options.first_homes().map(|home| options.route(reactor, home)).collect(),
+            lanes: options.reactor_cpus.iter().map(|_| Lane::default()).collect(),
+            paused: Vec::new(),
+            copies: Copies::new(),
+            sketch: Sketch::new(options, options.hash_seed ^ u64::from(reactor.0)),
             spares: Spares::new(SPARE_BATCH_BYTES),
         }
-    }
-
-    pub fn partitions_of(&self, reactor: ReactorId) -> impl Iterator<Item = PartitionId> {
-        let ids = (0..self.partitions.get()).map(PartitionId);
-        ids.filter(move |id| self.owners[id.index()] == reactor)
     }
 
     #[inline(always)]
     pub fn route(&self, hash: KeyHash) -> (PartitionId, ReactorId) {
         let partition = hash.partition(self.partitions);
-        (partition, self.owners[partition.index()])
+        (partition, self.routes[partition.index()])
     }
 
-    pub fn owner(&self, partition: PartitionId) -> ReactorId {
-        self.owners[partition.index()]
+    /// Gives the requests that may be under way to it.
+    pub fn pause(&mut self, partition: PartitionId) -> Mark {
+        let owner = std::mem::replace(&mut self.routes[partition.index()], NOBODY);
+        self.mark(owner)
+    }
+
+    pub fn resume(&mut self, partition: PartitionId, owner: ReactorId) {
+        self.routes[partition.index()] = owner;
+    }
+
+    pub fn mark(&self, owner: ReactorId) -> Mark {
+        let lane = &self.lanes[owner.index()];
+        Mark { lane: owner, batches: lane.batches_sent + u64::from(!lane.filling.jobs.is_empty()) }
+    }
+
+    #[inline]
+    pub fn has_passed(&self, mark: Mark) -> bool {
+        self.lanes[mark.lane.index()].batches_answered >= mark.batches
+    }
+
+    /// `None` if it can take no request now.
+    #[inline(always)]
+    pub fn open(&mut self, owner: ReactorId) -> Option<&mut Requests> {
+        Some(&mut self.lanes.get_mut(owner.index())?.filling).filter(|filling| !filling.is_full())
     }
 
     #[inline(always)]
@@ -66,18 +104,31 @@ impl Lanes {
     /// Sends a peer its batch, unless that is empty or the ring is full. Gives the requests sent.
     #[inline]
     pub fn publish(&mut self, peer: ReactorId, mesh: &mut Mesh) -> usize {
-        let filling = &mut self.lanes[peer.index()].filling;
-        let jobs = filling.jobs.len();
+        let lane = &mut self.lanes[peer.index()];
+        let jobs = lane.filling.jobs.len();
         if jobs == 0 || !mesh.has_room(peer) {
             return 0;
         }
         let mut batch = self.spares.take();
-        filling.move_to(&mut batch.requests);
+        batch.wanted = self.sketch.sample(&lane.filling);
+        lane.filling.move_to(&mut batch.requests);
+        lane.batches_sent += 1;
         assert!(mesh.send(peer, batch).is_ok(), "the ring had room");
         jobs
     }
 
-    pub fn recycle(&mut self, batch: Box<Batch>) {
+    #[inline]
+    pub fn recycle(&mut self, peer: ReactorId, batch: Box<Batch>) {
+        self.lanes[peer.index()].batches_answered += 1;
         self.spares.put(batch);
+    }
+
+    /// For the reactor's own batch, once it is done. Gives a job whose key deserves a copy.
+    #[inline]
+    pub fn finish_own(&mut self, reactor: ReactorId) -> Option<usize> {
+        let lane = &mut self.lanes[reactor.index()];
+        lane.batches_sent += 1;
+        lane.batches_answered += 1;
+        self.sketch.sample(&lane.filling)
     }
 }

@@ -5,13 +5,16 @@
 
 #![forbid(unsafe_code)]
 
+mod balance;
 mod batch;
 mod board;
 mod clock;
+mod commons;
 mod connection;
 mod dump;
 mod entrance;
 mod flush;
+mod hot;
 mod lanes;
 mod link;
 mod note;
@@ -30,10 +33,11 @@ mod watch;
 pub use connection::ConnectionId;
 pub use entrance::{Client, Entrance, Errand, Socket};
 pub use link::{Cipher, Datagrams, Flow, Responder};
-pub use options::{Features, Listener, Login, Options, Process};
+pub use options::{Features, Listener, Login, Options, PartitionMode, Process};
 pub use outbound::Outbound;
-pub use reactor::{Action, Pulled, Reactor, Rest};
+pub use reactor::{Action, Pulled, Reactor, Rest, Work};
 pub use server::{ReactorSeed, VERSION, build};
+pub use shard::JOBS_PER_LOCKING;
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, ReactorId};
 

@@ -5,7 +5,9 @@ use crate::connection::Ticket;
 use crate::dump::{Slice, SliceOrder};
 use crate::entrance::{Client, Socket};
 use crate::link::{Cipher, Datagram};
+use crate::reactor::Step;
 use crate::room::Need;
+use crate::shard::Parcel;
 use crate::stats::{Snapshot, SnapshotOrder};
 
 /// A message to a reactor that is not a batch of requests.
@@ -47,6 +49,8 @@ pub(crate) enum Note {
         ticket: Ticket,
         reply: Vec<u8>,
     },
+    Step(Step),
+    Partition(Parcel),
     /// A watcher on this reactor has lines to send.
     Lines,
 }

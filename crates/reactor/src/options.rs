@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use tessera_protocol::Protocol;
-use tessera_steering::Mode;
+use tessera_steering::{Mode, ReactorId};
 
 use crate::entrance::Errand;
 
@@ -12,7 +12,17 @@ use crate::entrance::Errand;
 pub struct Options {
     /// One entry per reactor: the CPU that it is pinned to.
     pub reactor_cpus: Vec<Option<usize>>,
+    /// By reactor: the NUMA node that its memory should come from.
+    pub reactor_nodes: Vec<Option<u16>>,
+    /// By reactor. Those with the same number share their partitions.
+    pub reactor_groups: Vec<u16>,
+    /// What the groups were made from.
+    pub partition_mode: PartitionMode,
     pub partitions: NonZeroU16,
+    pub rebalance: bool,
+    pub hot_keys: bool,
+    /// For tests: partitions move and keys are copied all the time, whatever the load.
+    pub churn: bool,
     pub memory_bytes: usize,
     pub max_item_bytes: usize,
     pub evictions: bool,
@@ -31,6 +41,55 @@ pub struct Options {
     pub features: Features,
     /// Lines of `stats settings` about things that reactors do not know.
     pub other_settings: Vec<(&'static str, String)>,
+}
+
+impl Options {
+    /// By partition.
+    pub(crate) fn first_homes(&self) -> impl Iterator<Item = ReactorId> {
+        (0..self.partitions.get()).map(|id| ReactorId(id % self.reactor_cpus.len() as u16))
+    }
+
+    /// Who executes the requests that `origin` has for a partition.
+    pub(crate) fn route(&self, origin: ReactorId, home: ReactorId) -> ReactorId {
+        let groups = &self.reactor_groups;
+        if groups[origin.index()] == groups[home.index()] { origin } else { home }
+    }
+
+    pub(crate) fn shares_partitions(&self) -> bool {
+        let groups = &self.reactor_groups;
+        (1..groups.len()).any(|reactor| groups[..reactor].contains(&groups[reactor]))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionMode {
+    SharedNothing,
+    SharedSomething,
+    SharedEverything,
+}
+
+impl PartitionMode {
+    pub const NAMED: &[(&str, Self)] = &[
+        ("shared-nothing", Self::SharedNothing),
+        ("shared-something", Self::SharedSomething),
+        ("shared-everything", Self::SharedEverything),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+
+    /// The default, where memory allows.
+    pub fn partitions_per_reactor(self) -> u16 {
+        // Enough to shift load in small steps, or for two reactors to seldom want the same lock.
+        if self == Self::SharedNothing { 8 } else { 32 }
+    }
+
+    /// By reactor, where shared-something has groups of `group_size`.
+    pub fn groups(self, reactors: u16, group_size: u16) -> Vec<u16> {
+        let size = [1, group_size, reactors][self as usize];
+        (0..reactors).map(|reactor| reactor / size).collect()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 //! oldest data when that is another reactor.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tessera_steering::ReactorId;
 use tessera_store::{Now, Pressure, Source, Standing};
@@ -98,8 +98,11 @@ impl Room {
 
     /// For a write that is waiting.
     pub fn make(&mut self, blocks: usize, site: Site<'_>) -> Progress {
-        let now_ns = site.clock.ns;
+        let (now_ns, was_in_transit) = (site.clock.ns, self.is_in_transit());
         let progress = self.work(Need { free_blocks: blocks, debt_bytes: 0, urgent: true }, site);
+        if progress == Progress::Exhausted && (was_in_transit || self.is_in_transit()) {
+            return Progress::Waiting;
+        }
         if progress != Progress::Exhausted || !self.server.pool.evictions_allowed() {
             self.exhausted_since_ns = None;
             return progress;
@@ -131,7 +134,7 @@ impl Room {
     pub fn show_standing(&self, Site { shard, mesh, clock }: Site<'_>) {
         if mesh.peers().next().is_some() {
             let now = shard.catch_up(clock.unix_seconds);
-            self.server.board.show(mesh.id(), shard.standing(now), shard.flush_epoch());
+            self.server.board.show(mesh.id().index(), shard.standing(now), shard.flush_epoch());
         }
     }
 
@@ -143,7 +146,7 @@ impl Room {
             }
             let now = shard.catch_up(clock.unix_seconds);
             let (ours, epoch) = (shard.standing(now), shard.flush_epoch());
-            let peers = mesh.peers().map(|peer| self.server.board.read(peer, epoch));
+            let peers = mesh.peers().map(|peer| self.server.board.read(peer.index(), epoch));
             let all = peers.fold(ours, Standing::merge);
             let Some(source) = self.source(all, self.pressure(need)) else {
                 return Progress::Exhausted;
@@ -163,6 +166,10 @@ impl Room {
     #[inline]
     fn headroom_blocks(&self) -> usize {
         (self.server.pool.capacity_blocks() / 256).clamp(2, 64)
+    }
+
+    fn is_in_transit(&self) -> bool {
+        self.server.balance.is_in_transit.load(SeqCst)
     }
 
     fn is_met(&self, need: Need) -> bool {
@@ -201,7 +208,9 @@ impl Room {
     }
 
     fn ask_peer(&mut self, need: Need, source: Source, epoch: u32, mesh: &mut Mesh) -> Progress {
-        let rank = |peer| Some((self.server.board.read(peer, epoch).rank(source)?, peer));
+        let rank = |peer: ReactorId| {
+            Some((self.server.board.read(peer.index(), epoch).rank(source)?, peer))
+        };
         // The board may have changed since we looked.
         let Some((_, peer)) = mesh.peers().filter_map(rank).min() else { return Progress::Working };
         if !std::mem::replace(&mut self.awaits_peer, true) {

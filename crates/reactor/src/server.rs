@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crossbeam::utils::CachePadded;
 use tessera_protocol::Limits;
 use tessera_steering::{Endpoint, Postbox, ReactorId};
-use tessera_store::{Hasher, Pool, PoolOptions};
+use tessera_store::{Hasher, Partition, PartitionId, Pool, PoolOptions};
 
+use crate::balance::Balance;
 use crate::batch::Batch;
 use crate::board::Board;
+use crate::commons::Commons;
 use crate::connection::ConnectionId;
 use crate::entrance::Entrance;
 use crate::flush::FlushSchedule;
@@ -31,6 +33,9 @@ pub(crate) struct Server {
     pub process: Box<dyn Process>,
     pub postbox: Postbox<Note>,
     pub board: Board,
+    /// `None` if each partition has one owner.
+    pub commons: Option<Commons>,
+    pub balance: CachePadded<Balance>,
     pub flushes: CachePadded<FlushSchedule>,
     pub census: CachePadded<Census>,
     pub watchers: CachePadded<Watchers>,
@@ -58,10 +63,10 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         evictions: options.evictions,
     }));
     if options.features.preallocate {
-        pool.preallocate();
+        pool.preallocate(&options.reactor_nodes);
     }
     let (postbox, meshes) = tessera_steering::mesh(reactors as u16, options.ring_slots);
-    let server = Arc::new(Server {
+    let mut server = Server {
         limits: Limits {
             max_item_bytes: options.max_item_bytes,
             max_buffered_value_bytes: pool.max_inline_bytes(),
@@ -69,6 +74,8 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         },
         hasher: Hasher::new(options.hash_seed),
         board: Board::new(reactors),
+        commons: None,
+        balance: Balance::new(&options).into(),
         flushes: CachePadded::default(),
         census: CachePadded::default(),
         watchers: CachePadded::default(),
@@ -80,7 +87,12 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         pool,
         process,
         postbox,
-    });
+    };
+    if server.options.shares_partitions() {
+        let commons = Commons::new(server.options.partitions, |id| server.new_partition(id));
+        server.commons = Some(commons);
+    }
+    let server = Arc::new(server);
     let seeds = meshes.into_iter().map(|mesh| ReactorSeed { server: Arc::clone(&server), mesh });
     let seeds = seeds.collect();
     (Entrance::new(server), seeds)
@@ -89,6 +101,10 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
 impl Server {
     pub fn reactors(&self) -> usize {
         self.options.reactor_cpus.len()
+    }
+
+    pub fn new_partition(&self, id: PartitionId) -> Box<Partition> {
+        Box::new(Partition::new(id, self.options.partitions, Arc::clone(&self.pool), self.hasher))
     }
 
     /// What stands for a connection where memcached shows its descriptor. Listeners come first.
@@ -105,6 +121,7 @@ pub struct ReactorSeed {
 
 impl ReactorSeed {
     pub fn into_reactor(self) -> Reactor {
+        tessera_store::prefer_node(self.server.options.reactor_nodes[self.mesh.id().index()]);
         Reactor::new(self.server, self.mesh)
     }
 }

@@ -1,3 +1,5 @@
+use tessera_reactor::Work;
+
 use crate::node::Node;
 use crate::wire::{Wire, WireId};
 
@@ -22,6 +24,10 @@ impl Detached {
     pub fn turn(&mut self) {
         self.node.woken = self.node.turn(&mut self.wires, self.now_ns, |bytes| bytes);
         self.node.woken.clear();
+    }
+
+    pub fn work(&self) -> Work {
+        self.node.reactor.work()
     }
 
     pub fn is_runnable(&self) -> bool {

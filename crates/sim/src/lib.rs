@@ -1,23 +1,32 @@
 //! Real reactors under a driver that has no sockets, threads or clock.
 //!
 //! The caller decides which reactor turns next and how the network cuts up the bytes, so a run can
-//! be replayed from a seed, and a benchmark measures the server and not the kernel.
+//! be replayed from a seed, and a benchmark measures the server and not the kernel. A
+//! [`Scenario`] decides it from measured [`Costs`], as if each reactor had a CPU.
 
 #![forbid(unsafe_code)]
 
+mod calibrate;
+mod clients;
+mod costs;
 mod detached;
 mod node;
+mod timed;
 mod wire;
 
 use std::num::NonZeroU16;
 use std::time::Duration;
 
 use tessera_reactor::{
-    Entrance, Errand, Features, Listener, Options, Process, Protocol, SteeringMode,
+    Entrance, Errand, Features, Listener, Options, PartitionMode, Process, Protocol, SteeringMode,
 };
 
+pub use crate::calibrate::Calibrator;
+pub use crate::clients::Traffic;
+pub use crate::costs::Costs;
 pub use crate::detached::Detached;
 use crate::node::Node;
+pub use crate::timed::{Forecast, Scenario};
 pub use crate::wire::{Wire, WireId};
 
 /// The Unix time at which virtual time is zero.
@@ -27,6 +36,12 @@ const STARTED: Duration = Duration::from_secs(1_700_000_000);
 pub fn options(reactors: u16) -> Options {
     Options {
         reactor_cpus: vec![None; reactors.into()],
+        reactor_nodes: vec![None; reactors.into()],
+        reactor_groups: (0..reactors).collect(),
+        partition_mode: PartitionMode::SharedNothing,
+        rebalance: true,
+        hot_keys: true,
+        churn: false,
         partitions: NonZeroU16::new(8 * reactors).expect("a server has a reactor"),
         memory_bytes: 64 << 20,
         max_item_bytes: 1 << 20,

@@ -10,7 +10,7 @@ use crate::wire::{Wire, WireId};
 const RECEIVE_BYTES: usize = 32 << 10;
 
 pub(crate) struct Node {
-    reactor: Reactor,
+    pub reactor: Reactor,
     /// By connection.
     sockets: Vec<Option<Socket>>,
     /// `None` while awake.

@@ -178,9 +178,12 @@ impl<B, N> Endpoint<B, N> {
         Some(batch)
     }
 
+    /// A reactor may post to itself.
     pub fn post(&mut self, to: ReactorId, note: N) {
         self.postbox.deliver(to, note);
-        self.published_to(to);
+        if to != self.id {
+            self.published_to(to);
+        }
     }
 
     pub fn next_note(&mut self) -> Option<N> {

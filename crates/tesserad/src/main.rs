@@ -16,6 +16,7 @@ mod realtime;
 mod serve;
 mod services;
 mod setup;
+mod sharing;
 mod threads;
 mod tls;
 

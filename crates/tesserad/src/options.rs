@@ -12,10 +12,16 @@ use crate::listeners::Listeners;
 use crate::setup::Setup;
 
 pub fn options(setup: &Setup, backend: Backend, listeners: &Listeners) -> Options {
-    let Setup { config, plan, .. } = setup;
+    let Setup { config, plan, sharing, .. } = setup;
     Options {
         reactor_cpus: plan.reactor_cpus(),
+        reactor_nodes: sharing.nodes.clone(),
+        reactor_groups: sharing.groups.clone(),
+        partition_mode: config.partition_mode,
         partitions: plan.partitions,
+        rebalance: config.rebalance,
+        hot_keys: config.hot_keys,
+        churn: config.churn,
         memory_bytes: config.memory.0,
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,

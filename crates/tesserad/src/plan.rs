@@ -12,16 +12,14 @@ use crate::failure::Failure;
 /// Charts start us on large shared nodes without `-t`, so the default stays modest.
 const MAX_DEFAULT_REACTORS: usize = 8;
 const BYTES_PER_DEFAULT_REACTOR: usize = 16 << 20;
-/// Enough to shift load in small steps.
-const PARTITIONS_PER_REACTOR: usize = 8;
 /// A partition in use keeps three blocks partly empty, so a small budget gets fewer partitions.
 const BYTES_PER_DEFAULT_PARTITION: usize = 256 << 10;
 const MIN_PARTITION_BYTES: usize = 32 << 10;
 
 pub struct Machine {
-    mask: Cpus,
-    isolated: Option<Cpus>,
-    quota: Option<usize>,
+    pub mask: Cpus,
+    pub isolated: Option<Cpus>,
+    pub quota: Option<usize>,
 }
 
 pub struct Plan {
@@ -36,8 +34,7 @@ pub struct Plan {
 }
 
 impl Machine {
-    pub fn of_this_process() -> Result<Self, Failure> {
-        let host = Host::new("/");
+    pub fn of_this_process(host: &Host) -> Result<Self, Failure> {
         let mask = Cpus::of_this_thread().map_err(Failure::system("cannot read the CPU mask"))?;
         Ok(Self { mask, isolated: host.isolated_cpus(), quota: host.cpu_quota() })
     }
@@ -111,7 +108,8 @@ fn partitions(config: &Config, reactors: usize) -> Result<NonZeroU16, Failure> {
             format!("is {reactors}, but {memory} allows 1 to {most}; lower -t or raise -m");
         return Err(config.objection("reactors.count", problem));
     }
-    let each = (memory.0 / reactors / BYTES_PER_DEFAULT_PARTITION).min(PARTITIONS_PER_REACTOR);
+    let wanted = config.partition_mode.partitions_per_reactor().into();
+    let each = (memory.0 / reactors / BYTES_PER_DEFAULT_PARTITION).min(wanted);
     let automatic = fewest.max(each * reactors).next_multiple_of(reactors);
     let count = config.partitions.map_or(automatic, usize::from);
     let checked = u16::try_from(count).ok().and_then(NonZeroU16::new);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use tessera_drivers::{Acceptor, Backend, DoorCounters, Wakers, serve_datagrams};
-use tessera_reactor::VERSION;
+use tessera_reactor::{PartitionMode, VERSION};
 
 use crate::config::{Config, STEERING_MODES, name_of};
 use crate::daemon::Daemon;
@@ -84,9 +84,12 @@ fn start(setup: &Setup) -> Result<Acceptor, Failure> {
     acceptor.map_err(no_thread()).inspect(|_| announce(setup, backend, &listeners))
 }
 
-fn announce(Setup { config, plan, .. }: &Setup, backend: Backend, listeners: &Listeners) {
+fn announce(Setup { config, plan, sharing, .. }: &Setup, backend: Backend, listeners: &Listeners) {
     tracing::info!("tesserad {VERSION}: {plan}");
     tracing::info!("driver {backend}, steering {}", name_of(config.steering, STEERING_MODES));
+    if config.partition_mode != PartitionMode::SharedNothing {
+        tracing::info!("{}, groups: {}", config.partition_mode.name(), sharing.group_count());
+    }
     if !plan.pinned && config.pin.is_none() {
         tracing::info!("to pin the reactors, name their CPUs with --set reactors.cpus=LIST");
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tessera_host::Host;
 use tessera_reactor::{Protocol, SteeringMode};
 
 use crate::cli::Invocation;
@@ -10,11 +11,13 @@ use crate::failure::Failure;
 use crate::listeners::{self, Wanted};
 use crate::logins::Logins;
 use crate::plan::{Machine, Plan};
+use crate::sharing::Sharing;
 use crate::tls::Certificates;
 
 pub struct Setup {
     pub config: Config,
     pub plan: Plan,
+    pub sharing: Sharing,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
     pub addresses: Vec<Wanted>,
@@ -32,9 +35,11 @@ pub struct Secrets {
 impl Setup {
     pub fn new(invocation: Invocation) -> Result<Self, Failure> {
         let config = Config::load(invocation.file.as_deref(), &invocation.settings)?;
-        let plan = Plan::new(&config, &Machine::of_this_process()?)?;
+        let host = Host::new("/");
+        let plan = Plan::new(&config, &Machine::of_this_process(&host)?)?;
         let (logins, certificates) = (Logins::load(&config)?, Certificates::load(&config)?);
         let mut setup = Self {
+            sharing: Sharing::new(&config, &plan, &host)?,
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
             secrets: Arc::new(Secrets { logins, certificates }),
@@ -44,6 +49,7 @@ impl Setup {
             plan,
         };
         setup.notices.extend(setup.surprises().into_iter().map(String::from));
+        setup.notices.append(&mut setup.sharing.notices);
         Ok(setup)
     }
 

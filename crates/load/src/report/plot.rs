@@ -27,6 +27,8 @@ pub enum Axis {
     /// In nines: 1 is the 90th, and 2 the 99th.
     Percentile,
     Swept(Varied),
+    /// With thousands of requests a second in place of latency.
+    Reactors,
 }
 
 pub struct Curve {
@@ -112,13 +114,14 @@ impl Plot {
             Axis::Percentile => ("percentile", 5),
             Axis::Swept(Varied::Rate) => ("requests offered per second", 6),
             Axis::Swept(Varied::Connections) => ("connections", 9),
+            Axis::Reactors => ("reactors", 9),
         };
         let x_label = |&x: &f64| match self.axis {
             Axis::Percentile => {
                 format!("{:.*}", (x as usize).max(2) - 2, 100.0 - 100.0 * 0.1f64.powf(x))
             }
-            Axis::Swept(_) if x.fract() == 0.0 => whole(x as u64),
-            Axis::Swept(_) => String::new(),
+            _ if x.fract() == 0.0 => whole(x as u64),
+            _ => String::new(),
         };
         let mut chart = ChartBuilder::on(area)
             .caption(title, (FONT, 18))
@@ -132,7 +135,11 @@ impl Plot {
             .x_desc(x_name)
             .x_labels(x_labels)
             .x_label_formatter(&x_label)
-            .y_desc("µs")
+            .y_desc(if matches!(self.axis, Axis::Reactors) {
+                "thousand requests a second"
+            } else {
+                "µs"
+            })
             .y_label_formatter(&|&us| whole(us.round() as u64))
             .label_style((FONT, 14))
             .bold_line_style(BLACK.mix(0.12))

@@ -23,6 +23,8 @@ pub enum Keys {
         hot: u64,
         share: f64,
     },
+    /// Any of these, at random.
+    Among(Arc<Vec<u64>>),
     /// Each once, in order.
     Each {
         count: u64,
@@ -51,13 +53,15 @@ impl Keys {
     }
 
     /// No item's number is as high as this.
-    pub(super) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         match *self {
             Self::Uniform { count }
             | Self::Zipf { count, .. }
             | Self::Hot { count, .. }
             | Self::Each { count } => count,
-            Self::Trace(ref ids) => ids.iter().max().map_or(0, |last| last.saturating_add(1)),
+            Self::Among(ref ids) | Self::Trace(ref ids) => {
+                ids.iter().max().map_or(0, |last| last.saturating_add(1))
+            }
         }
     }
 
@@ -80,6 +84,7 @@ impl Keys {
                 let among = if rng.random_bool(share) { 0..hot } else { hot..count };
                 Some(rng.random_range(among))
             }
+            Self::Among(ref ids) => Some(ids[rng.random_range(0..ids.len())]),
             Self::Each { count } => Some(cursor.fetch_add(1, Relaxed)).filter(|&id| id < count),
             Self::Trace(ref ids) => ids.get(cursor.fetch_add(1, Relaxed) as usize).copied(),
         }

@@ -45,6 +45,7 @@ pub(crate) fn stats(words: Words<'_>, style: Style) -> Request<'static> {
         [b"items", ..] => group(StatsGroup::Items),
         [b"slabs", ..] => group(StatsGroup::Slabs),
         [b"reactors", ..] => group(StatsGroup::Reactors),
+        [b"hotkeys", ..] => group(StatsGroup::HotKeys),
         [b"reset", ..] => group(StatsGroup::Reset),
         [b"sizes", ..] => Answer::Admin(Admin::Dump(Dump::Sizes)),
         [b"conns", ..] => Answer::Admin(Admin::Dump(Dump::Connections)),

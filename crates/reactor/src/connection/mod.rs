@@ -30,8 +30,10 @@ pub(crate) enum Wait {
     Input,
     /// Earlier requests must be answered, or their replies sent.
     Replies,
-    /// The batch for its owner is full, and cannot leave yet.
+    /// The batch for its owner is full and cannot leave yet, or earlier batches must be answered.
     Lane(ReactorId),
+    /// A partition that it needs is changing owner.
+    Move,
     /// Too many large values are half received or half sent.
     Transit,
     /// It has had its share of this turn, or waits for eviction.

@@ -64,6 +64,12 @@ impl Overlap {
         Self { class: Some(Class::of(operation)), owner: Some(owner) }
     }
 
+    /// For a request that no owner puts in order.
+    #[inline]
+    pub fn at_once(operation: Operation) -> Self {
+        Self { class: Some(Class::of(operation)), owner: None }
+    }
+
     /// `None` if `next` has to wait until the others are done.
     #[inline(always)]
     pub fn join(self, next: Self) -> Option<Self> {

@@ -74,7 +74,7 @@ impl Operations {
     }
 }
 
-fn lease(item: Item<'_>, fetch: &Fetch, now: Now) -> Lease {
+pub(super) fn lease(item: Item<'_>, fetch: &Fetch, now: Now) -> Lease {
     let expires_soon = fetch.recache.is_some_and(|recache| {
         let touch = fetch.touch.filter(|_| recache.after_touch);
         let expiry = touch.map_or(item.expiry(), |exptime| expiry(exptime, now));

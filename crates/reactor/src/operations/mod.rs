@@ -1,6 +1,7 @@
 //! What each operation on a key means. The rules are memcached's.
 
 mod arithmetic;
+mod copy;
 mod delete;
 mod fetch;
 mod store;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use tessera_protocol::{self as protocol, Exptime, Facts, Limits, Operation, Reply, Style};
 use tessera_store::{Entry, Expiry, Hint, Item, Marks, NoRoom, Now, Partition, Pool, Value};
 
+pub(crate) use self::copy::can_read_copy;
 use crate::batch::Task;
 use crate::outbound::Outbound;
 use crate::server::Server;

@@ -86,6 +86,12 @@ impl Reactor {
             Admin::StatsDetail(_) | Admin::Stats(StatsGroup::Prefixes) if !features.dumps => {
                 return Some(Err(Error::DetailDisabled));
             }
+            Admin::Stats(StatsGroup::HotKeys) if !features.dumps => {
+                "CLIENT_ERROR stats hotkeys not allowed"
+            }
+            Admin::Stats(StatsGroup::HotKeys) if !self.server.options.hot_keys => {
+                "CLIENT_ERROR stats hotkeys needs partition.hot_keys"
+            }
             Admin::Dump(Dump::Items { .. }) if !features.dumps => {
                 "CLIENT_ERROR stats cachedump not allowed"
             }

@@ -26,6 +26,7 @@ impl Reactor {
         if requests > 0 {
             self.counters()[Counter::Received] += requests as u64;
             self.counters()[Counter::Forwarded] += requests as u64;
+            self.counters()[Counter::BatchesForwarded] += 1;
             self.note_activity(Activity::Steered);
             self.connections.release(self.lanes.waiters(peer));
         }
@@ -50,9 +51,11 @@ impl Reactor {
                 return;
             }
         }
-        let requests = self.lanes.filling(id);
+        let (wanted, requests) = (self.lanes.finish_own(id), self.lanes.filling(id));
+        let lent = wanted.and_then(|job| self.shard.lend(requests, job, self.clock.unix_seconds));
         self.shard.operations.counters[Counter::Received] += requests.jobs.len() as u64;
         requests.clear();
+        lent.into_iter().for_each(|lent| self.add_copy(lent, id));
         self.connections.release(self.lanes.waiters(id));
         self.publish_events();
         self.pay_for_writes();
@@ -71,6 +74,7 @@ impl Reactor {
                 }
                 self.publish_events();
                 self.mesh.answer(peer, batch);
+                self.counters()[Counter::BatchesServed] += 1;
                 self.note_activity(Activity::Steered);
                 self.pay_for_writes();
             }
@@ -79,9 +83,11 @@ impl Reactor {
 
     pub(super) fn collect_answers(&mut self) {
         for peer in self.mesh.peers() {
-            while let Some(batch) = self.mesh.collect(peer) {
+            while let Some(mut batch) = self.mesh.collect(peer) {
                 batch.answers.deliver(&mut self.connections);
-                self.lanes.recycle(batch);
+                batch.lent.take().into_iter().for_each(|lent| self.add_copy(lent, peer));
+                self.lanes.recycle(peer, batch);
+                self.connections.release(self.lanes.waiters(peer));
                 self.note_activity(Activity::Steered);
             }
         }
@@ -91,7 +97,7 @@ impl Reactor {
     fn execute_for_peer(
         &mut self,
         peer: ReactorId,
-        Batch { requests, answers }: &mut Batch,
+        Batch { requests, answers, wanted, lent }: &mut Batch,
     ) -> bool {
         requests.prefetch();
         loop {
@@ -99,11 +105,13 @@ impl Reactor {
                 self.shard.execute(requests, peer, &mut self.draft, self.clock.unix_seconds);
             self.draft.move_to(answers);
             match outcome {
-                Ok(()) => return true,
+                Ok(()) => break,
                 Err(lack) if !self.resolve(lack, requests) => return false,
                 Err(_) => {}
             }
         }
+        *lent = wanted.and_then(|job| self.shard.lend(requests, job, self.clock.unix_seconds));
+        true
     }
 
     /// Deals with a write that has no room. True if the batch can go on now.

@@ -21,6 +21,9 @@ impl Reactor {
         dump: Dump,
         style: Style,
     ) -> Result<(), Wait> {
+        if self.moving.is_some() {
+            return Err(Wait::Move);
+        }
         let ticket = self.plain_ticket(id)?;
         let Some(dumping) = self.connections[id].dumping.take() else {
             self.start_dump(ticket, dump, style);
@@ -38,10 +41,11 @@ impl Reactor {
         let order = SliceOrder { dump, style, place, max_items };
         let maker = match dump {
             Dump::Connections => ReactorId(place.part),
-            _ => self.lanes.owner(PartitionId(place.part)),
+            _ => self.shard.holdings.homes[usize::from(place.part)],
         };
         if maker != self.id() {
             self.mesh.post(maker, Note::SendSlice { asker: self.id(), ticket, order });
+            self.slices_out += 1;
             return Err(Wait::Replies);
         }
         let slice = self.make_slice(order);

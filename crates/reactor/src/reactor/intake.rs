@@ -6,7 +6,7 @@ use tessera_store::{Hasher, KeyHash, PartitionId};
 
 use super::Reactor;
 use crate::connection::{Connection, ConnectionId, Farewell, Overlap, Ticket, Wait};
-use crate::lanes::Lanes;
+use crate::lanes::{Lanes, NOBODY};
 use crate::server::Server;
 use crate::stats::Counter;
 
@@ -118,6 +118,7 @@ impl Reactor {
         match wait {
             Wait::Input | Wait::Replies | Wait::Forever => None,
             Wait::Lane(owner) => Some(self.lanes.waiters(owner)),
+            Wait::Move => Some(&mut self.lanes.paused),
             Wait::Transit => Some(&mut self.stalls.waiters),
             Wait::NextTurn => Some(&mut self.connections.deferred),
             Wait::Queued => Some(&mut self.connections.queued),
@@ -126,7 +127,11 @@ impl Reactor {
 
     #[inline(always)]
     fn take_command(&mut self, id: ConnectionId, command: Command<'_>) -> Result<(), Wait> {
-        let seat = self.find_seat(id, command)?;
+        let key = self.server.hasher.key(command.key);
+        if self.lanes.copies.may_hold(key.hash) && self.read_copy(id, &command, key)? {
+            return Ok(());
+        }
+        let seat = self.find_seat(id, command, key.hash)?;
         self.lanes.filling(seat.owner).push(command, seat.hash, seat.partition, seat.ticket);
         Ok(())
     }
@@ -136,15 +141,20 @@ impl Reactor {
         &mut self,
         id: ConnectionId,
         command: Command<'_>,
+        hash: KeyHash,
     ) -> Result<Seat, Wait> {
-        let hash = self.server.hasher.hash(command.key);
         let (partition, owner) = self.lanes.route(hash);
+        if owner == NOBODY {
+            return Err(Wait::Move);
+        }
         if self.lanes.filling(owner).is_full() {
             self.dispatch(owner);
             if self.lanes.filling(owner).is_full() {
                 return Err(Wait::Lane(owner));
             }
         }
+        // Only now, because our own batch may just have brought one.
+        self.lanes.copies.remove(hash);
         self.connections.admit(id, Overlap::of(command.operation, owner))?;
         Ok(Seat {
             hash,
@@ -256,7 +266,7 @@ fn take_plain<'a>(
     input
 }
 
-/// `None` if the request has to wait.
+/// `None` if the request has to wait, or its key may have a copy.
 #[inline(always)]
 fn seat(
     command: Command<'_>,
@@ -266,9 +276,9 @@ fn seat(
     lanes: &mut Lanes,
     hasher: &Hasher,
 ) -> Option<()> {
-    let hash = hasher.hash(command.key);
+    let hash = Some(hasher.hash(command.key)).filter(|&hash| !lanes.copies.may_hold(hash))?;
     let (partition, owner) = lanes.route(hash);
-    let requests = Some(lanes.filling(owner)).filter(|requests| !requests.is_full())?;
+    let requests = lanes.open(owner)?;
     connection.admit(Overlap::of(command.operation, owner), is_tight).ok()?;
     requests.push(command, hash, partition, connection.ticket(id, command.value.len()));
     Some(())

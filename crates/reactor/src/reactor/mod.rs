@@ -4,20 +4,26 @@
 //! [`Reactor::finish_turn`], the actions that this gives, and [`Reactor::rest`].
 
 mod admin;
+mod copies;
 mod dispatch;
 mod dumps;
 mod intake;
 mod links;
+mod moves;
 mod sockets;
 mod surveys;
 mod uploads;
 mod watching;
+mod work;
 
 use std::sync::Arc;
 
 use tessera_steering::{Activity, Awaited, Idle, Idler, ReactorId};
 
+use self::moves::Moving;
+pub(crate) use self::moves::Step;
 pub use self::uploads::Pulled;
+pub use self::work::Work;
 use crate::batch::{Answers, Batch};
 use crate::clock::Clock;
 use crate::connection::{ConnectionId, Connections};
@@ -81,6 +87,9 @@ pub struct Reactor {
     room: Room,
     stalls: Stalls,
     survey: Survey,
+    /// Slices of dumps that peers owe us.
+    slices_out: usize,
+    moving: Option<Moving>,
     /// The connections here that are watchers.
     watchers: Vec<ConnectionId>,
     /// Holds a sealed connection's bytes for a moment.
@@ -103,16 +112,18 @@ impl Reactor {
     pub(crate) fn new(server: Arc<Server>, mesh: Mesh) -> Self {
         let options = &server.options;
         let reactors = options.reactor_cpus.len();
-        let lanes = Lanes::new(reactors as u16, options.partitions);
+        let lanes = Lanes::new(options, mesh.id());
         Self {
             clock: Clock::new(options.started),
             connections: Connections::new(),
-            shard: Shard::new(Arc::clone(&server), lanes.partitions_of(mesh.id()).collect()),
+            shard: Shard::new(Arc::clone(&server), mesh.id()),
             unfinished: (0..reactors).map(|_| None).collect(),
             draft: Answers::default(),
             room: Room::new(Arc::clone(&server)),
             stalls: Stalls::default(),
             survey: Survey::default(),
+            slices_out: 0,
+            moving: None,
             watchers: Vec::new(),
             plain_bytes: Vec::new(),
             overflow: Vec::new(),
@@ -140,6 +151,7 @@ impl Reactor {
         if self.clock.advance(now_ns) {
             self.needs_upkeep = true;
             self.close_idle_connections();
+            self.review_copies();
         }
         (self.activity, self.must_go_on, self.must_retry) = (Activity::None, false, false);
         if !self.connections.deferred.is_empty() {
@@ -165,6 +177,7 @@ impl Reactor {
             }
             self.resume_queued();
         }
+        self.tend_moves();
         self.publish_events();
         self.feed_watchers();
         self.settle_connections();
@@ -214,7 +227,12 @@ impl Reactor {
                     let slice = Box::new(self.make_slice(order));
                     self.mesh.post(asker, Note::Slice { ticket, slice });
                 }
-                Note::Slice { ticket, slice } => self.add_slice(ticket, *slice),
+                Note::Slice { ticket, slice } => {
+                    self.slices_out -= 1;
+                    self.add_slice(ticket, *slice);
+                }
+                Note::Step(step) => self.take_step(step),
+                Note::Partition(parcel) => self.take_over(parcel),
                 Note::Answer { ticket, reply } => {
                     self.connections.answer(ticket, |out| out.bytes.extend_from_slice(&reply))
                 }

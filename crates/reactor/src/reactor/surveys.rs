@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::{Error, Reply, StatsGroup};
-use tessera_store::Tally;
+use tessera_store::{Partition, Tally};
 
 use super::Reactor;
 use crate::note::Note;
@@ -11,26 +11,30 @@ use crate::stats::{Counters, Question, Report, Snapshot, SnapshotOrder};
 
 impl Reactor {
     pub(super) fn snapshot(&mut self, order: SnapshotOrder) -> Snapshot {
-        self.shard.catch_up(self.clock.unix_seconds);
+        let (now, lanes) = (self.shard.catch_up(self.clock.unix_seconds), &self.lanes);
+        let hot_keys =
+            || lanes.sketch.hot_keys(&self.clock, |hash| lanes.copies.find(hash).is_some());
         let prefixes = &self.shard.observer.prefixes;
         let mut snapshot = Snapshot {
             reactor: self.id(),
             prefixes: if order.with_prefixes { prefixes.clone() } else { <_>::default() },
-            counters: self.counters().clone(),
+            hot_keys: order.with_hot_keys.then(hot_keys).unwrap_or_default(),
+            copies: lanes.copies.len(),
+            counters: self.shard.operations.counters.clone(),
             tally: Tally::default(),
             index_bytes: 0,
             partitions: 0,
             connections: self.connections.len(),
         };
-        for partition in self.shard.partitions() {
+        self.shard.holdings.each(now, |partition| {
             snapshot.tally += partition.tally();
             snapshot.index_bytes += partition.index_bytes();
             snapshot.partitions += 1;
-        }
+        });
         if order.then_reset {
             *self.counters() = Counters::default();
             self.shard.observer.prefixes.clear();
-            self.shard.partitions_mut().for_each(|partition| partition.reset_tally());
+            self.shard.holdings.each(now, Partition::reset_tally);
         }
         snapshot
     }
@@ -54,15 +58,19 @@ impl Reactor {
     }
 
     pub(super) fn start_survey(&mut self) {
+        if self.moving.is_some() {
+            return;
+        }
         let Some(questions) = self.survey.start() else { return };
         let is_asked = |group| questions.iter().any(|question| question.group == group);
         let (then_reset, with_prefixes) =
             (is_asked(StatsGroup::Reset), is_asked(StatsGroup::Prefixes));
+        let with_hot_keys = is_asked(StatsGroup::HotKeys);
         if then_reset {
             self.server.census.rejected.store(0, Relaxed);
             self.server.process.reset_stats();
         }
-        let order = SnapshotOrder { then_reset, with_prefixes };
+        let order = SnapshotOrder { then_reset, with_prefixes, with_hot_keys };
         for peer in self.mesh.peers() {
             self.mesh.post(peer, Note::SendSnapshot { asker: self.id(), order });
         }

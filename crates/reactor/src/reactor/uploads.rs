@@ -133,7 +133,7 @@ impl Reactor {
             return self.answer_now(id, Reply::Error(Error::BadDataChunk), *style);
         }
         let command = Command { operation: *operation, key, value: &[], style: *style, echo };
-        let seat = self.find_seat(id, command)?;
+        let seat = self.find_seat(id, command, self.server.hasher.hash(key))?;
         let (blob, tail) = builder.take().map(|builder| builder.finish()).unwrap_or_default();
         let requests = self.lanes.filling(seat.owner);
         requests.push(Command { value: &tail, ..command }, seat.hash, seat.partition, seat.ticket);

@@ -13,6 +13,12 @@ pub(crate) enum Counter {
     /// Key operations done here.
     Executed,
     Forwarded,
+    BatchesForwarded,
+    BatchesServed,
+    /// Among those executed.
+    CopyReads,
+    /// Partitions taken over.
+    PartitionMoves,
     /// Sent to peers.
     Wakeups,
     BusyNs,
@@ -51,10 +57,16 @@ pub(crate) struct StoreCounts {
     pub cas_badval: u64,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Counters {
     plain: [u64; COUNTERS],
     stores: [StoreCounts; Band::COUNT],
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self { plain: [0; COUNTERS], stores: <_>::default() }
+    }
 }
 
 impl Counters {

@@ -1,5 +1,7 @@
 //! The `stats` groups, under memcached's names.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,6 +13,8 @@ use super::{Counter, Counters, Snapshot};
 use crate::clock::Clock;
 use crate::server::{Server, VERSION};
 use crate::watch::PrefixCounts;
+
+const MAX_HOT_KEYS: usize = 32;
 
 pub(crate) struct Report<'a> {
     server: &'a Server,
@@ -39,6 +43,7 @@ impl<'a> Report<'a> {
             StatsGroup::Slabs => Self::slabs,
             StatsGroup::Prefixes => Self::prefixes,
             StatsGroup::Reactors => Self::reactors,
+            StatsGroup::HotKeys => Self::hot_keys,
         };
         let mut writer = StatsWriter::new(out, style);
         write_group(self, &mut writer);
@@ -134,10 +139,12 @@ impl<'a> Report<'a> {
             ("track_sizes", features.stats_sizes),
             ("detail_enabled", counts_prefixes.load(Relaxed)),
             ("lru_crawler", crawler_is_on.load(Relaxed)),
+            ("partition_rebalance", options.rebalance),
+            ("partition_hot_keys", options.hot_keys),
         ] {
             out.stat(name, if is_on { "yes" } else { "no" });
         }
-        out.stat("partition_mode", "shared-nothing");
+        out.stat("partition_mode", options.partition_mode.name());
         out.stat("partition_count", options.partitions);
         out.stat("scheduler_policy", "queue-affinity");
         for (name, value) in &options.other_settings {
@@ -217,8 +224,33 @@ impl<'a> Report<'a> {
                 // A connection stays where it was first placed.
                 ("migrations", 0),
                 ("busy_us", count(Counter::BusyNs) / 1000),
+                ("group", self.server.options.reactor_groups[id.index()].into()),
+                ("partition_moves", count(Counter::PartitionMoves)),
+                ("copies", snapshot.copies as i64),
+                ("copy_reads", count(Counter::CopyReads)),
             ] {
                 out.stat(format_args!("reactor{id}_{name}"), value);
+            }
+        }
+    }
+
+    fn hot_keys(&self, out: &mut StatsWriter<'_>) {
+        let mut sums = BTreeMap::<&[u8], [u64; 3]>::new();
+        for one in self.snapshots.iter().flat_map(|snapshot| &snapshot.hot_keys) {
+            let figures = [one.reads_per_second, one.writes_per_second, one.copies];
+            sums.entry(&one.key)
+                .or_default()
+                .iter_mut()
+                .zip(figures)
+                .for_each(|(sum, n)| *sum += n);
+        }
+        let mut ranked = Vec::from_iter(sums);
+        ranked.sort_by_key(|(_, [reads, writes, _])| Reverse(reads + writes));
+        for (rank, (key, figures)) in (1..=MAX_HOT_KEYS).zip(ranked) {
+            out.stat(format_args!("{rank}:key"), dump::escaped(key));
+            let names = ["reads_per_second", "writes_per_second", "copies"];
+            for (name, figure) in names.into_iter().zip(figures) {
+                out.stat(format_args!("{rank}:{name}"), figure);
             }
         }
     }

@@ -6,16 +6,20 @@ use tessera_store::Tally;
 
 use super::Counters;
 use crate::connection::Ticket;
+use crate::hot::HotKey;
 use crate::watch::PrefixCounts;
 
 #[derive(Clone, Copy)]
 pub(crate) struct SnapshotOrder {
     pub then_reset: bool,
     pub with_prefixes: bool,
+    pub with_hot_keys: bool,
 }
 
 pub(crate) struct Snapshot {
     pub prefixes: PrefixCounts,
+    pub hot_keys: Vec<HotKey>,
+    pub copies: usize,
     pub reactor: ReactorId,
     pub counters: Counters,
     pub tally: Tally,
@@ -41,6 +45,10 @@ pub(crate) struct Survey {
 impl Survey {
     pub fn ask(&mut self, question: Question) {
         self.next_round.push(question);
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        !self.this_round.is_empty()
     }
 
     /// The questions of a new round, if one is wanted and none is under way.

@@ -1,5 +1,6 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
-//! two slots, and clients that vanish with requests in flight. A failure names its seed.
+//! two slots, and clients that vanish with requests in flight, in any mode and with or without
+//! churn. A failure names its seed.
 
 mod client;
 mod script;
@@ -8,12 +9,13 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use fastrand::Rng;
+use tessera_reactor::PartitionMode;
 use tessera_sim::Simulation;
 
 use crate::client::{Client, Witness};
 use crate::script::Role;
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 450;
 /// Reactors also wake each second, which would hide a lost wakeup.
 const DEADLINE_NS: u64 = 900_000_000;
 
@@ -43,6 +45,8 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
     let reactors = rng.u16(1..=4);
     let mut simulation = Simulation::new(tessera_reactor::Options {
         partitions: NonZeroU16::new(reactors * rng.u16(1..=4)).unwrap(),
+        reactor_groups: PartitionMode::NAMED[rng.usize(..3)].1.groups(reactors, 2),
+        churn: rng.bool(),
         memory_bytes,
         max_item_bytes: script::MAX_ITEM_BYTES,
         ring_slots: 2,

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 use tessera_drivers::Backend;
 use tessera_host::Cpus;
-use tessera_reactor::{Features, Protocol, SteeringMode};
+use tessera_reactor::{Features, PartitionMode, Protocol, SteeringMode};
 
 pub use self::address::{Address, TlsPrefix};
 pub use self::file::plain_text;
-pub use self::values::{ClientCerts, ReactorCount, STEERING_MODES, Size, name_of};
+pub use self::values::{ClientCerts, Group, ReactorCount, STEERING_MODES, Size, name_of};
 use crate::failure::Failure;
 
 /// The one key that lives in an array of tables, and so adds up.
@@ -56,7 +56,12 @@ pub struct Config {
     pub cpus: Option<Cpus>,
     pub pin: Option<bool>,
     pub sched_fifo: bool,
+    pub partition_mode: PartitionMode,
     pub partitions: Option<u16>,
+    pub group: Group,
+    pub rebalance: bool,
+    pub hot_keys: bool,
+    pub churn: bool,
     pub steering: SteeringMode,
     pub spin_us: u32,
     pub ring_slots: usize,
@@ -109,7 +114,12 @@ impl Default for Config {
             cpus: None,
             pin: None,
             sched_fifo: false,
+            partition_mode: PartitionMode::SharedNothing,
             partitions: None,
+            group: Group::DEFAULT,
+            rebalance: true,
+            hot_keys: true,
+            churn: false,
             steering: SteeringMode::Adaptive,
             spin_us: 50,
             ring_slots: 16,

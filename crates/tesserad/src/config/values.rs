@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use tessera_drivers::Backend;
+use tessera_host::Domain;
 use tessera_reactor::{Protocol, SteeringMode};
 
 pub const BACKENDS: &[(&str, Backend)] = &[
@@ -66,6 +67,23 @@ impl ReactorCount {
             "all" => Some(Self::OnePerCpu),
             _ => number(text, 1..=Self::MAX).map(Self::Exactly),
         }
+    }
+}
+
+/// Which reactors share their partitions in shared-something.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Group {
+    By(Domain),
+    Of(u16),
+}
+
+impl Group {
+    pub const DEFAULT: Self = Self::By(Domain::NumaNode);
+    pub const DOMAINS: &[(&str, Domain)] = &[("numa", Domain::NumaNode), ("l3", Domain::L3Cache)];
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let size = || number(text, 1..=ReactorCount::MAX as u16).map(Self::Of);
+        choice(text, Self::DOMAINS).map(Self::By).or_else(size)
     }
 }
 

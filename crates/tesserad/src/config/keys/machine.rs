@@ -1,9 +1,10 @@
 //! How the server uses the machine.
 
 use tessera_host::Cpus;
+use tessera_reactor::PartitionMode;
 
 use super::{KIB, Key, MIB, integer, one, one_of, or_auto, switch, text};
-use crate::config::values::{BACKENDS, ReactorCount, STEERING_MODES, Size};
+use crate::config::values::{BACKENDS, Group, ReactorCount, STEERING_MODES, Size};
 use crate::config::values::{auto_or, choice, name_of, number};
 
 pub const KEYS: &[Key] = &[
@@ -53,12 +54,12 @@ pub const KEYS: &[Key] = &[
         show: |config| or_auto(config.pin),
     },
     switch!("reactors.sched_fifo", sched_fifo),
-    Key {
-        name: "partition.mode",
-        allowed: "shared-nothing",
-        set: |_, text| (text == "shared-nothing").then_some(()),
-        show: |_| one("shared-nothing"),
-    },
+    one_of!(
+        "partition.mode",
+        partition_mode,
+        PartitionMode::NAMED,
+        "shared-nothing, shared-something, shared-everything"
+    ),
     Key {
         name: "partition.count",
         allowed: "auto, or 1 to 16384",
@@ -67,6 +68,18 @@ pub const KEYS: &[Key] = &[
         },
         show: |config| or_auto(config.partitions.map(i64::from)),
     },
+    Key {
+        name: "partition.group",
+        allowed: "numa, l3, or 1 to 512 reactors",
+        set: |config, text| Group::parse(text).map(|group| config.group = group),
+        show: |config| match config.group {
+            Group::By(domain) => one(name_of(domain, Group::DOMAINS)),
+            Group::Of(size) => one(i64::from(size)),
+        },
+    },
+    switch!("partition.rebalance", rebalance),
+    switch!("partition.hot_keys", hot_keys),
+    switch!("partition.churn", churn),
     one_of!("steering.mode", steering, STEERING_MODES, "adaptive, eventfd, busy-poll"),
     integer!("steering.spin_us", spin_us, 0..=1_000_000, "0 to 1000000"),
     integer!("steering.ring_slots", ring_slots, 1..=4096, "1 to 4096"),

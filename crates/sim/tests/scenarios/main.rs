@@ -1,69 +1,13 @@
 //! Behaviour that depends on time or on memory running out, played in virtual time.
 
-use std::num::NonZeroU16;
+mod cache;
+mod skew;
+
 use std::time::Duration;
 
-use tessera_reactor::Options;
-use tessera_sim::{Simulation, WireId};
+use crate::cache::{Cache, MIB, set};
 
-const MIB: usize = 1 << 20;
 const NO_MEMORY: &str = "SERVER_ERROR out of memory storing object\r\n";
-
-struct Cache {
-    simulation: Simulation,
-    wire: WireId,
-}
-
-impl Cache {
-    fn new(reactors: u16, memory_bytes: usize, evictions: bool) -> Self {
-        let partitions = NonZeroU16::new(2 * reactors).unwrap();
-        let defaults = tessera_sim::options(reactors);
-        let mut simulation =
-            Simulation::new(Options { partitions, memory_bytes, evictions, ..defaults });
-        Self { wire: simulation.connect(), simulation }
-    }
-
-    /// The replies that come within a moment.
-    fn ask(&mut self, requests: &str) -> String {
-        self.simulation.wire(self.wire).send(requests.as_bytes());
-        self.wait(Duration::from_micros(1))
-    }
-
-    fn wait(&mut self, time: Duration) -> String {
-        self.simulation.pass(time);
-        String::from_utf8(std::mem::take(&mut self.simulation.wire(self.wire).replies)).unwrap()
-    }
-
-    /// Gives how many were stored.
-    fn fill(&mut self, prefix: &str, count: usize, bytes: usize, exptime: u32) -> usize {
-        let sets = (0..count).map(|number| set(&format!("{prefix}{number}"), bytes, exptime));
-        self.ask(&sets.collect::<String>()).matches("STORED").count()
-    }
-
-    fn hits(&mut self, prefix: &str, count: usize) -> usize {
-        let gets: String = (0..count).map(|number| format!("get {prefix}{number}\r\n")).collect();
-        self.ask(&gets).matches("VALUE").count()
-    }
-
-    fn stat(&mut self, group: &str, name: &str) -> usize {
-        let stats = self.ask(&format!("stats {group}\r\n"));
-        let value = stats.lines().find_map(|line| line.strip_prefix(&format!("STAT {name} ")));
-        value.unwrap_or_else(|| panic!("no {name} in {stats}")).parse().unwrap()
-    }
-
-    /// A client that sends this and then neither sends nor reads.
-    fn stall(&mut self, requests: &[u8]) -> WireId {
-        let id = self.simulation.connect();
-        self.simulation.wire(id).window_bytes = Some(1000);
-        self.simulation.wire(id).send(requests);
-        self.simulation.settle();
-        id
-    }
-}
-
-fn set(key: &str, bytes: usize, exptime: u32) -> String {
-    format!("set {key} 0 {exptime} {bytes}\r\n{}\r\n", "v".repeat(bytes))
-}
 
 #[test]
 fn a_scan_does_not_push_out_what_is_in_use() {

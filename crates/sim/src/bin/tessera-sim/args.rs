@@ -1,0 +1,101 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use tessera_reactor::PartitionMode;
+
+/// Simulates Tessera's real reactors on more cores than you have.
+#[derive(Parser)]
+#[command(name = "tessera-sim", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Measure this machine's costs and print them as a file. Nothing else should run meanwhile
+    Calibrate {
+        /// Two CPUs, as in 2,18. Distant ones give the costs between NUMA nodes
+        /// [default: the first and the last that it may use]
+        #[arg(long, value_name = "A,B")]
+        cpus: Option<String>,
+        /// The cache's size, in items of 30 + 200 bytes. It takes about 800 bytes for each
+        #[arg(long, default_value = "1000000", value_parser = value_parser!(u64).range(1000..=10_000_000))]
+        items: u64,
+        /// Each cost is the median of this many
+        #[arg(long, default_value = "21", value_parser = value_parser!(u16).range(1..=1000))]
+        rounds: u16,
+    },
+    /// Simulate the highest throughput of each mode at each number of reactors
+    Run(Run),
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// What `calibrate` printed
+    #[arg(long, value_name = "FILE")]
+    pub costs: PathBuf,
+    /// Each has a core of its own
+    #[arg(short = 't', long, value_name = "LIST", value_delimiter = ',', default_value = "2,4,8,16,32,64", value_parser = value_parser!(u16).range(1..=512))]
+    pub reactors: Vec<u16>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "shared-nothing,shared-something,shared-everything", value_parser = mode)]
+    pub modes: Vec<PartitionMode>,
+    /// Reactors in a group of shared-something
+    #[arg(long, default_value = "8", value_parser = value_parser!(u16).range(1..=512))]
+    pub group: u16,
+    /// Partitions for each reactor [default: as the server has them in each mode]
+    #[arg(long, value_parser = value_parser!(u16).range(1..=127))]
+    pub partitions: Option<u16>,
+    /// As with partition.rebalance = false
+    #[arg(long)]
+    pub no_rebalance: bool,
+    /// As with partition.hot_keys = false
+    #[arg(long)]
+    pub no_hot_keys: bool,
+    #[command(flatten, next_help_heading = "Workload")]
+    pub workload: Workload,
+    /// Virtual milliseconds to count over, after a warm-up
+    #[arg(long, default_value = "10", value_parser = value_parser!(u64).range(1..=1000), help_heading = "Run")]
+    pub milliseconds: u64,
+    /// The same seed gives the same run
+    #[arg(long, default_value = "1", help_heading = "Run")]
+    pub seed: u64,
+    /// Plot throughput by reactors there, as SVG
+    #[arg(long, value_name = "FILE", help_heading = "Run")]
+    pub plot: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Workload {
+    /// How many different keys there are
+    #[arg(short, long, default_value = "100000", value_parser = value_parser!(u64).range(1..=100_000_000))]
+    pub keys: u64,
+    /// uniform, zipf:EXPONENT, or hot:KEYS:SHARE to give that many keys that share of requests
+    #[arg(long, default_value = "uniform")]
+    pub popularity: String,
+    /// The share of requests that are sets, from 0 to 1
+    #[arg(short, long, default_value = "0", value_name = "SHARE", value_parser = share)]
+    pub sets: f64,
+    #[arg(short = 'K', long, default_value = "30", value_name = "BYTES", value_parser = value_parser!(u32).range(8..=250))]
+    pub key_size: u32,
+    /// Larger values take another way through the server, which is not modelled
+    #[arg(short = 'V', long, default_value = "200", value_name = "BYTES", value_parser = value_parser!(u32).range(0..=3500))]
+    pub value_size: u32,
+    /// Requests that a connection sends at once
+    #[arg(short, long, default_value = "16", value_parser = value_parser!(u16).range(1..=1024))]
+    pub depth: u16,
+    /// For each reactor
+    #[arg(short, long, default_value = "32", value_parser = value_parser!(u16).range(1..=1024))]
+    pub connections: u16,
+}
+
+fn mode(text: &str) -> Result<PartitionMode, &'static str> {
+    let named = PartitionMode::NAMED.iter().find(|(name, _)| *name == text);
+    Ok(named.ok_or("give shared-nothing, shared-something or shared-everything")?.1)
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a share from 0 to 1")
+}

@@ -1,0 +1,88 @@
+//! `tessera-sim` as a user runs it.
+
+use std::process::Command;
+
+use tessera_sim::Costs;
+
+const COSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../benches/costs.toml");
+
+fn sim(arguments: &str) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tessera-sim"));
+    let arguments = arguments.split(' ').map(|word| word.replace("COSTS", COSTS));
+    let output = command.args(arguments).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+/// Million requests a second, by row.
+fn rates(arguments: &str) -> Vec<f64> {
+    let table = sim(&format!("run -k 2000 {arguments}")).unwrap();
+    let rows = table.lines().filter(|line| line.starts_with("shared-"));
+    rows.map(|row| row.split_whitespace().nth(2).unwrap().parse().unwrap()).collect()
+}
+
+#[test]
+fn a_seed_gives_one_run_which_says_that_it_is_simulated() {
+    let plot = tempfile::NamedTempFile::new().unwrap();
+    let run = "run --costs COSTS -t 2,4 --group 2 -k 2000 -s 0.1 --popularity zipf:1";
+    let table = sim(&format!("{run} --plot {}", plot.path().display())).unwrap();
+    assert!(table.starts_with("Simulated") && table.matches("\nshared-").count() == 6, "{table}");
+    assert!(std::fs::read_to_string(plot.path()).unwrap().contains("Simulated"));
+    assert_eq!(sim(run).unwrap(), table);
+    assert_ne!(sim(&format!("{run} --seed 2")).unwrap(), table);
+}
+
+#[test]
+fn time_follows_the_costs() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let (get, set, forward, serve) = (1000.0, 1000.0, 1000.0, 1000.0);
+    let costs = Costs { turn: 10.0, get, set, forward, serve, ..Costs::default() };
+    std::fs::write(&file, costs.to_string()).unwrap();
+    let run = format!("--costs {} -c 4 --milliseconds 30 --no-rebalance", file.path().display());
+    let one_key =
+        "-t 4 --popularity hot:1:1 --no-hot-keys --modes shared-nothing,shared-everything";
+    // Half of two reactors' requests cost twice as much. One key is served by one CPU at a time.
+    for (arguments, expected) in
+        [("-t 1,2 --modes shared-nothing", [1.0, 1.33]), (one_key, [1.0; 2])]
+    {
+        let rates = rates(&format!("{run} {arguments}"));
+        let is_near = |(rate, expected): (&f64, f64)| (rate / expected - 1.0).abs() < 0.1;
+        assert!(
+            rates.len() == 2 && rates.iter().zip(expected).all(is_near),
+            "{arguments}: {rates:?}"
+        );
+    }
+}
+
+#[test]
+fn calibration_prints_a_file_of_costs_or_asks_for_two_cpus() {
+    let outcome = sim("calibrate --items 2000 --rounds 1");
+    if tessera_host::Cpus::of_this_thread().unwrap().count() < 2 {
+        return assert!(outcome.unwrap_err().contains("needs two CPUs"));
+    }
+    // One round on a busy machine may make any difference of two times zero.
+    let costs: toml::Table = outcome.unwrap().parse().unwrap();
+    for name in ["turn", "serve", "line_transfer", "lock_handover", "socket", "wakeup"] {
+        assert!(costs[name].as_float().unwrap() > 0.0, "{name}");
+    }
+}
+
+#[test]
+fn bad_input_is_named() {
+    let (file, good) =
+        (tempfile::NamedTempFile::new().unwrap(), std::fs::read_to_string(COSTS).unwrap());
+    for (costs, arguments, expected) in [
+        (String::new(), "-t 1", "turn is missing; `tessera-sim calibrate"),
+        (good.replace("\nget = ", "\nget = -"), "-t 1", "get must be 0 to"),
+        (good.clone() + "gte = 1", "-t 1", "\"gte\" is no cost"),
+        (Costs::default().to_string(), "-t 1", "1 at least"),
+        (good.clone(), "-t 0", "1..=512"),
+        (good.clone(), "--modes shared", "shared-everything"),
+        (good.clone(), "--popularity zipf", "zipf:EXPONENT"),
+        (good.clone(), "-k 100000000", "fewer --keys"),
+    ] {
+        std::fs::write(&file, costs).unwrap();
+        let error = sim(&format!("run --costs {} {arguments}", file.path().display())).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
