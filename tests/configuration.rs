@@ -103,6 +103,11 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         ("[[listener]]", "", &["a.toml:1: ", "listener.address"]),
         ("[reactors]\ncpus = '1023'", "", &["a.toml:2: reactors.cpus", "may only use"]),
         ("[partition]\ncount = 2", "-t 4", &["a.toml:2: partition.count", "4 to 2048"]),
+        (
+            "[partition]\nmode = 'shared-something'\ngroup = 3",
+            "-t 4",
+            &["a.toml:3: partition.group", "1, 2, 4"],
+        ),
         ("", "-t 0", &["-t: reactors.count", "1 to 512"]),
         ("", "-p 65536", &["-p: network.port", "65535"]),
         ("", "-l mtls:127.0.0.1", &["-l: network.listen", "add -Z"]),

@@ -25,10 +25,14 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     };
     let mut requests = 0;
-    for sizes in ["-m 256", "-I 1k -o slab_chunk_max=1"] {
+    let sizes = ["-m 256", "-I 1k -o slab_chunk_max=1"].map(|sizes| (sizes, "-t 3"));
+    for (sizes, mode) in
+        sizes.into_iter().chain(support::CHURNING_MODES.map(|mode| ("-m 256", mode)))
+    {
         // Its background threads hold items now and then, which changes what `incr` does.
-        let flags = &format!("-t 3 {sizes} -o no_lru_maintainer");
-        let mut peers = [support::BINARY, &memcached].map(|binary| Peer::start(binary, flags));
+        let flags = &format!("{sizes} -o no_lru_maintainer");
+        let mut peers = [(support::BINARY, mode), (&memcached, "-t 3")]
+            .map(|(binary, mode)| Peer::start(binary, &format!("{mode} {flags}")));
         for seed in 0..seeds {
             let (rng, mut history) = (&mut Rng::with_seed(seed), Vec::new());
             peers.iter_mut().for_each(Peer::reset);
@@ -45,7 +49,7 @@ fn main() -> ExitCode {
                     };
                     eprintln!("{}", history[history.len().saturating_sub(3)..].join("\n"));
                     eprintln!(
-                        "With {flags} and seed {seed}, reply {at} of the last burst differs."
+                        "With {mode} {flags} and seed {seed}, reply {at} of the last burst differs."
                     );
                     eprintln!("tesserad:  {}\nmemcached: {}", shown(&ours), shown(&theirs));
                     return ExitCode::FAILURE;

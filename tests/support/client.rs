@@ -84,6 +84,12 @@ impl Client {
         lines.map(pair).collect()
     }
 
+    pub fn by_reactor(&mut self, name: &str) -> Vec<i64> {
+        let stats = self.stats("reactors");
+        let value = |number| stats.get(&format!("reactor{number}_{name}"))?.parse().ok();
+        (0..).map_while(value).collect()
+    }
+
     pub fn stat(&mut self, group: &str, name: &str) -> i64 {
         self.stats(group)[name].parse().unwrap()
     }

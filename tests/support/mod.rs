@@ -32,6 +32,13 @@ pub struct Server {
 pub const LOOPBACK: [&str; 6] = ["-l", "127.0.0.1", "-p", "-1", "-u", "root"];
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tesserad");
 
+/// Each mode, with partitions that move and keys that are copied all the time.
+pub const CHURNING_MODES: [&str; 3] = [
+    "-t 3 --set partition.churn=true",
+    "-t 4 --set partition.churn=true --set partition.mode=shared-something --set partition.group=2",
+    "-t 3 --set partition.churn=true --set partition.mode=shared-everything",
+];
+
 pub fn tesserad(flags: &str) -> Command {
     let mut command = Command::new(BINARY);
     command.args(LOOPBACK).args(flags.split_whitespace());

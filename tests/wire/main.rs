@@ -12,26 +12,27 @@ use std::thread::scope;
 
 use crate::case::Case;
 use crate::play::Delivery;
-use crate::support::Server;
+use crate::support::{CHURNING_MODES, Server};
 
 const CLIENTS_AT_ONCE: usize = 8;
 
-on_each_driver!(all_cases_pass_at_1_2_and_4_reactors);
+on_each_driver!(all_cases_pass_at_1_2_and_4_reactors_and_in_each_mode);
 
-fn all_cases_pass_at_1_2_and_4_reactors(driver: &str) {
+fn all_cases_pass_at_1_2_and_4_reactors_and_in_each_mode(driver: &str) {
     let files = [
         include_str!("cases/text.toml"),
         include_str!("cases/meta.toml"),
         include_str!("cases/binary.toml"),
     ];
     let cases = &files.into_iter().flat_map(case::load).collect::<Vec<_>>();
-    let run = |reactors| {
-        let server = Server::start(&format!("{driver} -t {reactors}"));
+    let run = |flags| {
+        let server = Server::start(&format!("{driver} {flags}"));
         let failures = play_all(cases, server.addresses[0]);
-        assert!(failures.is_empty(), "at {reactors} reactors:\n{}", failures.join("\n"));
+        assert!(failures.is_empty(), "with {flags}:\n{}", failures.join("\n"));
     };
     // Side by side, because the cases spend most of their time asleep.
-    scope(|threads| [1, 2, 4].into_iter().for_each(|count| _ = threads.spawn(move || run(count))));
+    let all = ["-t 1", "-t 2", "-t 4"].into_iter().chain(CHURNING_MODES);
+    scope(|threads| all.for_each(|flags| _ = threads.spawn(move || run(flags))));
 }
 
 #[test]

@@ -1,0 +1,117 @@
+//! Each key is linearizable in every mode, while partitions move and keys are copied all the time.
+
+mod checker;
+mod session;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::io::Read;
+use std::num::NonZeroU16;
+use std::sync::atomic::AtomicU64;
+
+use fastrand::Rng;
+use tessera_reactor::{Options, PartitionMode};
+use tessera_sim::Simulation;
+
+use crate::session::{Session, check};
+use crate::support::{CHURNING_MODES, Server};
+
+const CONNECTIONS: usize = 5;
+const MAX_DEPTH: usize = 6;
+
+on_each_driver!(over_sockets);
+
+#[test]
+fn in_the_simulation() {
+    for &(name, mode) in PartitionMode::NAMED {
+        for is_lossy in [false, true] {
+            let runs = (0..60).map(|seed| simulate(mode, is_lossy, seed));
+            let stats: String = runs.collect();
+            for stat in ["partition_moves", "copy_reads"] {
+                let counts = stats
+                    .lines()
+                    .filter_map(|line| line.split_once(stat)?.1.trim().parse::<u64>().ok());
+                assert!(counts.sum::<u64>() > 1000, "hardly any {stat} in {name}");
+            }
+        }
+    }
+}
+
+/// Gives `stats reactors`.
+fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
+    let (rng, clock) = (&mut Rng::with_seed(seed), AtomicU64::new(0));
+    let (case, reactors) = (format!("seed {seed}, {mode:?}, lossy {is_lossy}"), rng.u16(2..=5));
+    let mut simulation = Simulation::new(Options {
+        reactor_groups: mode.groups(reactors, 2),
+        partitions: NonZeroU16::new(reactors * rng.u16(1..=2)).unwrap(),
+        memory_bytes: 2 << 20,
+        churn: true,
+        ring_slots: 2,
+        hash_seed: seed,
+        ..tessera_sim::options(reactors)
+    });
+    let wires = [(); CONNECTIONS].map(|()| simulation.connect());
+    let mut sessions = wires.map(|_| Session::new(&clock, 400, is_lossy));
+    let odds = Vec::from_iter((0..reactors).map(|_| [10, 50, 100][rng.usize(..3)]));
+    for step in 0.. {
+        assert!(step < 1_000_000, "no progress with {case}");
+        for (session, &wire) in sessions.iter_mut().zip(&wires) {
+            let wire = simulation.wire(wire);
+            session.hear(&std::mem::take(&mut wire.replies));
+            for _ in 0..rng.usize(..3).min(MAX_DEPTH - session.in_flight()).min(session.unsent) {
+                wire.send(session.request(rng).as_bytes());
+            }
+        }
+        if sessions.iter().all(|session| session.unsent + session.in_flight() == 0) {
+            break;
+        }
+        for (reactor, &odds) in odds.iter().enumerate() {
+            if rng.u8(..100) < odds && simulation.is_runnable(reactor) {
+                simulation.turn(reactor, |bytes| bytes);
+            }
+        }
+        simulation.now_ns += if is_lossy && rng.u8(..50) == 0 { 300_000_000 } else { 2000 };
+    }
+    check(&sessions, &case);
+    simulation.wire(wires[0]).send(b"stats reactors\r\n");
+    simulation.settle();
+    String::from_utf8(std::mem::take(&mut simulation.wire(wires[0]).replies)).unwrap()
+}
+
+fn over_sockets(driver: &str) {
+    for (mode, is_lossy) in
+        CHURNING_MODES.into_iter().flat_map(|mode| [(mode, false), (mode, true)])
+    {
+        let (server, clock) =
+            (&Server::start(&format!("{driver} -m 2 {mode}")), &AtomicU64::new(0));
+        let play = move |seed| {
+            let (client, rng) = (server.connect(), &mut Rng::with_seed(seed));
+            let (mut session, buffer) = (Session::new(clock, 4000, is_lossy), &mut [0; 4096]);
+            while session.unsent > 0 {
+                let burst = 0..rng.usize(1..=MAX_DEPTH).min(session.unsent);
+                client.send(burst.map(|_| session.request(rng)).collect::<String>());
+                while session.in_flight() > 0 {
+                    let count = client.stream().read(buffer).unwrap();
+                    assert!(count > 0, "the server has closed");
+                    session.hear(&buffer[..count]);
+                }
+            }
+            session
+        };
+        let sessions = std::thread::scope(|threads| {
+            let players = Vec::from_iter(
+                (0..CONNECTIONS as u64).map(|seed| threads.spawn(move || play(seed))),
+            );
+            Vec::from_iter(players.into_iter().map(|player| player.join().unwrap()))
+        });
+        check(&sessions, &format!("{mode}, lossy {is_lossy}"));
+        let mut admin = server.connect();
+        for stat in ["partition_moves", "copy_reads"] {
+            assert!(
+                admin.by_reactor(stat).iter().sum::<i64>() > 10,
+                "hardly any {stat} with {mode}"
+            );
+        }
+        assert_eq!(admin.stat("", "evictions") > 0, is_lossy);
+    }
+}
