@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use tessera_reactor::Options;
+use tessera_reactor::{Options, PartitionMode};
 use tessera_sim::{Simulation, WireId};
 
 const CONNECTIONS: usize = 16;
@@ -15,6 +15,7 @@ const ITEMS: usize = 50_000;
 /// Keys asked for in the measured part.
 const REQUESTS: usize = 64_000;
 const MAX_SCALED_RATIO: f64 = 1.1;
+const MAX_BALANCING_RATIO: f64 = 1.03;
 
 #[derive(Clone, Copy)]
 enum Verb {
@@ -34,17 +35,43 @@ struct Workload {
     reactors: u16,
     items: usize,
     connections: usize,
-    /// The smaller workload whose cost this one has to keep.
-    scales: Option<&'static str>,
+    mode: PartitionMode,
+    /// With `partition.rebalance` and `partition.hot_keys`.
+    balances: bool,
+    /// An earlier workload, and how many times its cost this one may have.
+    bound: Option<(&'static str, f64)>,
 }
 
 fn workloads() -> Vec<Workload> {
-    let (reactors, items, connections, scales) = (1, ITEMS, CONNECTIONS, None);
-    let plain =
-        |name, verb, depth| Workload { name, verb, depth, reactors, items, connections, scales };
+    let plain = |name, verb, depth| Workload {
+        name,
+        verb,
+        depth,
+        reactors: 1,
+        items: ITEMS,
+        connections: CONNECTIONS,
+        mode: PartitionMode::SharedNothing,
+        balances: true,
+        bound: None,
+    };
     let get = plain("get, depth 16", Verb::Get, 16);
     let set = plain("set, depth 16", Verb::Overwrite, 16);
-    let scaled = |name, base: Workload| Workload { name, scales: Some(base.name), ..base };
+    let scaled = |name, base: Workload| Workload {
+        name,
+        bound: Some((base.name, MAX_SCALED_RATIO)),
+        ..base
+    };
+    let unbalanced = |name, base| Workload { name, reactors: 2, balances: false, ..base };
+    let balanced = |name, base: Workload| Workload {
+        name,
+        balances: true,
+        bound: Some((base.name, MAX_BALANCING_RATIO)),
+        ..base
+    };
+    let shared =
+        |name, base| Workload { name, reactors: 2, mode: PartitionMode::SharedEverything, ..base };
+    let two_get = unbalanced("get, two reactors, no balancing", get);
+    let two_set = unbalanced("set, two reactors, no balancing", set);
     let (items, connections) = (10 * ITEMS, 10 * CONNECTIONS);
     vec![
         plain("get, depth 1", Verb::Get, 1),
@@ -52,8 +79,12 @@ fn workloads() -> Vec<Workload> {
         plain("get of 100 keys, per key", Verb::Multiget, 100),
         set,
         plain("set while evicting, depth 16", Verb::Insert, 16),
-        Workload { name: "get, depth 16, two reactors", reactors: 2, ..get },
-        Workload { name: "set, depth 16, two reactors", reactors: 2, ..set },
+        two_get,
+        two_set,
+        balanced("get, depth 16, two reactors", two_get),
+        balanced("set, depth 16, two reactors", two_set),
+        shared("get, two reactors, shared", get),
+        shared("set, two reactors, shared", set),
         Workload { items, ..scaled("get, ten times the items", get) },
         Workload { items, ..scaled("set, ten times the items", set) },
         Workload { connections, ..scaled("get, ten times the connections", get) },
@@ -82,18 +113,18 @@ fn compare(save: bool) -> Result<(), Box<dyn std::error::Error>> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../benches/instructions.txt");
     let (baseline, mut saved) = (std::fs::read_to_string(&path)?, String::new());
     println!("{:32}{:>8}{:>10}{:>9}", "Instructions per request", "now", "baseline", "change");
-    let (mut counts, mut all_scale) = (HashMap::new(), true);
-    for (number, Workload { name, scales, .. }) in workloads().into_iter().enumerate() {
+    let (mut counts, mut all_met) = (HashMap::new(), true);
+    for (number, Workload { name, bound, .. }) in workloads().into_iter().enumerate() {
         let now = count(number)? as f64 / REQUESTS as f64;
         let value = |line: &str| line.strip_prefix(name)?.strip_prefix(": ")?.parse::<f64>().ok();
         match baseline.lines().find_map(value) {
             Some(old) => print!("{name:32}{now:8.0}{old:10.0}{:+8.1}%", (now / old - 1.0) * 100.0),
             None => print!("{name:32}{now:8.0}{:>10}{:9}", "none", ""),
         }
-        if let Some(base) = scales {
+        if let Some((base, at_most)) = bound {
             let ratio = now / counts[base];
-            print!("  {ratio:.2} times \"{base}\", at most {MAX_SCALED_RATIO}");
-            all_scale &= ratio <= MAX_SCALED_RATIO;
+            print!("  {ratio:.3} times \"{base}\", at most {at_most}");
+            all_met &= ratio <= at_most;
         }
         println!();
         counts.insert(name, now);
@@ -102,7 +133,7 @@ fn compare(save: bool) -> Result<(), Box<dyn std::error::Error>> {
     if save {
         std::fs::write(path, saved)?;
     }
-    if all_scale { Ok(()) } else { Err("A target was missed.".into()) }
+    if all_met { Ok(()) } else { Err("A target was missed.".into()) }
 }
 
 fn count(workload: usize) -> Result<u64, Box<dyn std::error::Error>> {
@@ -119,10 +150,15 @@ fn count(workload: usize) -> Result<u64, Box<dyn std::error::Error>> {
     Ok(total.filter(|&total| total > 0 && status.success()).ok_or("callgrind counted nothing")?)
 }
 
-fn run(Workload { verb, depth, reactors, items, connections, .. }: Workload) {
+fn run(Workload { verb, depth, reactors, items, connections, mode, balances, .. }: Workload) {
     let memory_bytes = if matches!(verb, Verb::Insert) { 8 << 20 } else { 1 << 30 };
-    let mut simulation =
-        Simulation::new(Options { memory_bytes, ..tessera_sim::options(reactors) });
+    let mut simulation = Simulation::new(Options {
+        memory_bytes,
+        reactor_groups: mode.groups(reactors, 1),
+        rebalance: balances,
+        hot_keys: balances,
+        ..tessera_sim::options(reactors)
+    });
     let wires: Vec<_> = (0..connections).map(|_| simulation.connect()).collect();
     let set = |key: usize| format!("set {key:030} 0 0 200\r\n{key:0200}\r\n");
     simulation.wire(wires[0]).send((0..items).map(set).collect::<String>().as_bytes());

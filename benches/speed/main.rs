@@ -9,7 +9,9 @@ mod floor;
 mod latency;
 mod misses;
 mod mutilate;
+mod prediction;
 mod servers;
+mod skew;
 mod steering;
 mod turns;
 mod wakeups;
@@ -71,6 +73,8 @@ enum Section {
     Misses,
     Steering,
     Turns,
+    Skew,
+    Prediction,
 }
 
 struct Bench {
@@ -122,7 +126,7 @@ fn run(args: Args) -> Result<bool> {
 impl Bench {
     fn lacks(&self, section: Section) -> Option<&'static str> {
         match section {
-            Section::Steering | Section::Turns => None,
+            Section::Steering | Section::Turns | Section::Skew | Section::Prediction => None,
             _ if self.args.memcached.is_none() => Some("--memcached"),
             Section::Mutilate if self.args.mutilate.is_none() => Some("--mutilate"),
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
@@ -139,6 +143,8 @@ impl Bench {
             Section::Misses => misses::measure(self),
             Section::Steering => steering::measure(self),
             Section::Turns => turns::measure(self),
+            Section::Skew => skew::measure(self),
+            Section::Prediction => prediction::measure(self),
         }
     }
 

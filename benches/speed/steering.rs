@@ -17,38 +17,39 @@ use tessera_store::Hasher;
 use crate::findings::Findings;
 use crate::{Bench, ITEMS, Result, pin};
 
-const BATCH: usize = 32;
+pub const BATCH: usize = 32;
 /// For each reactor, in one round.
 const BATCHES: usize = 8192;
 /// Each has one batch in flight, which keeps both reactors in work.
-const CONNECTIONS: usize = 8;
+pub const CONNECTIONS: usize = 8;
 const KEY_BYTES: usize = crate::KEY_BYTES as usize;
 const REQUEST_BYTES: usize = "get \r\n".len() + KEY_BYTES;
 const REPLY_BYTES: usize = "VALUE  0 200\r\n\r\nEND\r\n".len() + KEY_BYTES + 200;
 
 pub fn measure(bench: &Bench) -> Result<Findings> {
     let cpus = [bench.server_cpu, bench.client_cpu];
-    let ((mut one, _), (mut two, owned)) = (filled(1), filled(2));
-    let (all, mut rng) = (owned.concat(), fastrand::Rng::with_seed(1));
-    let mut rounds = Vec::new();
+    let [mut one, mut two] = [1, 2].map(|reactors| filled(tessera_sim::options(reactors)));
+    let (owned, mut rounds) = (owned_by_two(), Vec::new());
     for _ in 0..bench.rounds() {
-        let mut gets = |reactors: &mut [Detached], keys: [&[u64]; 2], batches_per_turn, pace| {
-            let script = |keys: &[u64]| {
-                let ids = (0..BATCHES * BATCH).map(|_| keys[rng.usize(..keys.len())]);
-                ids.map(|id| format!("get {id:0KEY_BYTES$}\r\n")).collect::<String>()
+        let mut in_step = |shift: usize| {
+            let script = |reactor: usize| {
+                let keys: &Vec<_> = &owned[(reactor + shift) % 2];
+                script(|| keys[fastrand::usize(..keys.len())])
             };
-            let players = reactors.iter_mut().zip(keys.map(script));
-            ns_per_request(
-                cpus,
-                pace,
-                players.map(|(reactor, script)| serve(reactor, script, batches_per_turn)).collect(),
-            )
+            let before = two[0].work().forwarded;
+            let players = two.iter_mut().enumerate().map(|(n, one)| serve(one, script(n), 1));
+            let ns = ns_per_request(cpus, Pace::InStep, players.collect());
+            assert_eq!(
+                two[0].work().forwarded > before,
+                shift > 0,
+                "the owners are not as assumed"
+            );
+            ns
         };
-        let local = gets(&mut two, [&owned[0], &owned[1]], 1, Pace::InStep)?;
-        let steered = gets(&mut two, [&owned[1], &owned[0]], 1, Pace::InStep)?;
+        let (local, steered) = (in_step(0)?, in_step(1)?);
         let ring = ns_per_request(cpus, Pace::InStep, bare_rings().map(exchange).into())?;
-        let alone = gets(&mut one, [&all, &[0]], CONNECTIONS, Pace::Free)?;
-        let together = gets(&mut two, [&all, &all], CONNECTIONS, Pace::Free)?;
+        let alone = uniform_ns_per_request(cpus, &mut one)?;
+        let together = uniform_ns_per_request(cpus, &mut two)?;
         rounds.push([local, steered, ring, (steered - local) / ring, 2.0 * alone / together]);
     }
     let spreads = [0, 1, 2, 3, 4].map(|at| Spread::of(rounds.iter().map(|round| round[at])));
@@ -68,27 +69,34 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     Ok(findings)
 }
 
-/// Reactors that hold the standard items, and the numbers of those that each one owns.
-fn filled(reactors: u16) -> (Vec<Detached>, Vec<Vec<u64>>) {
-    let options = Options { memory_bytes: 1 << 30, ..tessera_sim::options(reactors) };
-    let (hasher, partitions) = (Hasher::new(options.hash_seed), options.partitions);
-    let mut simulation = Simulation::new(options);
+/// Reactors that hold the standard items.
+pub fn filled(options: Options) -> Vec<Detached> {
+    let mut simulation = Simulation::new(Options { memory_bytes: 1 << 30, ..options });
     let wires: Vec<_> =
-        (0..CONNECTIONS * usize::from(reactors)).map(|_| simulation.connect()).collect();
-    let mut owned = vec![Vec::new(); reactors.into()];
+        (0..CONNECTIONS * simulation.reactors()).map(|_| simulation.connect()).collect();
     for id in 0..ITEMS {
-        let key = format!("{id:0KEY_BYTES$}");
-        simulation
-            .wire(wires[0])
-            .send(format!("set {key} 0 0 200 noreply\r\n{id:0200}\r\n").as_bytes());
-        owned[usize::from(hasher.hash(key.as_bytes()).partition(partitions).0 % reactors)].push(id);
+        let set = format!("set {id:0KEY_BYTES$} 0 0 200 noreply\r\n{id:0200}\r\n");
+        simulation.wire(wires[0]).send(set.as_bytes());
     }
-    simulation.wire(wires[0]).send(b"stats reactors\r\n");
-    simulation.settle();
-    let stats = String::from_utf8(std::mem::take(&mut simulation.wire(wires[0]).replies));
-    let executed = format!("STAT reactor0_executed {}\r\n", owned[0].len());
-    assert!(stats.is_ok_and(|stats| stats.contains(&executed)), "the owners are not as assumed");
-    (simulation.detach(), owned)
+    simulation.detach()
+}
+
+/// The numbers of the items that each of two reactors owns.
+fn owned_by_two() -> [Vec<u64>; 2] {
+    let Options { hash_seed, partitions, .. } = tessera_sim::options(2);
+    let hasher = Hasher::new(hash_seed);
+    let partition = |id| hasher.hash(format!("{id:0KEY_BYTES$}").as_bytes()).partition(partitions);
+    (0..ITEMS).partition(|&id| partition(id).0 % 2 == 0).into()
+}
+
+/// CPU time of all reactors, with every connection asking for any key.
+pub fn uniform_ns_per_request(cpus: [usize; 2], reactors: &mut [Detached]) -> Result<f64> {
+    let player = |reactor| serve(reactor, script(|| fastrand::u64(..ITEMS)), CONNECTIONS);
+    ns_per_request(cpus, Pace::Free, reactors.iter_mut().map(player).collect())
+}
+
+fn script(mut id: impl FnMut() -> u64) -> String {
+    (0..BATCHES * BATCH).map(|_| format!("get {:0KEY_BYTES$}\r\n", id())).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
