@@ -41,7 +41,8 @@ impl Execution<'_> {
         }
     }
 
-    #[inline(always)]
+    /// It has two callers. Were it inlined in both, its loop would not be inlined in it.
+    #[inline(never)]
     fn prefetching(
         &mut self,
         partitions: &mut AtHand,

@@ -54,7 +54,8 @@ impl Locks {
         held.dedup();
         let moved = held.iter().filter(|&&partition| self.holds[partition].1 != cpu).count();
         let lines = if stretches.has_writes { 1.0 + LINES_PER_WRITE } else { 1.0 };
-        let stretch_ns = costs.first_lookup
+        // The cost of a lock was measured on full stretches, so their share of this is in it.
+        let stretch_ns = costs.first_lookup * (1.0 - covered as f64 / JOBS_PER_LOCKING as f64)
             + covered as f64 * stretches.job_ns
             + held.len() as f64 * costs.lock
             + moved as f64 * lines * costs.line_transfer;
