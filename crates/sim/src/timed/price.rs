@@ -79,8 +79,8 @@ impl Prices {
                 locked_job_ns: 0.0,
             };
         }
-        // What an owner does is what happens under the lock.
-        let locked_ns = locked_jobs as f64 * costs.serve.min(costs.get) + writing_ns;
+        // What an origin does, parsing and sending, happens outside the lock.
+        let locked_ns = locked_jobs as f64 * (costs.get - costs.forward).max(0.0) + writing_ns;
         Price { unlocked_ns: total_ns - locked_ns, locked_job_ns: locked_ns / locked_jobs as f64 }
     }
 }
