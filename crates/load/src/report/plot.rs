@@ -27,7 +27,7 @@ pub enum Axis {
     /// In nines: 1 is the 90th, and 2 the 99th.
     Percentile,
     Swept(Varied),
-    /// With thousands of requests a second in place of latency.
+    /// As the power of two, with thousands of requests a second in place of latency.
     Reactors,
 }
 
@@ -114,12 +114,13 @@ impl Plot {
             Axis::Percentile => ("percentile", 5),
             Axis::Swept(Varied::Rate) => ("requests offered per second", 6),
             Axis::Swept(Varied::Connections) => ("connections", 9),
-            Axis::Reactors => ("reactors", 9),
+            Axis::Reactors => ("reactors", right as usize + 2),
         };
         let x_label = |&x: &f64| match self.axis {
             Axis::Percentile => {
                 format!("{:.*}", (x as usize).max(2) - 2, 100.0 - 100.0 * 0.1f64.powf(x))
             }
+            Axis::Reactors if x.fract() == 0.0 => whole(x.exp2() as u64),
             _ if x.fract() == 0.0 => whole(x as u64),
             _ => String::new(),
         };

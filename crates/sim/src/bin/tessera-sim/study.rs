@@ -109,7 +109,8 @@ fn report(rows: &[Row]) -> String {
 
 fn plot(run: &Run, rows: &[Row]) -> Plot {
     let curve = |&mode: &PartitionMode| {
-        let point = |(count, _, one): &Row| (f64::from(*count), one.requests_per_second / 1e3);
+        let point =
+            |(count, _, one): &Row| (f64::from(*count).log2(), one.requests_per_second / 1e3);
         let points = rows.iter().filter(|row| row.1 == mode).map(point).collect();
         Curve { name: mode.name().into(), points }
     };
