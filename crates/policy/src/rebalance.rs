@@ -55,11 +55,11 @@ pub fn rebalance(owners: &[u16], loads: &Loads, history: &History) -> (Vec<Move>
     let mut uneven_reviews = if is_uneven { history.uneven_reviews.saturating_add(1) } else { 0 };
     let (mut moves, mut spread) = (Vec::new(), Spread::of(owners, &smoothed));
     if uneven_reviews >= UNEVEN_REVIEWS && spread.is_uneven() {
-        while moves.len() < MAX_MOVES
-            && let Some(next) = spread.relieve_busiest(&smoothed.movable, &rests)
+        while let Some(next) =
+            spread.relieve_busiest(&smoothed.movable, &rests, MAX_MOVES - moves.len())
         {
-            rests[usize::from(next.partition)] = RESTING_REVIEWS;
-            moves.push(next);
+            next.iter().for_each(|one| rests[usize::from(one.partition)] = RESTING_REVIEWS);
+            moves.extend(next);
             uneven_reviews = 0;
         }
     }
@@ -90,24 +90,30 @@ impl Spread {
         self.totals.iter().any(|&total| total as f64 > self.mean * UNEVEN + 2.0 * self.chance())
     }
 
-    fn relieve_busiest(&mut self, movable: &[u64], rests: &[u8]) -> Option<Move> {
+    /// The fewest moves to the idlest reactor, and at most `most`, that are together worth it.
+    fn relieve_busiest(&mut self, movable: &[u64], rests: &[u8], most: usize) -> Option<Vec<Move>> {
         let reactors = || self.totals.iter().copied().zip(0..);
         let ((high, from), (low, to)) = (reactors().max()?, reactors().min()?);
-        let owned = || (0..self.owners.len()).filter(|&partition| self.owners[partition] == from);
-        let gain = |partition: usize| {
-            let load = movable[partition];
-            (load.min((high - low).saturating_sub(load)), partition)
-        };
-        let (gain, partition) = owned().filter(|&one| rests[one] == 0).map(gain).max()?;
-        let is_worth_it = high as f64 > self.mean * EVEN
-            && gain as f64 >= (self.mean * MIN_GAIN).max(5.0 * self.chance())
-            && owned().count() > 1;
-        is_worth_it.then(|| {
-            self.owners[partition] = to;
-            self.totals[usize::from(from)] -= movable[partition];
-            self.totals[usize::from(to)] += movable[partition];
-            Move { partition: partition as u16, from, to }
-        })
+        if high as f64 <= self.mean * EVEN {
+            return None;
+        }
+        let mut owned = Vec::from_iter((0..movable.len()).filter(|&one| self.owners[one] == from));
+        let gain = |load: u64| load.min((high - low).saturating_sub(load));
+        let (mut moves, mut load) = (Vec::new(), 0);
+        while (gain(load) as f64) < (self.mean * MIN_GAIN).max(5.0 * self.chance()) {
+            let free = owned.iter().copied().filter(|&one| rests[one] == 0);
+            let best = free.max_by_key(|&one| gain(load + movable[one]))?;
+            if moves.len() == most || owned.len() == 1 || gain(load + movable[best]) <= gain(load) {
+                return None;
+            }
+            owned.retain(|&one| one != best);
+            load += movable[best];
+            moves.push(Move { partition: best as u16, from, to });
+        }
+        moves.iter().for_each(|one| self.owners[usize::from(one.partition)] = to);
+        self.totals[usize::from(from)] -= load;
+        self.totals[usize::from(to)] += load;
+        Some(moves)
     }
 }
 
@@ -150,6 +156,13 @@ mod tests {
         let (moved_at, busiest) = play(8, &one_busy, 100_000);
         assert_eq!(moved_at, [1]);
         assert!(busiest < UNEVEN, "{busiest}");
+    }
+
+    #[test]
+    fn small_partitions_move_several_at_a_time() {
+        let one_busy = Vec::from_iter((0..512).map(|one| if one == 0 { 128 } else { 1 }));
+        let (moved_at, busiest) = play(4, &one_busy, 100_000);
+        assert!(busiest < 1.15 && moved_at.last() < Some(&20), "{busiest} after {moved_at:?}");
     }
 
     #[test]

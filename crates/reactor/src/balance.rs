@@ -21,6 +21,9 @@ const UNDER_WAY: u64 = u64::MAX;
 pub(crate) struct Load {
     by_partition: Box<[u64]>,
     total: u64,
+    /// Itself, if it is in a group. Its own clients' requests then stay with it, wherever in the
+    /// group their partition has its home.
+    fixed_origin: Option<ReactorId>,
     worth_a_review: u64,
 }
 
@@ -42,19 +45,23 @@ struct Ledger {
 
 impl Load {
     /// `None` if no move could change anybody's load.
-    pub fn new(options: &Options) -> Option<Self> {
+    pub fn new(options: &Options, reactor: ReactorId) -> Option<Self> {
         let groups = &options.reactor_groups;
         let is_steered = groups.iter().any(|&group| group != groups[0]);
+        let group_size = groups.iter().filter(|&&group| group == groups[reactor.index()]).count();
         (options.rebalance && is_steered || options.churn && groups.len() > 1).then(|| Self {
             by_partition: vec![0; options.partitions.get().into()].into(),
             total: 0,
+            fixed_origin: (group_size > 1).then_some(reactor),
             worth_a_review: if options.churn { 1 } else { REVIEW_EVERY_OPERATIONS },
         })
     }
 
     #[inline]
-    pub fn add(&mut self, jobs: &[Job]) {
-        jobs.iter().for_each(|job| self.by_partition[job.partition.index()] += 1);
+    pub fn add(&mut self, jobs: &[Job], origin: ReactorId) {
+        if self.fixed_origin != Some(origin) {
+            jobs.iter().for_each(|job| self.by_partition[job.partition.index()] += 1);
+        }
         self.total += jobs.len() as u64;
     }
 

@@ -35,15 +35,16 @@ fn a_seed_gives_one_run_which_says_that_it_is_simulated() {
 #[test]
 fn time_follows_the_costs() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let (get, set, forward, serve) = (1000.0, 1000.0, 1000.0, 1000.0);
+    let (get, set, forward, serve) = (1000.0, 1000.0, 500.0, 1000.0);
     let costs = Costs { turn: 10.0, get, set, forward, serve, ..Costs::default() };
     std::fs::write(&file, costs.to_string()).unwrap();
     let run = format!("--costs {} -c 4 --milliseconds 30 --no-rebalance", file.path().display());
     let one_key =
         "-t 4 --popularity hot:1:1 --no-hot-keys --modes shared-nothing,shared-everything";
-    // Half of two reactors' requests cost twice as much. One key is served by one CPU at a time.
+    // Half of two reactors' requests cost half as much again. One key is served by one CPU at a
+    // time: for all of a get at its owner, or for the half that lies under the lock.
     for (arguments, expected) in
-        [("-t 1,2 --modes shared-nothing", [1.0, 1.33]), (one_key, [1.0; 2])]
+        [("-t 1,2 --modes shared-nothing", [1.0, 1.6]), (one_key, [1.0, 2.0])]
     {
         let rates = rates(&format!("{run} {arguments}"));
         let is_near = |(rate, expected): (&f64, f64)| (rate / expected - 1.0).abs() < 0.1;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use tessera_store::{
-    Cursor, Effort, Expiry, Hasher, Item, Lookahead, MAX_LOOKAHEAD, Marks, NewItem, NoRoom, Now,
-    Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, Source, ValueBuilder,
+    Cursor, Effort, Expiry, Hasher, Item, Loan, Lookahead, MAX_LOOKAHEAD, Marks, NewItem, NoRoom,
+    Now, Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, Source, ValueBuilder,
 };
 
 /// Marks the items that are written during a scan.
@@ -90,6 +90,7 @@ struct Subject {
     partition: Partition,
     unix_seconds: u32,
     model: HashMap<u16, Expected>,
+    loans: Vec<(u16, Arc<Loan>)>,
     writes: u32,
     last_cas: u64,
 }
@@ -110,6 +111,7 @@ impl Subject {
             partition,
             unix_seconds: 1000,
             model: HashMap::new(),
+            loans: Vec::new(),
             writes: 0,
             last_cas: 0,
         }
@@ -141,9 +143,10 @@ impl Subject {
             }
             Step::Read { first, count } => (first..first + count).for_each(|key| {
                 assert_eq!(self.read(key).as_ref(), self.model.get(&key), "key {key}");
-                self.partition
-                    .entry(self.hasher.key(&key_bytes(key)), now)
-                    .note_use(Marks::FETCHED);
+                let bytes = key_bytes(key);
+                self.partition.entry(self.hasher.key(&bytes), now).note_use(Marks::FETCHED);
+                let loan = self.partition.lend(self.hasher.key(&bytes), true);
+                self.loans.extend(loan.map(|loan| (key, loan)));
             }),
             Step::RenewCas { key: first, cas } => (first..first + 50).for_each(|key| {
                 let bytes = key_bytes(key);
@@ -163,6 +166,11 @@ impl Subject {
             }
         }
         self.model.retain(|_, item| !item.expiry.has_passed(self.unix_seconds));
+        self.loans.retain(|(key, loan)| {
+            let copy = loan.item(self.unix_seconds).map(Expected::from);
+            copy.inspect(|copy| assert_eq!(Some(copy), self.model.get(key), "copy of {key}"))
+                .is_some()
+        });
         assert!(self.pool.used_blocks() <= self.pool.capacity_blocks());
     }
 

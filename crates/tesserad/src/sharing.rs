@@ -56,11 +56,10 @@ impl Sharing {
         if mode != PartitionMode::SharedSomething && config.group != Group::DEFAULT {
             notices.push(format!("partition.group has no effect in {}", mode.name()));
         }
-        if mode == PartitionMode::SharedEverything
-            && config.is_given("partition.rebalance")
-            && config.rebalance
-        {
-            notices.push("partition.rebalance has no effect in shared-everything".into());
+        let is_one_group = mode != PartitionMode::SharedNothing && groups.iter().all(|&n| n == 0);
+        if is_one_group && config.is_given("partition.rebalance") && config.rebalance {
+            let notice = format!("partition.rebalance has no effect in {}", mode.name());
+            notices.push(notice + ", as all reactors are one group");
         }
         if config.churn {
             notices.push("partition.churn is for tests, and makes the server slow".into());

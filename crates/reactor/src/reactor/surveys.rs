@@ -12,8 +12,11 @@ use crate::stats::{Counters, Question, Report, Snapshot, SnapshotOrder};
 impl Reactor {
     pub(super) fn snapshot(&mut self, order: SnapshotOrder) -> Snapshot {
         let (now, lanes) = (self.shard.catch_up(self.clock.unix_seconds), &self.lanes);
-        let hot_keys =
-            || lanes.sketch.hot_keys(&self.clock, |hash| lanes.copies.find(hash).is_some());
+        let is_copied = |hash| {
+            let copy = lanes.copies.find(hash);
+            copy.is_some_and(|(lent, _)| lent.loan.item(now.unix_seconds).is_some())
+        };
+        let hot_keys = || lanes.sketch.hot_keys(&self.clock, is_copied);
         let prefixes = &self.shard.observer.prefixes;
         let mut snapshot = Snapshot {
             reactor: self.id(),

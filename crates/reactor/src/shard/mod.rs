@@ -42,7 +42,7 @@ impl Shard {
             holdings: Holdings::new(Arc::clone(&server), reactor),
             operations: Operations::new(&server),
             observer: Observer::default(),
-            load: Load::new(&server.options),
+            load: Load::new(&server.options, reactor),
             server,
         }
     }
@@ -67,7 +67,7 @@ impl Shard {
         requests.release_done();
         self.operations.counters[Counter::Executed] += done as u64;
         if let Some(load) = &mut self.load {
-            load.add(&requests.jobs[first..requests.done]);
+            load.add(&requests.jobs[first..requests.done], origin);
         }
         outcome
     }

@@ -96,6 +96,31 @@ fn uniform_load_moves_and_copies_nothing() {
 }
 
 #[test]
+fn a_busy_client_of_a_group_moves_nothing() {
+    let reactor_groups = PartitionMode::SharedSomething.groups(REACTORS, 4);
+    let mut crowd = Crowd::new(Options { reactor_groups, ..options() });
+    crowd.wires = vec![crowd.wires[0]; 8];
+    let moves = crowd.sum("partition_moves");
+    assert!(crowd.read(3000, "uniform", KEYS) > 3.0);
+    assert_eq!(crowd.sum("partition_moves"), moves);
+}
+
+#[test]
+fn a_copy_ends_when_its_time_has_come() {
+    for doom in ["touch 0 3\r\n", "flush_all 3\r\n"] {
+        let mut crowd = Crowd::new(options());
+        crowd.cache.ask(doom);
+        crowd.read(1500, "uniform", 1);
+        assert_eq!(crowd.cache.stat("hotkeys", "1:copies"), usize::from(REACTORS));
+        crowd.read(1510, "uniform", 1);
+        for &wire in &crowd.wires {
+            let replies = &crowd.cache.simulation.wire(wire).replies;
+            assert_eq!(replies[..], *"END\r\n".repeat(10).as_bytes(), "{doom}");
+        }
+    }
+}
+
+#[test]
 fn a_key_that_one_client_writes_often_is_not_copied() {
     let (mut crowd, mut requests) = (Crowd::new(options()), 0);
     crowd.load(3000, |_| {

@@ -30,7 +30,7 @@ fn calibrate(named: Option<&str>, items: u64, rounds: u16) -> Result<()> {
     let is_pair = |cpus: &Cpus| cpus.count() == 2 && cpus.iter().all(|cpu| allowed.contains(cpu));
     let cpus = named.map_or(Some(allowed.clone()), |list| Cpus::parse(list).filter(is_pair));
     let [first, .., last] = Vec::from_iter(cpus.iter().flat_map(Cpus::iter))[..] else {
-        return Err(format!("calibration needs two CPUs, and may use only {allowed}").into());
+        return Err(format!("calibration needs two CPUs that differ, from among {allowed}").into());
     };
     let mut calibrator = Calibrator::new(items, [first, last]);
     let rounds = (0..rounds).progress().map(|_| calibrator.round());

@@ -27,11 +27,16 @@ pub fn run(run: &Run) -> Result<()> {
         format!("cannot use {path}: {problem}; `tessera-sim calibrate > FILE` makes such a file")
     })?;
     let traffic = traffic(run)?;
+    let misfit = run.reactors.iter().find(|&&count| count > run.group && count % run.group != 0);
+    if let Some(count) = misfit.filter(|_| run.modes.contains(&PartitionMode::SharedSomething)) {
+        let problem = format!("--group {} does not divide {count} reactors", run.group);
+        return Err(format!("{problem}; change either, or leave shared-something out").into());
+    }
     let cases =
         run.reactors.iter().flat_map(|&count| run.modes.iter().map(move |&mode| (count, mode)));
     let simulate = |(count, mode)| (count, mode, scenario(run, &traffic, count, mode).run(&costs));
     let rows = Vec::from_iter(Vec::from_iter(cases).into_iter().progress().map(simulate));
-    crate::print(&report(&rows))?;
+    crate::print(&report(&rows, run.group))?;
     Ok(run.plot.as_ref().map_or(Ok(()), |path| plot(run, &rows).write(path))?)
 }
 
@@ -83,7 +88,7 @@ fn scenario(run: &Run, traffic: &Traffic, reactors: u16, mode: PartitionMode) ->
     }
 }
 
-fn report(rows: &[Row]) -> String {
+fn report(rows: &[Row], group: u16) -> String {
     let heading = ["mode", "reactors", "simulated M requests/s", "busiest/mean"];
     let mut table = Table::new(heading.into_iter().chain(["steered", "from copies", "lock waits"]));
     for (reactors, mode, forecast) in rows {
@@ -100,6 +105,8 @@ fn report(rows: &[Row]) -> String {
     let good = rows.iter().filter(|row| rate(row) >= best * NEARLY);
     let choice = good.min_by(|a, b| a.0.cmp(&b.0).then(rate(b).total_cmp(&rate(a))));
     let (reactors, mode, _) = choice.expect("each list has an entry");
+    let is_one_group = *mode == PartitionMode::SharedSomething && *reactors <= group;
+    let mode = if is_one_group { PartitionMode::SharedEverything } else { *mode };
     format!(
         "Simulated, not measured.\n\n{table}\n\
          The fewest reactors within 5% of the best simulated throughput: {reactors}, in {}.\n",
