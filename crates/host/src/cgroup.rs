@@ -2,34 +2,50 @@ use std::path::Path;
 
 use crate::Host;
 
+const MOUNT: &str = "sys/fs/cgroup";
+
 impl Host {
     /// The CPUs' worth of time that this process's cgroup and those above it allow, rounded up.
     pub fn cpu_quota(&self) -> Option<usize> {
+        self.tightest("cpu", |group| match self.read(group.join("cpu.max")) {
+            Some(text) => text.split_once(' ').and_then(|(quota, each)| whole_cpus(quota, each)),
+            None => {
+                let read = |file| self.read(group.join(file));
+                whole_cpus(&read("cpu.cfs_quota_us")?, &read("cpu.cfs_period_us")?)
+            }
+        })
+    }
+
+    /// Beyond this many bytes the process is throttled or killed.
+    pub fn memory_limit(&self) -> Option<usize> {
+        let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
+        let limit = self.tightest("memory", |group| self.least_in(group, &files));
+        // Version 1 writes a huge number for no limit.
+        limit.filter(|&bytes| bytes < 1 << 60)
+    }
+
+    pub fn cgroup_forbids_swap(&self) -> bool {
+        self.tightest("memory", |group| self.least_in(group, &["memory.swap.max"])) == Some(0)
+    }
+
+    fn least_in(&self, group: &Path, files: &[&str]) -> Option<usize> {
+        files.iter().filter_map(|file| self.read(group.join(file))?.trim().parse().ok()).min()
+    }
+
+    /// The least of what `limit` finds in the folders of this process's cgroup and those above it.
+    fn tightest(&self, controller: &str, limit: impl Fn(&Path) -> Option<usize>) -> Option<usize> {
         let memberships = self.read("proc/self/cgroup")?;
-        let quotas = memberships.lines().filter_map(|line| {
+        let limits = memberships.lines().filter_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            let mount = match controllers {
+                "" => MOUNT.into(),
+                _ => Path::new(MOUNT).join(controllers.split(',').find(|&one| one == controller)?),
+            };
             // In a container the path may not exist, and the mount's root is its own cgroup.
             let groups = Path::new(path.trim_start_matches('/')).ancestors();
-            match controllers {
-                "" => groups.filter_map(|group| self.quota_v2(group)).min(),
-                _ if controllers.split(',').any(|name| name == "cpu") => {
-                    groups.filter_map(|group| self.quota_v1(group)).min()
-                }
-                _ => None,
-            }
+            groups.filter_map(|group| limit(&mount.join(group))).min()
         });
-        quotas.min()
-    }
-
-    fn quota_v2(&self, group: &Path) -> Option<usize> {
-        let text = self.read(Path::new("sys/fs/cgroup").join(group).join("cpu.max"))?;
-        let (quota, period) = text.split_once(' ')?;
-        whole_cpus(quota, period)
-    }
-
-    fn quota_v1(&self, group: &Path) -> Option<usize> {
-        let read = |file| self.read(Path::new("sys/fs/cgroup/cpu").join(group).join(file));
-        whole_cpus(&read("cpu.cfs_quota_us")?, &read("cpu.cfs_period_us")?)
+        limits.min()
     }
 }
 

@@ -24,6 +24,26 @@ impl Cpus {
         Some(Self(cpus))
     }
 
+    /// `None` if there are none.
+    pub fn of(cpus: impl IntoIterator<Item = usize>) -> Option<Self> {
+        Some(Self(cpus.into_iter().collect())).filter(|cpus| !cpus.0.is_empty())
+    }
+
+    /// Reads the kernel's other notation: words of 32 bits in hex, highest first.
+    pub(crate) fn from_mask(mask: &str) -> Option<Self> {
+        let digits = mask.trim().rsplit(',').flat_map(|word| {
+            word.chars().rev().chain(std::iter::repeat_n('0', 8_usize.saturating_sub(word.len())))
+        });
+        let digits: Vec<_> = digits.map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
+        Self::of((0..digits.len() * 4).filter(|cpu| digits[cpu / 4] >> (cpu % 4) & 1 == 1))
+    }
+
+    pub(crate) fn mask(&self) -> String {
+        let mut words = vec![0_u32; self.0.last().map_or(1, |last| last / 32 + 1)];
+        self.iter().for_each(|cpu| words[cpu / 32] |= 1 << (cpu % 32));
+        Vec::from_iter(words.iter().rev().map(|word| format!("{word:08x}"))).join(",")
+    }
+
     /// The calling thread's affinity mask.
     pub fn of_this_thread() -> io::Result<Self> {
         let mask = sched_getaffinity(THIS_THREAD)?;
@@ -56,24 +76,58 @@ impl Cpus {
     pub fn add(&mut self, other: &Self) {
         self.0.extend(other.iter());
     }
+
+    pub fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Option<Self> {
+        Self::of(self.iter().filter(|&cpu| keep(cpu)))
+    }
+
+    pub fn without(&self, other: &Self) -> Option<Self> {
+        self.filter(|cpu| !other.contains(cpu))
+    }
+
+    pub fn intersects(&self, other: &Self) -> bool {
+        !self.0.is_disjoint(&other.0)
+    }
 }
 
 impl fmt::Display for Cpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut cpus, mut separator) = (self.iter().peekable(), "");
-        while let Some(first) = cpus.next() {
-            write!(f, "{}{first}", std::mem::replace(&mut separator, ","))?;
-            if let Some(last) = (first + 1..).map_while(|next| cpus.next_if_eq(&next)).last() {
-                write!(f, "-{last}")?;
-            }
-        }
-        Ok(())
+        write_ranges(f, self.iter())
     }
+}
+
+/// `numbers` must rise.
+pub(crate) fn write_ranges(
+    f: &mut fmt::Formatter<'_>,
+    numbers: impl Iterator<Item = usize>,
+) -> fmt::Result {
+    let (mut numbers, mut separator) = (numbers.peekable(), "");
+    while let Some(first) = numbers.next() {
+        write!(f, "{}{first}", std::mem::replace(&mut separator, ","))?;
+        if let Some(last) = (first + 1..).map_while(|next| numbers.next_if_eq(&next)).last() {
+            write!(f, "-{last}")?;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn masks_are_words_of_32_bits_highest_first() {
+        for (list, mask) in [
+            ("0-1,4", "00000013"),
+            ("32", "00000001,00000000"),
+            ("31,64-127", "ffffffff,ffffffff,00000000,80000000"),
+        ] {
+            let cpus = Cpus::parse(list).unwrap();
+            assert_eq!((cpus.mask().as_str(), Cpus::from_mask(mask)), (mask, Some(cpus)));
+        }
+        assert_eq!(Cpus::from_mask("1,2\n"), Cpus::parse("1,32"));
+        assert_eq!(Cpus::from_mask("00,00000000"), None);
+    }
 
     #[test]
     fn lists_are_read_and_written_like_the_kernels() {

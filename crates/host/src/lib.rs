@@ -1,14 +1,23 @@
-//! What the machine offers this process. Files are read under a root that tests can replace.
+//! What the machine offers this process, and how its network work is placed. Files are read under
+//! a root that tests can replace.
 
 #![forbid(unsafe_code)]
 
 mod cgroup;
+mod conditions;
 mod cpus;
+mod interrupts;
+mod irqbalance;
+pub mod isolation;
+mod nic;
 mod topology;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+pub use conditions::SleepState;
 pub use cpus::Cpus;
+pub use irqbalance::Irqbalance;
+pub use nic::QueueIrq;
 pub use topology::Domain;
 
 pub struct Host {
@@ -20,12 +29,21 @@ impl Host {
         Self { root: root.into() }
     }
 
-    /// The CPUs that `isolcpus` keeps out of every inherited affinity mask.
-    pub fn isolated_cpus(&self) -> Option<Cpus> {
-        Cpus::parse(&self.read("sys/devices/system/cpu/isolated")?)
+    fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(path)
     }
 
-    fn read(&self, path: impl AsRef<std::path::Path>) -> Option<String> {
-        std::fs::read_to_string(self.root.join(path)).ok()
+    fn read(&self, path: impl AsRef<Path>) -> Option<String> {
+        std::fs::read_to_string(self.path(path)).ok()
+    }
+
+    fn list(&self, folder: impl AsRef<Path>) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    /// The last part of a symbolic link's target.
+    fn link_name(&self, link: impl AsRef<Path>) -> Option<String> {
+        Some(self.path(link).read_link().ok()?.file_name()?.to_str()?.into())
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Cpus, Host};
 
-const CPUS: &str = "sys/devices/system/cpu";
+pub(crate) const CPUS: &str = "sys/devices/system/cpu";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Domain {
@@ -34,8 +34,31 @@ impl Host {
         online.is_some_and(|nodes| nodes.contains([',', '-']))
     }
 
-    fn list(&self, folder: impl AsRef<std::path::Path>) -> Vec<String> {
-        let entries = std::fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    pub fn online_cpus(&self) -> Option<Cpus> {
+        self.cpu_list("online")
+    }
+
+    /// The CPUs that `isolcpus` keeps out of every inherited affinity mask.
+    pub fn isolated_cpus(&self) -> Option<Cpus> {
+        self.cpu_list("isolated")
+    }
+
+    pub(crate) fn tickless_cpus(&self) -> Option<Cpus> {
+        self.cpu_list("nohz_full")
+    }
+
+    /// Online or not.
+    pub(crate) fn has_cpu(&self, cpu: usize) -> bool {
+        self.cpu_list("present").is_some_and(|present| present.contains(cpu))
+    }
+
+    /// The hyperthreads of its core, itself included.
+    pub(crate) fn siblings(&self, cpu: usize) -> Cpus {
+        let siblings = self.cpu_list(&format!("cpu{cpu}/topology/thread_siblings_list"));
+        siblings.or(Cpus::of([cpu])).expect("there is the CPU itself")
+    }
+
+    fn cpu_list(&self, file: &str) -> Option<Cpus> {
+        Cpus::parse(&self.read(format!("{CPUS}/{file}"))?)
     }
 }

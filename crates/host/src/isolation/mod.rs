@@ -1,0 +1,224 @@
+//! Keeps an interface's interrupts and packet processing off the reactors' CPUs.
+
+mod bans;
+mod change;
+mod delivery;
+mod ethtool;
+mod goal;
+mod kernel;
+mod knob;
+mod record;
+mod report;
+mod split;
+
+use std::path::Path;
+
+use self::change::Change;
+use self::goal::{Goal, has_custom_table};
+pub use self::kernel::{Kernel, ThisKernel};
+use self::knob::{Knob, State, Values};
+use self::record::{Record, Records};
+pub use self::report::{Error, Report, Row};
+pub use self::split::Split;
+use crate::nic::device_file;
+use crate::{Cpus, Host};
+
+const CAP_NET_ADMIN: u32 = 12;
+
+pub struct Isolation<'a> {
+    pub host: &'a Host,
+    pub kernel: &'a dyn Kernel,
+    pub interface: &'a str,
+    /// `None` for those of the last `apply`, or else a proposal.
+    pub network_cpus: Option<&'a Cpus>,
+    /// Where the old settings are kept.
+    pub records: &'a Path,
+}
+
+impl<'a> Isolation<'a> {
+    pub fn plan(&self) -> Result<Report, Error> {
+        let (goal, states) = self.survey()?;
+        let mut report = self.compare(&goal, &states, |state| goal.foreseen_values(state));
+        let is_resized = |state: &&State<'_>| {
+            goal.values(state).get(&Knob::Queues).is_some_and(|n| *n != state.values[&Knob::Queues])
+        };
+        report.notes.extend(states.iter().filter(is_resized).map(|state| {
+            let name = &state.device.name;
+            format!(
+                "{name} may lose its link for a moment, and get other IRQs, as its queues change"
+            )
+        }));
+        Ok(report)
+    }
+
+    pub fn check(&self) -> Result<Report, Error> {
+        let (goal, states) = self.survey()?;
+        let mut report = self.compare(&goal, &states, |state| goal.values(state));
+        self.check_delivery(states.iter(), &mut report);
+        Ok(report)
+    }
+
+    pub fn apply(&self) -> Result<Report, Error> {
+        self.survey()?;
+        self.check_rights()?;
+        let (records, _lock) = (self.records(), self.records().lock()?);
+        let (goal, states) = self.survey()?;
+        states.iter().try_for_each(|state| self.check_files(state, &goal.values(state)))?;
+        for other in records.others(self.interface) {
+            if let Some(state) = states.iter().find(|state| other.covers(&state.device.name)) {
+                let device = state.device.name.clone();
+                return Err(Error::AlreadyIsolated { device, interface: other.interface });
+            }
+        }
+        let mut record = records.load(self.interface)?.unwrap_or_default();
+        (record.interface, record.network_cpus) =
+            (self.interface.into(), goal.split.network.to_string());
+        let save = |changes: &[Change<'_>], record: &mut Record| {
+            changes.iter().for_each(|change| record.add(self.host, &change.state));
+            records.save(record)
+        };
+
+        let mut report = self.start_report(&goal, &states);
+        let mut changes = Vec::from_iter(states.into_iter().map(Change::new));
+        save(&changes, &mut record)?;
+        changes.iter_mut().for_each(|change| change.restructure(|state| goal.values(state)));
+        // New queues have brought new settings.
+        save(&changes, &mut record)?;
+        // Before the IRQs move, or irqbalance might move them back.
+        let ban = bans::ban(&goal.split, changes.iter().map(|change| &change.state));
+        let ban_rows = self.set_ban(ban.as_ref());
+        for change in &mut changes {
+            let wanted = goal.values(&change.state);
+            change.finish(&wanted);
+            report.rows.extend(change.rows(&wanted));
+        }
+        report.rows.extend(ban_rows);
+        self.check_delivery(changes.iter().map(|change| &change.state), &mut report);
+        Ok(report)
+    }
+
+    /// The record stays until all is restored, so that another `revert` can try again.
+    pub fn revert(&self) -> Result<Report, Error> {
+        let records = self.records();
+        // The bans outlast a reboot, and the record the interface, so either is enough.
+        let has_record = !self.interface.contains('/') && records.load(self.interface)?.is_some();
+        if !has_record && self.ban_rows(None).is_empty() {
+            self.check_interface()?;
+            let note = format!("{} is not isolated, so there is nothing to do", self.interface);
+            return Ok(Report { notes: vec![note], ..Report::default() });
+        }
+        self.check_ethtool()?;
+        self.check_rights()?;
+        let _lock = records.lock()?;
+        let record = records.load(self.interface)?;
+        let mut changes = Vec::new();
+        for (device, mut originals) in record.iter().flat_map(Record::originals) {
+            originals.retain(|_, value| value != ethtool::CUSTOM_TABLE);
+            let state = State::read(self.host, self.kernel, device);
+            self.check_files(&state, &originals)?;
+            changes.push((Change::new(state), originals));
+        }
+        let mut report = Report::default();
+        for (mut change, originals) in changes {
+            change.restructure(|_| originals.clone());
+            change.finish(&originals);
+            report.rows.extend(change.rows(&originals));
+        }
+        report.rows.extend(self.set_ban(None));
+        if record.is_some() && report.problems() == 0 {
+            records.remove(self.interface)?;
+        }
+        Ok(report)
+    }
+
+    /// Changes whenever a link has flapped, a driver was reloaded or a bond has other members.
+    pub fn link_history(&self) -> String {
+        let of_device = |name: &str| {
+            let read = |file| self.host.read(device_file(name, file)).unwrap_or_default();
+            let identity = self.host.device_identity(name);
+            format!("{name} {identity:?} {} {}", read("carrier_changes"), read("flags"))
+        };
+        self.host.devices_of(self.interface).iter().map(|device| of_device(&device.name)).collect()
+    }
+
+    /// Finds all that can be wrong with the command, and changes nothing.
+    fn survey(&self) -> Result<(Goal<'a>, Vec<State<'a>>), Error> {
+        self.check_interface()?;
+        let devices = self.host.devices_of(self.interface);
+        if devices.iter().all(|device| device.is_stacked) {
+            return Err(Error::NoMembers(self.interface.into()));
+        }
+        let nodes =
+            Vec::from_iter(devices.iter().filter_map(|d| self.host.node_of_device(&d.name)));
+        let record = self.records().load(self.interface)?;
+        let recorded = record.and_then(|record| Cpus::parse(&record.network_cpus));
+        let split = Split::new(self.host, self.network_cpus.or(recorded.as_ref()), &nodes)?;
+        self.check_ethtool()?;
+        let states = devices.into_iter().map(|device| State::read(self.host, self.kernel, device));
+        Ok((Goal { host: self.host, split, nodes }, states.collect()))
+    }
+
+    fn compare(
+        &self,
+        goal: &Goal<'_>,
+        states: &[State<'_>],
+        wanted: impl Fn(&State<'_>) -> Values,
+    ) -> Report {
+        let mut report = self.start_report(goal, states);
+        for state in states {
+            report.rows.extend(wanted(state).into_iter().map(|(knob, wanted)| {
+                let found = state.values.get(&knob).cloned();
+                Row { setting: state.label(&knob), found, wanted, problem: None }
+            }));
+        }
+        report.rows.extend(self.ban_rows(bans::ban(&goal.split, states.iter()).as_ref()));
+        report
+    }
+
+    fn start_report(&self, goal: &Goal<'_>, states: &[State<'_>]) -> Report {
+        let mut notes = Vec::new();
+        for state in states.iter().filter(|state| !state.device.is_stacked) {
+            let name = &state.device.name;
+            if !self.host.is_up(name) {
+                notes.push(format!("{name} is down; apply again when it is up"));
+            } else if state.irqs.is_empty() {
+                notes.push(format!("{name} has no IRQs of its own, so RPS does the steering"));
+            }
+            if has_custom_table(state) {
+                notes.push(format!(
+                    "{name} keeps its queues and its RSS table, which ethtool could not restore"
+                ));
+            }
+        }
+        Report { split: Some(goal.split.clone()), rows: Vec::new(), notes }
+    }
+
+    fn check_interface(&self) -> Result<(), Error> {
+        let known = self.host.interfaces();
+        if known.iter().any(|name| name == self.interface) {
+            return Ok(());
+        }
+        Err(Error::UnknownInterface { interface: self.interface.into(), known })
+    }
+
+    fn check_ethtool(&self) -> Result<(), Error> {
+        self.kernel.run("ethtool", &["--version"]).map(drop).map_err(Error::NoEthtool)
+    }
+
+    fn check_rights(&self) -> Result<(), Error> {
+        if self.host.has_capability(CAP_NET_ADMIN) { Ok(()) } else { Err(Error::NoRights) }
+    }
+
+    fn check_files(&self, state: &State<'_>, wanted: &Values) -> Result<(), Error> {
+        let present = wanted.keys().filter(|&knob| state.values.contains_key(knob));
+        let settings = self.host.irqbalance_settings().filter(|_| !state.irqs.is_empty());
+        let mut files = present.filter_map(|knob| state.file(knob)).chain(settings.map(|s| s.path));
+        files.try_for_each(|path| {
+            self.kernel.may_write(&path).map_err(|cause| Error::Unwritable { path, cause })
+        })
+    }
+
+    fn records(&self) -> Records<'a> {
+        Records { host: self.host, folder: self.records }
+    }
+}
