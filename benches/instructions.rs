@@ -38,6 +38,8 @@ struct Workload {
     mode: PartitionMode,
     /// With `partition.rebalance` and `partition.hot_keys`.
     balances: bool,
+    /// With the histograms of `metrics.listen`.
+    is_timed: bool,
     /// An earlier workload, and how many times its cost this one may have.
     bound: Option<(&'static str, f64)>,
 }
@@ -52,6 +54,7 @@ fn workloads() -> Vec<Workload> {
         connections: CONNECTIONS,
         mode: PartitionMode::SharedNothing,
         balances: true,
+        is_timed: false,
         bound: None,
     };
     let get = plain("get, depth 16", Verb::Get, 16);
@@ -85,6 +88,8 @@ fn workloads() -> Vec<Workload> {
         balanced("set, depth 16, two reactors", two_set),
         shared("get, two reactors, shared", get),
         shared("set, two reactors, shared", set),
+        Workload { name: "get, depth 16, with metrics", is_timed: true, ..get },
+        Workload { name: "get, depth 1, with metrics", is_timed: true, depth: 1, ..get },
         Workload { items, ..scaled("get, ten times the items", get) },
         Workload { items, ..scaled("set, ten times the items", set) },
         Workload { connections, ..scaled("get, ten times the connections", get) },
@@ -150,13 +155,15 @@ fn count(workload: usize) -> Result<u64, Box<dyn std::error::Error>> {
     Ok(total.filter(|&total| total > 0 && status.success()).ok_or("callgrind counted nothing")?)
 }
 
-fn run(Workload { verb, depth, reactors, items, connections, mode, balances, .. }: Workload) {
+fn run(workload: Workload) {
+    let Workload { verb, depth, reactors, items, connections, mode, balances, .. } = workload;
     let memory_bytes = if matches!(verb, Verb::Insert) { 8 << 20 } else { 1 << 30 };
     let mut simulation = Simulation::new(Options {
         memory_bytes,
         reactor_groups: mode.groups(reactors, 1),
         rebalance: balances,
         hot_keys: balances,
+        is_timed: workload.is_timed,
         ..tessera_sim::options(reactors)
     });
     let wires: Vec<_> = (0..connections).map(|_| simulation.connect()).collect();

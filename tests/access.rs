@@ -138,7 +138,7 @@ fn connect(address: SocketAddr, config: &Arc<ClientConfig>) -> Option<Tls> {
         ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap()).unwrap();
     let mut tls =
         BufReader::new(StreamOwned::new(session, Client::connect(address).0.into_inner()));
-    (ask(&mut tls, "mn")? == "MN").then_some(tls)
+    matches!(&*ask(&mut tls, "mn")?, "MN" | "CLIENT_ERROR unauthenticated").then_some(tls)
 }
 
 fn ask(tls: &mut Tls, request: &str) -> Option<String> {
@@ -236,4 +236,35 @@ fn certificates_are_reloaded_and_a_bad_one_leaves_the_old() {
     server.signal(Signal::SIGHUP);
     eventually("the third is served", || connect(address, &third).is_some());
     assert_eq!(ask(&mut old, "mn").unwrap(), "MN");
+}
+
+#[test]
+fn a_reload_follows_the_files_that_the_configuration_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second] = ["first", "second"].map(|name| {
+        write(&folder, name, &format!("ada:{name}"));
+        trusting(&identity(&folder, name), None)
+    });
+    let configure = |users: &str, name: &str| {
+        let tls = format!("enabled = true\nchain_cert = '{name}.pem'\nkey = '{name}.key'");
+        write(&folder, "a.toml", &format!("auth.file = '{users}'\n[tls]\n{tls}"));
+    };
+    configure("first", "first");
+    let mut server = start_in(&folder, "--config a.toml");
+    let address = server.addresses[0];
+    let admits = |trust, password: &str| {
+        let login = format!("set x 0 0 {}\r\nada {password}", 4 + password.len());
+        connect(address, trust).and_then(|mut client| ask(&mut client, &login)).as_deref()
+            == Some("STORED")
+    };
+
+    configure("second", "absent");
+    server.signal(Signal::SIGHUP);
+    assert!(server.await_log("keeping the old configuration").contains("absent.pem"));
+    assert!(admits(&first, "first") && !admits(&first, "second"));
+
+    configure("second", "second");
+    server.signal(Signal::SIGHUP);
+    server.await_log("tls.key = ");
+    assert!(admits(&second, "second") && !admits(&second, "first") && !admits(&first, "second"));
 }

@@ -39,8 +39,9 @@ pub const CHURNING_MODES: [&str; 3] = [
     "-t 3 --set partition.churn=true --set partition.mode=shared-everything",
 ];
 
+/// `TESSERAD` names another binary to test, such as an installed one.
 pub fn tesserad(flags: &str) -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(std::env::var_os("TESSERAD").unwrap_or(BINARY.into()));
     command.args(LOOPBACK).args(flags.split_whitespace());
     command
 }
@@ -58,6 +59,7 @@ impl Server {
         });
         let mut server = Self { child, lines, log: String::new(), addresses: Vec::new() };
         let addresses = server.await_log("listening on ");
+        let addresses = addresses.trim_end_matches(['"', '}']);
         server.addresses = addresses.split(", ").filter_map(|one| one.parse().ok()).collect();
         server
     }
@@ -73,6 +75,11 @@ impl Server {
                 Err(_) => panic!("no {text:?} in the log"),
             }
         }
+    }
+
+    /// What has been read of the log, which is forgotten. So the same text can be awaited again.
+    pub fn take_log(&mut self) -> String {
+        std::mem::take(&mut self.log)
     }
 
     pub fn connect(&self) -> Client {
@@ -130,12 +137,14 @@ pub fn driver_flags(backend: &str, test: &str) -> Option<String> {
     // A ring that is torn down interrupts the next system call of the thread that made it.
     let refusal = std::thread::scope(|threads| threads.spawn(probe).join().unwrap());
     if let Some(cause) = &refusal {
-        // Not `eprintln!`, whose output the harness hides when a test passes.
-        let notice =
-            format!("NOT TESTED: {test} on {backend}; the kernel refuses io_uring: {cause}\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        not_tested(&format!("{test} on {backend}; the kernel refuses io_uring: {cause}"));
     }
     refusal.is_none().then(|| format!("--set io.backend={backend}"))
+}
+
+/// Not `eprintln!`, whose output the harness hides when a test passes.
+pub fn not_tested(what: &str) {
+    std::io::stderr().write_all(format!("NOT TESTED: {what}\n").as_bytes()).unwrap();
 }
 
 /// Makes one test per driver of each function, which takes that driver's flags.

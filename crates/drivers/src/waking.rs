@@ -54,8 +54,8 @@ impl Wakers {
     }
 
     /// For what the reactors' entrance gives.
-    pub fn wake_any(&self, sleeper: Option<ReactorId>) {
-        sleeper.into_iter().for_each(|reactor| self.wake(reactor));
+    pub fn wake_any(&self, sleepers: impl IntoIterator<Item = ReactorId>) {
+        sleepers.into_iter().for_each(|reactor| self.wake(reactor));
     }
 
     pub(crate) fn bell(&self, reactor: ReactorId) -> BorrowedFd<'_> {
@@ -63,7 +63,7 @@ impl Wakers {
     }
 
     #[inline]
-    pub(crate) fn now_ns(&self) -> u64 {
+    pub fn now_ns(&self) -> u64 {
         self.origin.elapsed().as_nanos() as u64
     }
 }

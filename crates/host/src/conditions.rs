@@ -35,11 +35,16 @@ impl Host {
     }
 
     pub fn memory_bytes(&self) -> Option<usize> {
-        self.meminfo("MemTotal")
+        self.bytes("proc/meminfo", "MemTotal")
     }
 
     pub fn swap_bytes(&self) -> Option<usize> {
-        self.meminfo("SwapTotal")
+        self.bytes("proc/meminfo", "SwapTotal")
+    }
+
+    /// Of this process.
+    pub fn resident_bytes(&self) -> Option<usize> {
+        self.bytes("proc/self/status", "VmRSS")
     }
 
     /// Whether this process has it now. `number` is from `capability.h`.
@@ -58,8 +63,8 @@ impl Host {
         Some(self.read(format!("proc/sys/{}", name.replace('.', "/")))?.trim().into())
     }
 
-    fn meminfo(&self, name: &str) -> Option<usize> {
-        Some(self.field("proc/meminfo", name)?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
+    fn bytes(&self, file: &str, name: &str) -> Option<usize> {
+        Some(self.field(file, name)?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
     }
 
     fn field(&self, file: &str, name: &str) -> Option<String> {

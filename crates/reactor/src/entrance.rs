@@ -13,6 +13,7 @@ use tessera_steering::ReactorId;
 use crate::connection::Ticket;
 use crate::link::{Cipher, Datagram, Responder};
 use crate::note::Note;
+use crate::remote::Remote;
 use crate::server::Server;
 
 /// A driver's handle on a connection. Reactors only pass it along.
@@ -36,6 +37,10 @@ pub struct Client {
 impl Entrance {
     pub(crate) fn new(server: Arc<Server>) -> Self {
         Self { server, next: 0 }
+    }
+
+    pub fn remote(&self) -> Remote {
+        Remote(Arc::clone(&self.server))
     }
 
     pub fn is_full(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::hot::{Copies, Sketch};
 use crate::options::Options;
 use crate::server::Mesh;
 use crate::spares::Spares;
+use crate::stats::{Counter, Counters};
 
 const SPARE_BATCH_BYTES: usize = 512 << 10;
 /// The route of a partition that is moving. It has no lane, so a request pays no test of its own.
@@ -35,6 +36,8 @@ struct Lane {
     filling: Requests,
     /// Connections whose next request found the batch full or waits for a mark, first come first.
     waiters: Vec<ConnectionId>,
+    /// The batch that is filling has found the ring full.
+    is_stalled: bool,
     batches_sent: u64,
     batches_answered: u64,
 }
@@ -103,12 +106,18 @@ impl Lanes {
 
     /// Sends a peer its batch, unless that is empty or the ring is full. Gives the requests sent.
     #[inline]
-    pub fn publish(&mut self, peer: ReactorId, mesh: &mut Mesh) -> usize {
+    pub fn publish(&mut self, peer: ReactorId, mesh: &mut Mesh, counters: &mut Counters) -> usize {
         let lane = &mut self.lanes[peer.index()];
         let jobs = lane.filling.jobs.len();
-        if jobs == 0 || !mesh.has_room(peer) {
+        if jobs == 0 {
             return 0;
         }
+        if !mesh.has_room(peer) {
+            counters[Counter::RingStalls] += u64::from(!lane.is_stalled);
+            lane.is_stalled = true;
+            return 0;
+        }
+        lane.is_stalled = false;
         let mut batch = self.spares.take();
         batch.wanted = self.sketch.sample(&lane.filling);
         lane.filling.move_to(&mut batch.requests);

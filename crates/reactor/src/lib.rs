@@ -22,6 +22,7 @@ mod operations;
 mod options;
 mod outbound;
 mod reactor;
+mod remote;
 mod room;
 mod server;
 mod shard;
@@ -36,8 +37,10 @@ pub use link::{Cipher, Datagrams, Flow, Responder};
 pub use options::{Features, Listener, Login, Options, PartitionMode, Process};
 pub use outbound::Outbound;
 pub use reactor::{Action, Pulled, Reactor, Rest, Work};
+pub use remote::Remote;
 pub use server::{ReactorSeed, VERSION, build};
 pub use shard::JOBS_PER_LOCKING;
+pub use stats::{Durations, Figures, Histogram, Reading};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, ReactorId};
 

@@ -1,4 +1,4 @@
-use tessera_steering::ReactorId;
+use tessera_steering::{Mode, ReactorId};
 use tessera_store::Source;
 
 use crate::connection::Ticket;
@@ -8,12 +8,12 @@ use crate::link::{Cipher, Datagram};
 use crate::reactor::Step;
 use crate::room::Need;
 use crate::shard::Parcel;
-use crate::stats::{Snapshot, SnapshotOrder};
+use crate::stats::{Question, Snapshot, SnapshotOrder};
 
 /// A message to a reactor that is not a batch of requests.
 ///
-/// Their number is bounded: connections by `-c`, datagrams by their receiver, and the rest because
-/// the sender awaits their effect before it sends another.
+/// Their number is bounded: connections by `-c`, datagrams by their receiver, settings by the
+/// operator, and the rest because the sender awaits their effect before it sends another.
 pub(crate) enum Note {
     Connection {
         client: Box<Client>,
@@ -31,6 +31,7 @@ pub(crate) enum Note {
         source: Source,
     },
     RoomMade,
+    Question(Question),
     SendSnapshot {
         asker: ReactorId,
         order: SnapshotOrder,
@@ -48,6 +49,10 @@ pub(crate) enum Note {
     Answer {
         ticket: Ticket,
         reply: Vec<u8>,
+    },
+    Steering {
+        mode: Mode,
+        spin_us: u32,
     },
     Step(Step),
     Partition(Parcel),

@@ -39,8 +39,8 @@ pub struct Options {
     pub listeners: Vec<Listener>,
     pub login: Option<Login>,
     pub features: Features,
-    /// Lines of `stats settings` about things that reactors do not know.
-    pub other_settings: Vec<(&'static str, String)>,
+    /// Keep histograms of how long requests and turns take.
+    pub is_timed: bool,
 }
 
 impl Options {
@@ -153,6 +153,8 @@ pub trait Process: Send + Sync {
     fn set_verbosity(&self, level: u32);
     /// Lines of `stats` about things that reactors do not know.
     fn other_stats(&self) -> Vec<(&'static str, u64)>;
+    /// The same for `stats settings`.
+    fn other_settings(&self) -> Vec<(&'static str, String)>;
     fn reset_stats(&self);
     fn accepts_login(&self, user: &[u8], password: &[u8]) -> bool;
     fn refresh_certificates(&self, errand: Errand);

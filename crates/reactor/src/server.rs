@@ -1,5 +1,6 @@
 //! What the reactors of one server have in common, and how they are put together.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -23,6 +24,9 @@ use crate::watch::Watchers;
 /// Clients parse the leading numbers, and some choose features by them.
 pub const VERSION: &str = concat!("1.6.45-tessera-", env!("CARGO_PKG_VERSION"));
 
+/// As in memcached's `cache_memlimit`.
+const MIN_LOWERED_BYTES: usize = 8 << 20;
+
 pub(crate) type Mesh = Endpoint<Box<Batch>, Note>;
 
 pub(crate) struct Server {
@@ -39,6 +43,8 @@ pub(crate) struct Server {
     pub flushes: CachePadded<FlushSchedule>,
     pub census: CachePadded<Census>,
     pub watchers: CachePadded<Watchers>,
+    /// By reactor: its first turn in the current second.
+    pub pulses_ns: Box<[AtomicU64]>,
     pub counts_prefixes: AtomicBool,
     pub crawler_is_on: AtomicBool,
     /// When a value last had to wait for others that are half received or half sent.
@@ -79,6 +85,7 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         flushes: CachePadded::default(),
         census: CachePadded::default(),
         watchers: CachePadded::default(),
+        pulses_ns: (0..reactors).map(|_| AtomicU64::new(0)).collect(),
         counts_prefixes: options.features.stats_detail.into(),
         crawler_is_on: options.features.crawler.into(),
         transit_wanted_ns: CachePadded::default(),
@@ -101,6 +108,14 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
 impl Server {
     pub fn reactors(&self) -> usize {
         self.options.reactor_cpus.len()
+    }
+
+    /// What the budget can be changed to. `None` if it is fixed.
+    pub fn memory_range(&self) -> Option<RangeInclusive<usize>> {
+        let options = &self.options;
+        let least = MIN_LOWERED_BYTES.min(options.memory_bytes).max(2 * options.max_item_bytes);
+        let most = usize::from(options.partitions.get()) * Partition::MAX_BYTES;
+        (!options.features.preallocate).then_some(least..=most)
     }
 
     pub fn new_partition(&self, id: PartitionId) -> Box<Partition> {

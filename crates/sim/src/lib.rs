@@ -56,7 +56,7 @@ pub fn options(reactors: u16) -> Options {
         listeners: vec![Listener { name: "memory".into(), protocol: Protocol::Either }],
         login: None,
         features: Features::default(),
-        other_settings: Vec::new(),
+        is_timed: false,
     }
 }
 
@@ -161,6 +161,10 @@ impl Process for NoProcess {
     fn set_verbosity(&self, _: u32) {}
 
     fn other_stats(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    fn other_settings(&self) -> Vec<(&'static str, String)> {
         Vec::new()
     }
 

@@ -1,6 +1,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::logging::IS_JSON;
 
 /// Why the server does not start. Each is one message, for an operator who has nothing else.
 #[derive(Debug, thiserror::Error)]
@@ -19,8 +22,12 @@ impl Failure {
 
     /// The exit codes are those of `sysexits.h`, as memcached's are.
     pub fn report(self) -> ExitCode {
-        // A closed pipe leaves nobody to tell.
-        let _ = writeln!(io::stderr(), "tesserad: {self}");
+        if IS_JSON.load(Relaxed) {
+            tracing::error!("{self}");
+        } else {
+            // A closed pipe leaves nobody to tell.
+            let _ = writeln!(io::stderr(), "tesserad: {self}");
+        }
         ExitCode::from(match self {
             Self::Usage(_) => 64,
             Self::System(_) => 71,

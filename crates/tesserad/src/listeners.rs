@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 
 use nix::libc::EAFNOSUPPORT;
 use tessera_drivers::{Door, bind_tcp, bind_udp, bind_unix};
@@ -81,6 +81,32 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
     Ok(wanted)
 }
 
+pub fn resolve_metrics(config: &Config) -> Result<Vec<SocketAddr>, Failure> {
+    let Some(address) = &config.metrics else { return Ok(Vec::new()) };
+    look_up(&address.host, address.port.unwrap_or_default()).map_err(|cause| {
+        let problem = format!("names {address}, which cannot be resolved: {cause}");
+        config.objection("metrics.listen", problem)
+    })
+}
+
+/// Of a name's addresses, those that this machine lacks are passed over if another works.
+pub fn bind_metrics(addresses: &[SocketAddr]) -> Result<Vec<TcpListener>, Failure> {
+    const BACKLOG: i32 = 128;
+    let mut bound = Vec::new();
+    for (place, &address) in addresses.iter().enumerate() {
+        let has_alternative = !bound.is_empty() || place + 1 < addresses.len();
+        match bind_tcp(address, BACKLOG) {
+            Ok(socket) => bound.push(socket.into()),
+            Err(cause) if is_lacking(&cause) && has_alternative => {}
+            Err(cause) => {
+                let problem = format!("cannot serve metrics on {address}: {cause}");
+                return Err(Failure::System(format!("{problem}; change metrics.listen")));
+            }
+        }
+    }
+    Ok(bound)
+}
+
 /// The protocol of listeners that do not name their own.
 pub fn protocol(config: &Config, logins: Option<&Logins>) -> Result<Protocol, Failure> {
     let Some(needed) = logins.map(Logins::protocol) else { return Ok(config.protocol) };
@@ -97,6 +123,17 @@ fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     match host {
         "*" => Ok(vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()]),
         _ => (host, port).to_socket_addrs().map(Vec::from_iter),
+    }
+}
+
+impl Wanted {
+    /// Its addresses that other hosts can use without a certificate.
+    pub fn open_to_strangers(&self) -> impl Iterator<Item = String> {
+        let is_guarded = !self.is_udp && self.client_certs == Some(ClientCerts::Required);
+        let is_open =
+            move |one: &&SocketAddr| !is_guarded && !one.ip().to_canonical().is_loopback();
+        let transport = if self.is_udp { " (UDP)" } else { "" };
+        self.alternatives.iter().filter(is_open).map(move |one| format!("{one}{transport}"))
     }
 }
 

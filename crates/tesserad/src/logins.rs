@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::RwLock;
+use std::sync::{Mutex, RwLock};
 
 use ring::digest::{Context, Digest, SHA256};
 use subtle::{Choice, ConstantTimeEq};
@@ -18,7 +18,7 @@ const SASL_FILE_VARIABLE: &str = "MEMCACHED_SASL_PWDB";
 
 pub struct Logins {
     pub kind: Login,
-    path: PathBuf,
+    path: Mutex<PathBuf>,
     /// Digests are of one length, so comparing them shows nothing of a secret's.
     accepted: RwLock<Vec<Digest>>,
 }
@@ -45,9 +45,7 @@ impl Logins {
                 format_args!("must be 0 with {key}, since UDP has no login"),
             ));
         }
-        // Absolute, because a daemon leaves its folder before it reads the file again.
-        let path = std::path::absolute(&path).unwrap_or(path);
-        let logins = Self { kind, path, accepted: RwLock::default() };
+        let logins = Self { kind, path: config.path(path).into(), accepted: RwLock::default() };
         logins
             .reload()
             .map_err(|problem| config.objection(key, format_args!("is unusable: {problem}")))?;
@@ -61,8 +59,9 @@ impl Logins {
 
     /// On an error, the old users stay. The error holds nothing from the file.
     pub fn reload(&self) -> Result<(), String> {
-        let (mut bytes, path) = (Vec::new(), self.path.display());
-        std::fs::File::open(&self.path)
+        let file = self.path.lock().expect(NOT_POISONED);
+        let (mut bytes, path) = (Vec::new(), file.display());
+        std::fs::File::open(&*file)
             .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
             .map_err(|cause| format!("cannot read {path}: {cause}"))?;
         let realm =
@@ -91,6 +90,12 @@ impl Logins {
         }
         *self.accepted.write().expect(NOT_POISONED) = accepted;
         Ok(())
+    }
+
+    pub fn replace(&self, other: Self) {
+        *self.path.lock().expect(NOT_POISONED) = other.path.into_inner().expect(NOT_POISONED);
+        let accepted = other.accepted.into_inner().expect(NOT_POISONED);
+        *self.accepted.write().expect(NOT_POISONED) = accepted;
     }
 
     pub fn accept(&self, user: &[u8], password: &[u8]) -> bool {

@@ -1,22 +1,29 @@
-//! The server: flags and configuration, and the threads that they call for.
+//! The server: flags and configuration, the threads that they call for, and the operator's tools.
 
 mod cli;
 mod config;
 #[allow(unsafe_code)]
 mod daemon;
+mod doctor;
 mod failure;
+mod isolate;
 mod listeners;
 mod logging;
 mod logins;
+mod metrics;
 mod options;
 mod plan;
 mod process;
 #[allow(unsafe_code)]
 mod realtime;
+mod reload;
+mod secrets;
 mod serve;
 mod services;
 mod setup;
 mod sharing;
+mod shown;
+mod supervisor;
 mod threads;
 mod tls;
 
@@ -29,7 +36,7 @@ use crate::setup::Setup;
 
 fn main() -> ExitCode {
     match cli::parse(std::env::args_os()) {
-        Ok(invocation) => run(invocation).map_or_else(Failure::report, |()| ExitCode::SUCCESS),
+        Ok(invocation) => run(invocation).unwrap_or_else(Failure::report),
         Err(message) => {
             // A closed pipe leaves nobody to tell.
             let _ = message.print();
@@ -38,21 +45,29 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(invocation: Invocation) -> Result<(), Failure> {
-    let output = match invocation.task {
-        Task::Serve => return serve::serve(&Setup::new(invocation)?),
-        Task::PrintLicence => include_str!("../../../LICENSE").into(),
-        Task::PrintConfig => Setup::new(invocation)?.config.to_toml(),
+fn run(Invocation { task, source }: Invocation) -> Result<ExitCode, Failure> {
+    match task {
+        Task::Serve => serve::serve(Setup::new(source)?)?,
+        Task::Doctor { as_json } => return doctor::run(&Setup::new(source)?, as_json),
+        Task::Isolate(verb) => return isolate::run(&verb),
+        Task::Generate(folder) => cli::generate_manuals(&folder)
+            .map_err(Failure::system(format_args!("cannot write in {}", folder.display())))?,
+        Task::PrintLicence => print(include_str!("../../../LICENSE"))?,
+        Task::PrintConfig => print(&Setup::new(source)?.config.to_toml())?,
         Task::CheckConfig => {
-            let Setup { config, plan, notices, .. } = Setup::new(invocation)?;
+            let Setup { config, plan, notices, .. } = Setup::new(source)?;
             if !config.user.is_empty() {
                 process::user_to_become(&config)?;
             }
             let notices: String =
                 notices.iter().map(|notice| format!("Note: {notice}.\n")).collect();
-            format!("{notices}The configuration is valid: {plan}.\n")
+            print(&format!("{notices}The configuration is valid: {plan}.\n"))?
         }
-    };
-    let written = std::io::stdout().write_all(output.as_bytes());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print(text: &str) -> Result<(), Failure> {
+    let written = std::io::stdout().write_all(text.as_bytes());
     written.map_err(Failure::system("cannot write to standard output"))
 }

@@ -76,6 +76,11 @@ impl Plan {
         })
     }
 
+    /// Where reactors will run.
+    pub fn used_cpus(&self) -> Cpus {
+        if self.pinned { self.cpus.first(self.reactors) } else { self.cpus.clone() }
+    }
+
     /// By reactor: the CPU that it is pinned to.
     pub fn reactor_cpus(&self) -> Vec<Option<usize>> {
         let cpus = self.cpus.iter().cycle().take(self.reactors);
@@ -125,7 +130,7 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = |count| if count == 1 { "" } else { "s" };
         write!(f, "{} reactor{}", self.reactors, plural(self.reactors))?;
-        let cpus = if self.pinned { self.cpus.first(self.reactors) } else { self.cpus.clone() };
+        let cpus = self.used_cpus();
         let placed = if self.pinned { "pinned to" } else { "unpinned on" };
         write!(f, " {placed} CPU{} {cpus}, ", plural(cpus.count()))?;
         let partitions = self.partitions.get().into();
@@ -163,7 +168,7 @@ mod tests {
             ),
         ] {
             let arguments = ["tesserad"].into_iter().chain(flags.split_whitespace());
-            let settings = cli::parse(arguments.map(Into::into)).unwrap().settings;
+            let settings = cli::parse(arguments.map(Into::into)).unwrap().source.settings;
             let config = Config::load(None, &settings).unwrap();
             let (mask, isolated) = (Cpus::parse(mask).unwrap(), Cpus::parse("70-79"));
             let plan = Plan::new(&config, &Machine { mask, isolated, quota }).unwrap();

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use nix::libc;
 use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::sys::prctl;
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeValLike;
 use nix::unistd::{self, Uid, User};
 
 use crate::config::Config;
@@ -94,6 +96,13 @@ pub fn take_signals() -> Result<SignalFd, Failure> {
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let descriptor = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
     descriptor.map_err(Failure::system("cannot take over signals"))
+}
+
+/// User time, then system time.
+pub fn cpu_time() -> [Duration; 2] {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).expect("it fails only for a wrong argument");
+    let times = [usage.user_time(), usage.system_time()];
+    times.map(|time| Duration::from_micros(time.num_microseconds() as u64))
 }
 
 /// Whoever waits for the file never sees it half written.

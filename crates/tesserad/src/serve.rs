@@ -5,56 +5,62 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use tessera_drivers::{Acceptor, Backend, DoorCounters, Wakers, serve_datagrams};
+use tessera_host::Cpus;
 use tessera_reactor::{PartitionMode, VERSION};
 
 use crate::config::{Config, STEERING_MODES, name_of};
 use crate::daemon::Daemon;
 use crate::failure::Failure;
-use crate::listeners::Listeners;
+use crate::listeners::{Listeners, bind_metrics};
+use crate::metrics::Monitor;
 use crate::options::options;
+use crate::reload::Reloader;
 use crate::services::Services;
 use crate::setup::Setup;
+use crate::shown::ShownSettings;
+use crate::supervisor::Supervisor;
 use crate::threads::Threads;
 use crate::{logging, process};
 
-/// The most that any driver opens, and a share of the handshake threads'.
-const DESCRIPTORS_PER_REACTOR: usize = 9;
-/// Listeners, standard streams and the client that is being turned away.
-const OTHER_DESCRIPTORS: usize = 32;
-
-pub fn serve(setup: &Setup) -> Result<(), Failure> {
+pub fn serve(mut setup: Setup) -> Result<(), Failure> {
     let config = &setup.config;
-    logging::start(config.verbosity);
+    logging::start(config.verbosity, config.logs_json);
     setup.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
     let daemon =
         config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
     let signals = process::take_signals()?;
-    let mut acceptor = start(setup)?;
+    let supervisor = Supervisor::connect();
+    let (mut acceptor, reloader) = start(&setup)?;
     let pid_file = write_pid_file(config);
     let detached = daemon.map(|daemon| daemon.detach(config.verbosity > 0, config.core_dumps));
     detached.transpose().map_err(Failure::system("cannot go into the background"))?;
+    supervisor.ready(&setup.plan.to_string());
 
     loop {
         match acceptor
             .accept_until_signal(&signals)
             .map_err(Failure::system("cannot accept connections"))?
         {
-            Signal::SIGHUP => setup.secrets.reload(),
+            Signal::SIGHUP => {
+                supervisor.reloading();
+                supervisor.ready(&reloader.reload(&mut setup));
+            }
             signal => break tracing::info!("stopping on {signal}"),
         }
     }
+    supervisor.stopping();
     // Its folder may not be ours, and a stale file does no harm.
     let _ = pid_file.filter(|path| process::is_plain_file(path)).map(std::fs::remove_file);
     Ok(())
 }
 
-fn start(setup: &Setup) -> Result<Acceptor, Failure> {
+fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
     let Setup { config, plan, secrets, .. } = setup;
     let user = process::user_to_become(config)?;
-    let own_descriptors = plan.reactors * DESCRIPTORS_PER_REACTOR + OTHER_DESCRIPTORS;
-    process::allow_descriptors(config.max_connections, own_descriptors as u64)?;
+    process::allow_descriptors(config.max_connections, setup.own_descriptors())?;
     let mut listeners =
         Listeners::bind(&setup.addresses, config.backlog, secrets.certificates.as_ref())?;
+    let scraped = bind_metrics(&setup.metrics_addresses)?;
     let threads = Threads::spawn(config, plan)?;
     let backend = threads.prepare(config.backend)?;
     let stays_root = user.as_ref().is_some_and(|user| user.uid.is_root());
@@ -69,11 +75,21 @@ fn start(setup: &Setup) -> Result<Acceptor, Failure> {
 
     let no_thread = || Failure::system("cannot start a thread");
     let wakers = Wakers::new(plan.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let (options, counters) = (options(setup, backend, &listeners), Arc::<DoorCounters>::default());
-    let services = Services::new(Arc::clone(secrets), Arc::clone(&counters), wakers.clone());
+    let (options, counters) = (options(setup, &listeners), Arc::<DoorCounters>::default());
+    let shown = ShownSettings::new(setup, backend, &listeners);
+    let services = Services::new(secrets.clone(), counters.clone(), shown.clone(), wakers.clone());
     let (entrance, seeds) =
         tessera_reactor::build(options, Box::new(services.map_err(no_thread())?));
     threads.run(seeds, &wakers);
+    let reloader = Reloader { remote: entrance.remote(), wakers: wakers.clone(), shown };
+    if !scraped.is_empty() {
+        for address in scraped.iter().filter_map(|socket| socket.local_addr().ok()) {
+            tracing::info!("metrics at http://{address}/metrics");
+        }
+        let spare = Cpus::of_this_thread().ok().and_then(|all| all.without(&plan.used_cpus()));
+        let monitor = Monitor::new(entrance.remote(), wakers.clone(), reloader.shown.clone());
+        monitor.spawn(scraped, spare).map_err(no_thread())?;
+    }
     let (thread, memory) = (std::thread::Builder::new().name("prefault".into()), entrance.clone());
     thread.spawn(move || memory.keep_memory_warm()).map_err(no_thread())?;
     for (socket, number) in listeners.udp_sockets.drain(..) {
@@ -81,7 +97,9 @@ fn start(setup: &Setup) -> Result<Acceptor, Failure> {
     }
     let doors = std::mem::take(&mut listeners.doors);
     let acceptor = Acceptor::new(doors, config.rejects_surplus, entrance, wakers, counters);
-    acceptor.map_err(no_thread()).inspect(|_| announce(setup, backend, &listeners))
+    let acceptor = acceptor.map_err(no_thread())?;
+    announce(setup, backend, &listeners);
+    Ok((acceptor, reloader))
 }
 
 fn announce(Setup { config, plan, sharing, .. }: &Setup, backend: Backend, listeners: &Listeners) {

@@ -6,19 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam::channel::{Sender, unbounded};
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 use tessera_drivers::{DoorCounters, Wakers};
 use tessera_reactor::{Errand, Process};
 
 use crate::logging::VERBOSITY;
-use crate::setup::Secrets;
+use crate::process;
+use crate::secrets::Secrets;
+use crate::shown::ShownSettings;
 
 pub struct Services {
     secrets: Arc<Secrets>,
     doors: Arc<DoorCounters>,
+    settings: Arc<ShownSettings>,
     /// Bounded by `-c`, since a connection waits for its errand. `None` without TLS.
     refreshes: Option<Sender<Errand>>,
 }
@@ -27,10 +28,11 @@ impl Services {
     pub fn new(
         secrets: Arc<Secrets>,
         doors: Arc<DoorCounters>,
+        settings: Arc<ShownSettings>,
         wakers: Wakers,
     ) -> io::Result<Self> {
         if secrets.certificates.is_none() {
-            return Ok(Self { secrets, doors, refreshes: None });
+            return Ok(Self { secrets, doors, settings, refreshes: None });
         }
         let ((refreshes, errands), reloaded) = (unbounded::<Errand>(), Arc::clone(&secrets));
         std::thread::Builder::new().name("refresh-certs".into()).spawn(move || {
@@ -40,7 +42,7 @@ impl Services {
                 wakers.wake_any(errand.finish(&line));
             }
         })?;
-        Ok(Self { secrets, doors, refreshes: Some(refreshes) })
+        Ok(Self { secrets, doors, settings, refreshes: Some(refreshes) })
     }
 }
 
@@ -50,9 +52,7 @@ impl Process for Services {
     }
 
     fn cpu_time(&self) -> [Duration; 2] {
-        let usage = getrusage(UsageWho::RUSAGE_SELF).expect("it fails only for a wrong argument");
-        let times = [usage.user_time(), usage.system_time()];
-        times.map(|time| Duration::from_micros(time.num_microseconds() as u64))
+        process::cpu_time()
     }
 
     fn verbosity(&self) -> u32 {
@@ -80,6 +80,10 @@ impl Process for Services {
             stats.push(("time_since_server_cert_refresh", certificates.age_seconds()));
         }
         stats
+    }
+
+    fn other_settings(&self) -> Vec<(&'static str, String)> {
+        self.settings.all()
     }
 
     fn reset_stats(&self) {

@@ -1,56 +1,70 @@
 //! All that can be read and checked before anything is bound or started.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tessera_host::Host;
 use tessera_reactor::{Protocol, SteeringMode};
 
-use crate::cli::Invocation;
+use crate::cli::Source;
 use crate::config::{ClientCerts, Config};
 use crate::failure::Failure;
 use crate::listeners::{self, Wanted};
 use crate::logins::Logins;
+use crate::metrics;
 use crate::plan::{Machine, Plan};
+use crate::secrets::Secrets;
 use crate::sharing::Sharing;
 use crate::tls::Certificates;
 
+/// The most that any driver opens, and a share of the handshake threads'.
+const DESCRIPTORS_PER_REACTOR: usize = 9;
+/// Listeners, standard streams and the client that is being turned away.
+const OTHER_DESCRIPTORS: usize = 32;
+
 pub struct Setup {
+    pub source: Source,
     pub config: Config,
     pub plan: Plan,
     pub sharing: Sharing,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
     pub addresses: Vec<Wanted>,
+    pub metrics_addresses: Vec<SocketAddr>,
     /// What was accepted, but does less than one might expect.
     pub notices: Vec<String>,
-    pub tls_buffer_bytes: Option<usize>,
-}
-
-/// What SIGHUP reads again.
-pub struct Secrets {
-    pub logins: Option<Logins>,
-    pub certificates: Option<Certificates>,
 }
 
 impl Setup {
-    pub fn new(invocation: Invocation) -> Result<Self, Failure> {
-        let config = Config::load(invocation.file.as_deref(), &invocation.settings)?;
+    pub fn new(source: Source) -> Result<Self, Failure> {
         let host = Host::new("/");
-        let plan = Plan::new(&config, &Machine::of_this_process(&host)?)?;
+        Self::on(source, &host, &Machine::of_this_process(&host)?)
+    }
+
+    pub fn on(mut source: Source, host: &Host, machine: &Machine) -> Result<Self, Failure> {
+        let config = Config::load(source.file.as_deref(), &source.settings)?;
+        let plan = Plan::new(&config, machine)?;
         let (logins, certificates) = (Logins::load(&config)?, Certificates::load(&config)?);
         let mut setup = Self {
-            sharing: Sharing::new(&config, &plan, &host)?,
+            sharing: Sharing::new(&config, &plan, host)?,
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
+            metrics_addresses: listeners::resolve_metrics(&config)?,
             secrets: Arc::new(Secrets { logins, certificates }),
-            notices: invocation.notices,
-            tls_buffer_bytes: invocation.tls_buffer_bytes,
+            notices: std::mem::take(&mut source.notices),
+            source,
             config,
             plan,
         };
         setup.notices.extend(setup.surprises().into_iter().map(String::from));
         setup.notices.append(&mut setup.sharing.notices);
         Ok(setup)
+    }
+
+    /// The files that the server may have open, beside its clients' sockets.
+    pub fn own_descriptors(&self) -> u64 {
+        let scrapers = self.metrics_addresses.len() * (metrics::MAX_CONNECTIONS + 4);
+        (self.plan.reactors * DESCRIPTORS_PER_REACTOR + OTHER_DESCRIPTORS + scrapers) as u64
     }
 
     fn surprises(&self) -> Vec<&'static str> {
@@ -96,27 +110,5 @@ impl Setup {
             ),
         ];
         surprises.into_iter().filter_map(|(applies, notice)| applies.then_some(notice)).collect()
-    }
-}
-
-impl Secrets {
-    pub fn reload(&self) {
-        let _ = self.reload_certificates();
-        match self.logins.as_ref().map(Logins::reload) {
-            Some(Ok(())) => tracing::info!("reloaded the password file"),
-            Some(Err(problem)) => tracing::warn!("keeping the old passwords: {problem}"),
-            None => {}
-        }
-    }
-
-    /// The outcome is logged too.
-    pub fn reload_certificates(&self) -> Result<(), String> {
-        let Some(certificates) = &self.certificates else { return Ok(()) };
-        let outcome = certificates
-            .reload()
-            .map_err(|problem| format!("keeping the old certificates: {problem}"));
-        outcome
-            .inspect(|()| tracing::info!("reloaded the certificates"))
-            .inspect_err(|problem| tracing::warn!("{problem}"))
     }
 }

@@ -153,7 +153,7 @@ mod tests {
                 });
             let arguments = ["tesserad".into()].into_iter().chain(flags).map(Into::into);
             let config =
-                Config::load(None, &crate::cli::parse(arguments).unwrap().settings).unwrap();
+                Config::load(None, &crate::cli::parse(arguments).unwrap().source.settings).unwrap();
             let machine = Machine { mask: Cpus::parse(mask).unwrap(), isolated: None, quota: None };
             let plan = Plan::new(&config, &machine).unwrap();
             let outcome = match Sharing::new(&config, &plan, &Host::new(root.path())) {

@@ -1,6 +1,6 @@
 //! The only ways in which isolation changes the machine, so that tests can stand in for it.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -41,7 +41,7 @@ impl Kernel for ThisKernel {
         }
         let complaint = String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ");
         let command = arguments.join(" ");
-        Err(io::Error::new(ErrorKind::Other, format!("`{program} {command}` failed: {complaint}")))
+        Err(io::Error::other(format!("`{program} {command}` failed: {complaint}")))
     }
 
     fn wait(&self, time: Duration) {

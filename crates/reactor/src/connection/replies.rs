@@ -99,6 +99,11 @@ impl Replies {
         self.next_request.wrapping_sub(self.next_reply)
     }
 
+    /// They wrap around.
+    pub fn numbers_in_flight(&self) -> Range<u32> {
+        self.next_reply..self.next_request
+    }
+
     #[inline(always)]
     pub fn has_credit(&self, is_tight: bool) -> bool {
         let in_flight = self.in_flight();

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use tessera_protocol::{Admin, Dump, Error, Parser, Reply, StatsGroup, Style, write_version};
 
 use super::Reactor;
-use crate::MAX_PARTITION_BYTES;
 use crate::connection::{ConnectionId, Overlap, Wait};
 use crate::entrance::Errand;
 use crate::server::VERSION;
@@ -41,8 +40,7 @@ impl Reactor {
             Admin::Dump(dump) => return self.go_on_dumping(id, dump, style),
             Admin::Stats(group) => {
                 let ticket = self.plain_ticket(id)?;
-                self.survey.ask(Question { ticket, group, style });
-                self.start_survey();
+                self.ask_all(Question::Client { ticket, group, style });
                 return Ok(());
             }
             Admin::Watch(kinds) => {
@@ -125,9 +123,6 @@ impl Reactor {
     }
 
     fn can_have(&self, memory_bytes: usize) -> bool {
-        let options = &self.server.options;
-        let most_bytes = usize::from(options.partitions.get()) * MAX_PARTITION_BYTES;
-        !options.features.preallocate
-            && (2 * options.max_item_bytes..=most_bytes).contains(&memory_bytes)
+        self.server.memory_range().is_some_and(|range| range.contains(&memory_bytes))
     }
 }

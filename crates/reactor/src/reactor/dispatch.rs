@@ -22,7 +22,8 @@ impl Reactor {
 
     #[inline]
     fn publish_batch(&mut self, peer: ReactorId) {
-        let requests = self.lanes.publish(peer, &mut self.mesh);
+        let requests =
+            self.lanes.publish(peer, &mut self.mesh, &mut self.shard.operations.counters);
         if requests > 0 {
             self.counters()[Counter::Received] += requests as u64;
             self.counters()[Counter::Forwarded] += requests as u64;

@@ -17,6 +17,7 @@ mod watching;
 mod work;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_steering::{Activity, Awaited, Idle, Idler, ReactorId};
 
@@ -35,7 +36,7 @@ use crate::room::{Progress, Room, Site};
 use crate::server::{Mesh, Server};
 use crate::shard::Shard;
 use crate::stalls::{RETRY_EVERY_NS, Stalls};
-use crate::stats::{Counter, Counters, Survey};
+use crate::stats::{Counter, Counters, Stopwatch, Survey};
 
 const NOTES_PER_TURN: usize = 64;
 
@@ -87,6 +88,7 @@ pub struct Reactor {
     room: Room,
     stalls: Stalls,
     survey: Survey,
+    stopwatch: Option<Box<Stopwatch>>,
     /// Slices of dumps that peers owe us.
     slices_out: usize,
     moving: Option<Moving>,
@@ -122,6 +124,7 @@ impl Reactor {
             room: Room::new(Arc::clone(&server)),
             stalls: Stalls::default(),
             survey: Survey::default(),
+            stopwatch: options.is_timed.then(Box::default),
             slices_out: 0,
             moving: None,
             watchers: Vec::new(),
@@ -149,6 +152,7 @@ impl Reactor {
     pub fn begin_turn(&mut self, now_ns: u64) {
         self.mesh.woke();
         if self.clock.advance(now_ns) {
+            self.server.pulses_ns[self.id().index()].store(now_ns, Relaxed);
             self.needs_upkeep = true;
             self.close_idle_connections();
             self.review_copies();
@@ -196,6 +200,9 @@ impl Reactor {
     pub fn rest(&mut self, now_ns: u64) -> Rest {
         if self.activity != Activity::None {
             self.counters()[Counter::BusyNs] += now_ns - self.clock.ns;
+        }
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.end_turn(self.clock.ns..now_ns, self.activity != Activity::None);
         }
         let awaited = if self.mesh.awaits_answer() { Awaited::Answer } else { Awaited::Request };
         let idle = self.idler.after_turn(self.activity, awaited, self.clock.ns..now_ns);
@@ -247,6 +254,10 @@ impl Reactor {
                     // A value that arrived earlier in this turn may be waiting for just this.
                     self.must_go_on |= self.must_retry;
                 }
+                Note::Steering { mode, spin_us } => {
+                    self.idler = Idler::new(mode, spin_us, self.server.options.crowded)
+                }
+                Note::Question(question) => self.ask_all(question),
                 Note::SendSnapshot { asker, order } => {
                     let snapshot = self.snapshot(order);
                     self.mesh.post(asker, Note::Snapshot(Box::new(snapshot)));

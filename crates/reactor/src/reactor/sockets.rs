@@ -123,6 +123,11 @@ impl Reactor {
     pub(super) fn settle_connections(&mut self) {
         let mut touched = std::mem::take(&mut self.worklist);
         self.connections.swap_touched(&mut touched);
+        if let Some(stopwatch) = &mut self.stopwatch {
+            for &id in &touched {
+                stopwatch.look(id, self.connections[id].replies.numbers_in_flight(), self.clock.ns);
+            }
+        }
         for id in touched.drain(..) {
             match self.connections[id].socket {
                 SocketState::Receiving | SocketState::Paused => self.settle_open(id),
@@ -217,6 +222,7 @@ impl Reactor {
         if self.connections[id].is_timed {
             self.stalls.forget(id);
         }
+        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.forget(id));
         self.connections.remove(id);
     }
 

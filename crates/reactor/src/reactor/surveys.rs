@@ -24,6 +24,7 @@ impl Reactor {
             hot_keys: order.with_hot_keys.then(hot_keys).unwrap_or_default(),
             copies: lanes.copies.len(),
             counters: self.shard.operations.counters.clone(),
+            durations: self.stopwatch.as_ref().map(|watch| watch.durations).unwrap_or_default(),
             tally: Tally::default(),
             index_bytes: 0,
             partitions: 0,
@@ -47,7 +48,14 @@ impl Reactor {
             return;
         };
         let report = Report::new(&self.server, &self.clock, &snapshots);
-        for Question { ticket, group, style } in questions {
+        for question in questions {
+            let (ticket, group, style) = match question {
+                Question::Client { ticket, group, style } => (ticket, group, style),
+                Question::Outside(deliver) => {
+                    deliver(report.reading());
+                    continue;
+                }
+            };
             // This one group can run to megabytes, and those who ask for it may never read.
             let is_tight = self.connections.is_tight();
             self.connections.answer(ticket, |out| match group {
@@ -60,12 +68,17 @@ impl Reactor {
         self.start_survey();
     }
 
+    pub(super) fn ask_all(&mut self, question: Question) {
+        self.survey.ask(question);
+        self.start_survey();
+    }
+
     pub(super) fn start_survey(&mut self) {
         if self.moving.is_some() {
             return;
         }
         let Some(questions) = self.survey.start() else { return };
-        let is_asked = |group| questions.iter().any(|question| question.group == group);
+        let is_asked = |group| questions.iter().any(|question| question.is_for(group));
         let (then_reset, with_prefixes) =
             (is_asked(StatsGroup::Reset), is_asked(StatsGroup::Prefixes));
         let with_hot_keys = is_asked(StatsGroup::HotKeys);

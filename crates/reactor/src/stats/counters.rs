@@ -15,6 +15,8 @@ pub(crate) enum Counter {
     Forwarded,
     BatchesForwarded,
     BatchesServed,
+    /// Batches that had to wait for room in a ring.
+    RingStalls,
     /// Among those executed.
     CopyReads,
     /// Partitions taken over.

@@ -9,12 +9,22 @@ use tessera_protocol::{Reply, StatsGroup, StatsWriter, Style, dump};
 use tessera_store::{Band, BandTally, Tally};
 
 use super::counters::StoreCounts;
-use super::{Counter, Counters, Snapshot};
+use super::{Counter, Counters, Durations, Snapshot};
 use crate::clock::Clock;
 use crate::server::{Server, VERSION};
 use crate::watch::PrefixCounts;
 
 const MAX_HOT_KEYS: usize = 32;
+
+/// Under the names that `stats` gives them.
+pub type Figures = Vec<(&'static str, i64)>;
+
+/// One survey's figures, for a monitor within the process.
+pub struct Reading {
+    pub general: Figures,
+    pub reactors: Vec<Figures>,
+    pub durations: Durations,
+}
 
 pub(crate) struct Report<'a> {
     server: &'a Server,
@@ -50,10 +60,22 @@ impl<'a> Report<'a> {
         writer.finish();
     }
 
+    pub fn reading(&self) -> Reading {
+        let mut durations = Durations::default();
+        for snapshot in self.snapshots {
+            durations.requests += snapshot.durations.requests;
+            durations.turns += snapshot.durations.turns;
+        }
+        let general = self.general_figures().map(|(name, value)| (name, value as i64));
+        Reading {
+            general: general.chain([("total_malloced", self.used_bytes() as i64)]).collect(),
+            reactors: self.snapshots.iter().map(|one| self.reactor_figures(one)).collect(),
+            durations,
+        }
+    }
+
     fn general(&self, out: &mut StatsWriter<'_>) {
-        let Server { options, process, census, pool, watchers, .. } = self.server;
-        let count = |counter| self.counters[counter];
-        let (stores, items) = (self.counters.all_stores(), self.tally.total());
+        let Server { options, process, .. } = self.server;
         out.stat("pid", process.id());
         out.stat("uptime", u64::from(self.clock.unix_seconds) - options.started.as_secs());
         out.stat("time", self.clock.unix_seconds);
@@ -62,7 +84,14 @@ impl<'a> Report<'a> {
         for (name, time) in ["rusage_user", "rusage_system"].into_iter().zip(process.cpu_time()) {
             out.stat(name, format_args!("{}.{:06}", time.as_secs(), time.subsec_micros()));
         }
-        for (name, value) in [
+        self.general_figures().for_each(|(name, value)| out.stat(name, value));
+    }
+
+    fn general_figures(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let Server { options, process, census, pool, watchers, .. } = self.server;
+        let count = |counter| self.counters[counter];
+        let (stores, items) = (self.counters.all_stores(), self.tally.total());
+        let own = [
             ("max_connections", options.max_connections),
             ("curr_connections", census.open.load(Relaxed)),
             ("total_connections", count(Counter::TotalConnections)),
@@ -108,14 +137,8 @@ impl<'a> Report<'a> {
             ("evicted_unfetched", items.evicted_unfetched),
             ("evictions", items.evicted),
             ("reclaimed", items.expired),
-        ] {
-            out.stat(name, value);
-        }
-        watchers
-            .stats()
-            .into_iter()
-            .chain(process.other_stats())
-            .for_each(|(name, value)| out.stat(name, value));
+        ];
+        own.into_iter().chain(watchers.stats()).chain(process.other_stats())
     }
 
     fn settings(&self, out: &mut StatsWriter<'_>) {
@@ -147,7 +170,7 @@ impl<'a> Report<'a> {
         out.stat("partition_mode", options.partition_mode.name());
         out.stat("partition_count", options.partitions);
         out.stat("scheduler_policy", "queue-affinity");
-        for (name, value) in &options.other_settings {
+        for (name, value) in self.server.process.other_settings() {
             out.stat(name, value);
         }
     }
@@ -189,7 +212,11 @@ impl<'a> Report<'a> {
             }
         }
         out.stat("active_slabs", self.classes().count());
-        out.stat("total_malloced", self.server.pool.used_blocks() * self.server.pool.block_bytes());
+        out.stat("total_malloced", self.used_bytes());
+    }
+
+    fn used_bytes(&self) -> usize {
+        self.server.pool.used_blocks() * self.server.pool.block_bytes()
     }
 
     fn prefixes(&self, out: &mut StatsWriter<'_>) {
@@ -210,28 +237,33 @@ impl<'a> Report<'a> {
 
     fn reactors(&self, out: &mut StatsWriter<'_>) {
         for snapshot in self.snapshots {
-            let (id, count) = (snapshot.reactor, |counter| snapshot.counters[counter] as i64);
-            let cpu = self.server.options.reactor_cpus[id.index()];
-            for (name, value) in [
-                ("cpu", cpu.map_or(-1, |cpu| cpu as i64)),
-                ("active", i64::from(snapshot.partitions > 0)),
-                ("connections", snapshot.connections as i64),
-                ("partitions", snapshot.partitions as i64),
-                ("received", count(Counter::Received)),
-                ("executed", count(Counter::Executed)),
-                ("forwarded", count(Counter::Forwarded)),
-                ("wakeups", count(Counter::Wakeups)),
-                // A connection stays where it was first placed.
-                ("migrations", 0),
-                ("busy_us", count(Counter::BusyNs) / 1000),
-                ("group", self.server.options.reactor_groups[id.index()].into()),
-                ("partition_moves", count(Counter::PartitionMoves)),
-                ("copies", snapshot.copies as i64),
-                ("copy_reads", count(Counter::CopyReads)),
-            ] {
-                out.stat(format_args!("reactor{id}_{name}"), value);
+            for (name, value) in self.reactor_figures(snapshot) {
+                out.stat(format_args!("reactor{}_{name}", snapshot.reactor), value);
             }
         }
+    }
+
+    fn reactor_figures(&self, snapshot: &Snapshot) -> Figures {
+        let (id, count) = (snapshot.reactor, |counter| snapshot.counters[counter] as i64);
+        let cpu = self.server.options.reactor_cpus[id.index()];
+        vec![
+            ("cpu", cpu.map_or(-1, |cpu| cpu as i64)),
+            ("active", i64::from(snapshot.partitions > 0)),
+            ("connections", snapshot.connections as i64),
+            ("partitions", snapshot.partitions as i64),
+            ("received", count(Counter::Received)),
+            ("executed", count(Counter::Executed)),
+            ("forwarded", count(Counter::Forwarded)),
+            ("wakeups", count(Counter::Wakeups)),
+            // A connection stays where it was first placed.
+            ("migrations", 0),
+            ("busy_us", count(Counter::BusyNs) / 1000),
+            ("group", self.server.options.reactor_groups[id.index()].into()),
+            ("partition_moves", count(Counter::PartitionMoves)),
+            ("copies", snapshot.copies as i64),
+            ("copy_reads", count(Counter::CopyReads)),
+            ("ring_stalls", count(Counter::RingStalls)),
+        ]
     }
 
     fn hot_keys(&self, out: &mut StatsWriter<'_>) {

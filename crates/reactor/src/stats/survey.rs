@@ -4,7 +4,7 @@ use tessera_protocol::{StatsGroup, Style};
 use tessera_steering::ReactorId;
 use tessera_store::Tally;
 
-use super::Counters;
+use super::{Counters, Durations, Reading};
 use crate::connection::Ticket;
 use crate::hot::HotKey;
 use crate::watch::PrefixCounts;
@@ -22,16 +22,22 @@ pub(crate) struct Snapshot {
     pub copies: usize,
     pub reactor: ReactorId,
     pub counters: Counters,
+    pub durations: Durations,
     pub tally: Tally,
     pub index_bytes: usize,
     pub partitions: usize,
     pub connections: usize,
 }
 
-pub(crate) struct Question {
-    pub ticket: Ticket,
-    pub group: StatsGroup,
-    pub style: Style,
+pub(crate) enum Question {
+    Client { ticket: Ticket, group: StatsGroup, style: Style },
+    Outside(Box<dyn FnOnce(Reading) + Send>),
+}
+
+impl Question {
+    pub fn is_for(&self, wanted: StatsGroup) -> bool {
+        matches!(*self, Self::Client { group, .. } if group == wanted)
+    }
 }
 
 #[derive(Default)]

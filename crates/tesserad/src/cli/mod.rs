@@ -2,6 +2,8 @@
 
 mod extended;
 mod flags;
+mod manuals;
+mod tasks;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -10,20 +12,18 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use self::extended::Effect;
 use self::flags::{FLAGS, Flag, Takes};
+pub use self::manuals::generate as generate_manuals;
+pub use self::tasks::Task;
 use crate::config::{Origin, Setting};
 
-#[derive(Clone, Copy, Default)]
-pub enum Task {
-    #[default]
-    Serve,
-    CheckConfig,
-    PrintConfig,
-    PrintLicence,
-}
-
-#[derive(Default)]
 pub struct Invocation {
     pub task: Task,
+    pub source: Source,
+}
+
+/// Where the settings come from.
+#[derive(Default)]
+pub struct Source {
     pub file: Option<PathBuf>,
     /// In the order given, so that the last one wins.
     pub settings: Vec<Setting>,
@@ -42,40 +42,31 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation
     let matches = command(if is_linked { "memcached" } else { "tesserad" })
         .try_get_matches_from(arguments)?;
 
-    let tasks = [
-        ("license", Task::PrintLicence),
-        ("print-config", Task::PrintConfig),
-        ("check-config", Task::CheckConfig),
-    ];
-    let task =
-        tasks.into_iter().find(|(flag, _)| matches.get_flag(flag)).unzip().1.unwrap_or_default();
-    let mut invocation =
-        Invocation { task, file: matches.get_one("config").cloned(), ..<_>::default() };
-    let mut placed = Placed::new();
-    FLAGS.iter().for_each(|flag| flag.read(&matches, &mut placed, &mut invocation.notices));
-    for (place, (key, text)) in with_places::<(String, String)>(&matches, "set") {
-        placed.push((place, setting("--set", key, text)));
-    }
-    for (place, effects) in with_places::<Vec<Effect>>(&matches, "extended") {
-        effects.iter().for_each(|effect| invocation.apply(effect, place, &mut placed));
-    }
+    let mut source = Source::default();
+    source.read(&matches);
+    matches.subcommand_matches(tasks::DOCTOR).inspect(|own| source.read(own));
     for (_, word) in with_places::<String>(&matches, "stray") {
-        invocation.notices.push(format!("{word:?} has no effect: it belongs to no flag"));
+        source.notices.push(format!("{word:?} has no effect: it belongs to no flag"));
     }
-    placed.sort_by_key(|(place, _)| *place);
-    invocation.settings = placed.into_iter().map(|(_, setting)| setting).collect();
-    Ok(invocation)
+    Ok(Invocation { task: Task::read(&matches)?, source })
 }
 
 fn command(name: &'static str) -> Command {
-    let long = |name, help| Arg::new(name).long(name).help(help);
-    Command::new(name)
+    with_settings(Command::new(name))
         .version(tessera_reactor::VERSION)
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .after_help(
             "configs/tessera.toml explains every key, and names the -o option that sets it.\n\
-             Flags and --set beat the file.",
+             Flags and --set beat the file. SIGHUP reads the file again.",
         )
+        .args(tasks::flags())
+        .arg(Arg::new("stray").hide(true).action(ArgAction::Append).value_parser(tasks::stray_word))
+        .subcommands(tasks::commands())
+}
+
+fn with_settings(command: Command) -> Command {
+    let long = |name, help| Arg::new(name).long(name).help(help);
+    command
         .args_override_self(true)
         .infer_long_args(true)
         .args(FLAGS.iter().map(Flag::argument))
@@ -92,11 +83,6 @@ fn command(name: &'static str) -> Command {
                 .value_name("KEY=VALUE")
                 .value_parser(assignment)
                 .action(ArgAction::Append),
-            long("check-config", "Check the settings and exit").action(ArgAction::SetTrue),
-            long("print-config", "Print the settings as TOML and exit").action(ArgAction::SetTrue),
-            long("license", "Print the licence").short('i').action(ArgAction::SetTrue),
-            // memcached passes over these, so some command lines have them.
-            Arg::new("stray").hide(true).action(ArgAction::Append),
         ])
 }
 
@@ -124,7 +110,21 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().into(), plain.unwrap_or_else(|| value.into())))
 }
 
-impl Invocation {
+impl Source {
+    fn read(&mut self, matches: &ArgMatches) {
+        self.file = matches.get_one("config").cloned().or(self.file.take());
+        let mut placed = Placed::new();
+        FLAGS.iter().for_each(|flag| flag.read(matches, &mut placed, &mut self.notices));
+        for (place, (key, text)) in with_places::<(String, String)>(matches, "set") {
+            placed.push((place, setting("--set", key, text)));
+        }
+        for (place, effects) in with_places::<Vec<Effect>>(matches, "extended") {
+            effects.iter().for_each(|effect| self.apply(effect, place, &mut placed));
+        }
+        placed.sort_by_key(|(place, _)| *place);
+        self.settings.extend(placed.into_iter().map(|(_, setting)| setting));
+    }
+
     fn apply(&mut self, effect: &Effect, place: usize, placed: &mut Placed) {
         match effect {
             Effect::Sets(pairs) => {

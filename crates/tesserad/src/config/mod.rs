@@ -6,7 +6,7 @@ mod file;
 mod keys;
 mod values;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Write};
 use std::path::{Path, PathBuf};
 
@@ -76,6 +76,12 @@ pub struct Config {
     pub sasl_file: String,
     pub tls: TlsConfig,
     pub verbosity: u32,
+    pub logs_json: bool,
+    pub metrics: Option<Address>,
+    /// What relative paths start from. A daemon leaves it.
+    pub folder: PathBuf,
+    /// Keys to which the file gives one value and a flag another, with that flag.
+    pub overruled: BTreeMap<&'static str, Origin>,
     origins: HashMap<&'static str, Origin>,
 }
 
@@ -144,6 +150,10 @@ impl Default for Config {
                 session_cache: false,
             },
             verbosity: 0,
+            logs_json: false,
+            metrics: None,
+            folder: std::env::current_dir().unwrap_or_default(),
+            overruled: BTreeMap::new(),
             origins: HashMap::new(),
         }
     }
@@ -183,6 +193,24 @@ impl Config {
         })
     }
 
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    /// The keys that have other values there.
+    pub fn differences(&self, other: &Self) -> impl Iterator<Item = &'static str> {
+        keys::all().filter(|key| (key.show)(self) != (key.show)(other)).map(|key| key.name)
+    }
+
+    /// Takes over a key that has one plain value, and gives it as a line of TOML.
+    pub fn adopt(&mut self, name: &str, other: &Self) -> String {
+        let key = keys::find(name).expect("the name is a key's");
+        let value = (key.show)(other).remove(0);
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        (key.set)(self, &text).expect("a key allows what it shows");
+        format!("{name} = {value}")
+    }
+
     /// Loading the result gives the same settings.
     pub fn to_toml(&self) -> String {
         let (mut text, mut current_section) = (String::new(), "");
@@ -202,10 +230,15 @@ impl Config {
 
     fn apply(&mut self, Setting { key: name, text, origin }: &Setting) -> Result<(), Failure> {
         let key = keys::find(name).map_err(|problem| origin.failure(problem))?;
+        let is_in_file = matches!(self.origins.get(key.name), Some(Origin::File { .. }));
+        let files_value = is_in_file.then(|| (key.show)(self));
         // Charts pass "-m 8192" as one argument, which leaves a space before the value.
         (key.set)(self, text.trim()).ok_or_else(|| {
             origin.failure(format_args!("{name} cannot be {text:?}; allowed: {}", key.allowed))
         })?;
+        if matches!(origin, Origin::Flag(_)) && files_value.is_some_and(|v| v != (key.show)(self)) {
+            self.overruled.insert(key.name, origin.clone());
+        }
         self.origins.insert(key.name, origin.clone());
         Ok(())
     }

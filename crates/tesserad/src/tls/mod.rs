@@ -23,16 +23,17 @@ const CACHED_SESSIONS: usize = 20_000;
 const MODES: [ClientCerts; 3] = [ClientCerts::None, ClientCerts::Optional, ClientCerts::Required];
 
 pub struct Certificates {
-    settings: Settings,
+    /// Held while files are read, so no reactor may ask for it.
+    settings: Mutex<Settings>,
     /// By [`ClientCerts`].
     slots: [TlsSlot; 3],
-    loaded: Mutex<Instant>,
+    /// When, and whether with a session cache.
+    loaded: Mutex<(Instant, bool)>,
 }
 
 struct Settings {
     config: TlsConfig,
     provider: Arc<CryptoProvider>,
-    /// What relative paths start from. A daemon leaves it.
     folder: PathBuf,
 }
 
@@ -58,11 +59,11 @@ impl Certificates {
         #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds")]
         let provider =
             Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() });
-        let folder = std::env::current_dir().unwrap_or_default();
-        let settings = Settings { config: tls.clone(), provider, folder };
+        let settings = Settings { config: tls.clone(), provider, folder: config.folder.clone() };
         let configs = settings.read().map_err(|(key, problem)| config.objection(key, problem))?;
         let slots = configs.map(|config| Arc::new(RwLock::new(config)));
-        Ok(Some(Self { settings, slots, loaded: Mutex::new(Instant::now()) }))
+        let loaded = Mutex::new((Instant::now(), tls.session_cache));
+        Ok(Some(Self { settings: settings.into(), slots, loaded }))
     }
 
     pub fn slot(&self, client_certs: ClientCerts) -> TlsSlot {
@@ -71,20 +72,31 @@ impl Certificates {
 
     /// On an error, the old ones stay.
     pub fn reload(&self) -> Result<(), String> {
-        let configs = self.settings.read().map_err(|(key, problem)| format!("{key} {problem}"))?;
-        for (slot, config) in self.slots.iter().zip(configs) {
-            *slot.write().expect(NOT_POISONED) = config;
-        }
-        *self.loaded.lock().expect(NOT_POISONED) = Instant::now();
+        let settings = self.settings.lock().expect(NOT_POISONED);
+        let configs = settings.read().map_err(|(key, problem)| format!("{key} {problem}"))?;
+        self.install(configs, &settings);
         Ok(())
     }
 
+    pub fn replace(&self, other: Self) {
+        let mut settings = self.settings.lock().expect(NOT_POISONED);
+        *settings = other.settings.into_inner().expect(NOT_POISONED);
+        self.install(other.slots.map(|slot| slot.read().expect(NOT_POISONED).clone()), &settings);
+    }
+
     pub fn caches_sessions(&self) -> bool {
-        self.settings.config.session_cache
+        self.loaded.lock().expect(NOT_POISONED).1
     }
 
     pub fn age_seconds(&self) -> u64 {
-        self.loaded.lock().expect(NOT_POISONED).elapsed().as_secs()
+        self.loaded.lock().expect(NOT_POISONED).0.elapsed().as_secs()
+    }
+
+    fn install(&self, configs: [Arc<ServerConfig>; 3], settings: &Settings) {
+        for (slot, config) in self.slots.iter().zip(configs) {
+            *slot.write().expect(NOT_POISONED) = config;
+        }
+        *self.loaded.lock().expect(NOT_POISONED) = (Instant::now(), settings.config.session_cache);
     }
 }
 

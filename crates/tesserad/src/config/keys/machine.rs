@@ -87,5 +87,4 @@ pub const KEYS: &[Key] = &[
     switch!("process.daemon", is_daemon),
     text!("process.pid_file", pid_file, "the path of a file, or \"\" for none"),
     switch!("process.core_dumps", core_dumps),
-    integer!("log.verbosity", verbosity, 0..=255, "0, 1, or 2 to 255, which are alike"),
 ];

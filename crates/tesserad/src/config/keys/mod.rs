@@ -2,6 +2,7 @@
 
 mod access;
 mod machine;
+mod monitoring;
 mod network;
 
 use toml::Value;
@@ -70,7 +71,7 @@ use {integer, one_of, switch, text};
 
 /// Each section's keys stand together.
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    [network::KEYS, machine::KEYS, access::KEYS].into_iter().flatten()
+    [network::KEYS, machine::KEYS, monitoring::KEYS, access::KEYS].into_iter().flatten()
 }
 
 /// The error suggests what may have been meant.

@@ -1,0 +1,48 @@
+//! How the process reads and adjusts its reactors while they serve.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_steering::{Mode, ReactorId};
+
+use crate::note::Note;
+use crate::server::Server;
+use crate::stats::{Question, Reading};
+
+/// As with an [`Entrance`](crate::Entrance), the caller must wake the reactors that it is given.
+#[derive(Clone)]
+pub struct Remote(pub(crate) Arc<Server>);
+
+impl Remote {
+    /// A reactor calls `deliver` once all have answered. Await that before asking again.
+    #[must_use]
+    pub fn read(&self, deliver: impl FnOnce(Reading) + Send + 'static) -> Option<ReactorId> {
+        self.post(ReactorId(0), Note::Question(Question::Outside(Box::new(deliver))))
+    }
+
+    /// By reactor: the time of a recent turn. Even an idle one renews it each second.
+    pub fn pulses_ns(&self) -> impl Iterator<Item = u64> {
+        self.0.pulses_ns.iter().map(|pulse| pulse.load(Relaxed))
+    }
+
+    /// `None` if the budget is fixed.
+    pub fn memory_range(&self) -> Option<RangeInclusive<usize>> {
+        self.0.memory_range()
+    }
+
+    /// `bytes` must be within [`Self::memory_range`].
+    pub fn set_memory(&self, bytes: usize) {
+        self.0.pool.set_limit(bytes);
+    }
+
+    #[must_use]
+    pub fn set_steering(&self, mode: Mode, spin_us: u32) -> Vec<ReactorId> {
+        let reactors = (0..self.0.reactors() as u16).map(ReactorId);
+        reactors.filter_map(|one| self.post(one, Note::Steering { mode, spin_us })).collect()
+    }
+
+    fn post(&self, reactor: ReactorId, note: Note) -> Option<ReactorId> {
+        self.0.postbox.post(reactor, note).then_some(reactor)
+    }
+}

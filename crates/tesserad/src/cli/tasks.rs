@@ -1,0 +1,79 @@
+//! What the program can do besides serving.
+
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand, value_parser};
+
+use crate::isolate::Verb;
+
+pub const DOCTOR: &str = "doctor";
+const ISOLATE: &str = "irq-isolate";
+const GENERATE: &str = "generate";
+
+pub enum Task {
+    Serve,
+    CheckConfig,
+    PrintConfig,
+    PrintLicence,
+    Doctor { as_json: bool },
+    Isolate(Verb),
+    Generate(PathBuf),
+}
+
+pub fn flags() -> [Arg; 3] {
+    [
+        switch("check-config", "Check the settings and exit"),
+        switch("print-config", "Print the settings as TOML and exit"),
+        switch("license", "Print the licence").short('i'),
+    ]
+}
+
+pub fn commands() -> [Command; 3] {
+    let folder = Arg::new("FOLDER").required(true).value_parser(value_parser!(PathBuf));
+    [
+        super::with_settings(Command::new(DOCTOR))
+            .about("Say what on this host will hurt a server with these settings")
+            .after_help("It changes nothing. It exits with 1 if a check fails; warnings do not.")
+            .arg(switch("json", "Print JSON")),
+        Verb::augment_subcommands(Command::new(ISOLATE))
+            .about("Keep a NIC's interrupts and packet processing off the reactors' CPUs")
+            .subcommand_required(true)
+            .arg_required_else_help(true),
+        Command::new(GENERATE)
+            .about("Write man pages and shell completions, laid out as in /usr/share")
+            .arg(folder),
+    ]
+}
+
+impl Task {
+    pub fn read(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(match matches.subcommand() {
+            _ if matches.get_flag("license") => Self::PrintLicence,
+            _ if matches.get_flag("print-config") => Self::PrintConfig,
+            _ if matches.get_flag("check-config") => Self::CheckConfig,
+            None => Self::Serve,
+            Some((DOCTOR, own)) => Self::Doctor { as_json: own.get_flag("json") },
+            Some((name, _)) if matches.args_present() => {
+                let message = format!("{name} takes none of the server's flags\n");
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
+            }
+            Some((ISOLATE, own)) => Self::Isolate(Verb::from_arg_matches(own)?),
+            Some((_, own)) => Self::Generate(own.get_one("FOLDER").cloned().unwrap_or_default()),
+        })
+    }
+}
+
+/// memcached passes over a word that belongs to no flag. A mistyped command must not, though, or
+/// it would start a server.
+pub fn stray_word(word: &str) -> Result<String, String> {
+    let is_near = |name: &&str| strsim::damerau_levenshtein(word, name) <= name.len() / 3;
+    match [DOCTOR, ISOLATE, GENERATE].into_iter().find(is_near) {
+        Some(name) => Err(format!("did you mean `tesserad {name}`?")),
+        None => Ok(word.into()),
+    }
+}
+
+fn switch(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue)
+}

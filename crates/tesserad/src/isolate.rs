@@ -1,0 +1,167 @@
+//! `tesserad irq-isolate`: the command line and the report. The work is `tessera_host`'s.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use tessera_host::isolation::{Error, Isolation, Report, Row, Split, ThisKernel};
+use tessera_host::{Cpus, Host};
+
+use crate::failure::Failure;
+use crate::print;
+use crate::supervisor::Supervisor;
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Show each setting as it is and as it would be; needs no root and changes nothing
+    Plan(Target),
+    /// Record the old settings, write the new ones and read them back
+    Apply {
+        #[command(flatten)]
+        target: Target,
+        /// Keep running, and apply again whenever a link has flapped
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Exit with 1 if any setting has drifted
+    Check(Target),
+    /// Restore what was there before the first apply
+    Revert(Target),
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A NIC, a bond or a VLAN
+    #[arg(long, value_name = "IF")]
+    interface: String,
+    /// The CPUs for network work, such as 0-1,32-33; revert needs none
+    /// [default: those of the last apply, or else a proposal]
+    #[arg(long, value_name = "LIST", value_parser = cpu_list)]
+    irq_cpus: Option<Cpus>,
+    /// Where the old settings are kept
+    #[arg(long, value_name = "FOLDER", default_value = "/run/tessera-irq")]
+    state_dir: PathBuf,
+}
+
+fn cpu_list(text: &str) -> Result<Cpus, &'static str> {
+    Cpus::parse(text).ok_or("write it as a list of CPU numbers below 1024, such as 0-1,32-33")
+}
+
+pub fn run(verb: &Verb) -> Result<ExitCode, Failure> {
+    let (Verb::Plan(target)
+    | Verb::Apply { target, .. }
+    | Verb::Check(target)
+    | Verb::Revert(target)) = verb;
+    let isolation = Isolation {
+        host: &Host::new("/"),
+        kernel: &ThisKernel,
+        interface: &target.interface,
+        network_cpus: target.irq_cpus.as_ref(),
+        records: &target.state_dir,
+    };
+    let faults = match verb {
+        Verb::Plan(_) => plan(&isolation.plan()?),
+        Verb::Apply { watch: true, .. } => watch(&isolation),
+        Verb::Apply { .. } => changes(&isolation.apply()?),
+        Verb::Check(_) => drift(&isolation.check()?),
+        Verb::Revert(_) => changes(&isolation.revert()?),
+    };
+    Ok(if faults? == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns only if the first apply cannot begin.
+fn watch(isolation: &Isolation<'_>) -> Result<usize, Failure> {
+    // Taken first, so that a flap during an apply leads to another.
+    let mut history = isolation.link_history();
+    let faults = changes(&isolation.apply()?)?;
+    Supervisor::connect().ready(&format!("watching {}; {faults} refused", isolation.interface));
+    loop {
+        std::thread::sleep(WATCH_EVERY);
+        let now = isolation.link_history();
+        if now != history {
+            history = now;
+            print("\nThe link has changed, so applying again.\n")?;
+            match isolation.apply() {
+                Ok(report) => _ = changes(&report)?,
+                // The interface may be back soon.
+                Err(cause) => print(&format!("That failed: {cause}.\n"))?,
+            }
+        }
+    }
+}
+
+// Each of these prints a report, and gives the number of settings that are at fault.
+
+fn plan(report: &Report) -> Result<usize, Failure> {
+    let differing = report.rows.iter().filter(|row| row.differs()).count();
+    let summary = format!("Nothing was changed. {differing} of {} would be.", settings(report));
+    let remark = |row: &Row| if row.differs() { "changes" } else { "" };
+    show(report, ["now", "after"], report.rows.iter(), remark, &summary).map(|()| 0)
+}
+
+fn changes(report: &Report) -> Result<usize, Failure> {
+    let (problems, all) = (report.problems(), settings(report));
+    let changed = report.drifted().count() - problems;
+    let summary = match problems {
+        0 => format!("{changed} of {all} changed."),
+        _ => format!("{changed} of {all} changed, and {problems} could not be."),
+    };
+    show(report, ["was", "wanted"], report.drifted(), |_| "done", &summary).map(|()| problems)
+}
+
+fn drift(report: &Report) -> Result<usize, Failure> {
+    let drifted = report.drifted().count();
+    let summary = match drifted {
+        0 => format!("No drift in {}.", settings(report)),
+        _ => format!("Drift in {drifted} of {}; `apply` corrects it.", settings(report)),
+    };
+    show(report, ["now", "wanted"], report.drifted(), |_| "", &summary).map(|()| drifted)
+}
+
+fn settings(report: &Report) -> String {
+    format!("{} setting{}", report.rows.len(), if report.rows.len() == 1 { "" } else { "s" })
+}
+
+fn show<'a>(
+    report: &Report,
+    [before, after]: [&'a str; 2],
+    rows: impl Iterator<Item = &'a Row>,
+    remark: impl Fn(&Row) -> &'static str,
+    summary: &str,
+) -> Result<(), Failure> {
+    let cells = |row: &'a Row| {
+        let remark = row.problem.as_deref().unwrap_or(remark(row));
+        [&*row.setting, row.found.as_deref().unwrap_or("absent"), &*row.wanted, remark]
+    };
+    let table = Vec::from_iter([["setting", before, after, ""]].into_iter().chain(rows.map(cells)));
+    let widths = [0, 1, 2].map(|column| table.iter().map(|row| row[column].len()).max());
+    let [a, b, c] = widths.map(Option::unwrap_or_default);
+    let mut text = String::new();
+    if table.len() > 1 {
+        for [setting, before, after, remark] in table {
+            let line = format!("{setting:a$}  {before:b$}  {after:c$}  {remark}");
+            let _ = writeln!(text, "{}", line.trim_end());
+        }
+        text.push('\n');
+    }
+    report.notes.iter().for_each(|note| _ = writeln!(text, "Note: {note}."));
+    let _ = writeln!(text, "{summary}");
+    if let Some(Split { network, reactors, unused }) = &report.split {
+        let _ = writeln!(text, "\nNetwork work belongs on CPUs {network}.");
+        if let Some(unused) = unused {
+            let _ = writeln!(text, "CPUs {unused} share their cores, and are left unused.");
+        }
+        let _ = writeln!(text, "For the server's configuration:\n\nreactors.cpus = \"{reactors}\"");
+    }
+    print(&text)
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        (if error.is_usage() { Self::Usage } else { Self::System })(error.to_string())
+    }
+}

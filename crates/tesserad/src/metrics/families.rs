@@ -1,0 +1,120 @@
+//! Every metric. The cache's are figures of `stats`, so the two cannot disagree.
+
+use std::time::Duration;
+
+use tessera_host::Host;
+use tessera_reactor::{Figures, Reading, VERSION};
+
+use super::exposition::Exposition;
+use crate::process;
+
+/// A metric, its help, and the stats that it is made of: with a label each, if there are several.
+type Family = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
+
+#[rustfmt::skip]
+const GENERAL: &[Family] = &[
+    ("tessera_get_hits_total", "Keys that a read found.", &[("", "get_hits")]),
+    ("tessera_get_misses_total", "Keys that a read did not find.", &[("", "get_misses")]),
+    ("tessera_commands_total", "Commands, with each key of a multiget as one.", &[
+        ("command=\"get\"", "cmd_get"),
+        ("command=\"set\"", "cmd_set"),
+        ("command=\"touch\"", "cmd_touch"),
+        ("command=\"delete\"", "delete_hits+delete_misses"),
+        ("command=\"incr\"", "incr_hits+incr_misses"),
+        ("command=\"decr\"", "decr_hits+decr_misses"),
+        ("command=\"flush\"", "cmd_flush"),
+    ]),
+    ("tessera_refused_writes_total", "Writes that got an error.", &[
+        ("reason=\"too_large\"", "store_too_large"),
+        ("reason=\"no_memory\"", "store_no_memory"),
+    ]),
+    ("tessera_evictions_total", "Live items removed to make room.", &[("", "evictions")]),
+    ("tessera_expirations_total", "Expired items removed.", &[("", "reclaimed")]),
+    ("tessera_items", "Items in the cache.", &[("", "curr_items")]),
+    ("tessera_item_bytes", "The size of those items.", &[("", "bytes")]),
+    ("tessera_index_bytes", "The size of the index.", &[("", "hash_bytes")]),
+    ("tessera_memory_used_bytes", "How much of the budget is taken.", &[("", "total_malloced")]),
+    ("tessera_memory_limit_bytes", "The budget, which -m sets.", &[("", "limit_maxbytes")]),
+    ("tessera_connections", "Clients that are connected.", &[("", "curr_connections")]),
+    ("tessera_connections_limit", "The most that may be, which -c sets.",
+        &[("", "max_connections")]),
+    ("tessera_connections_accepted_total", "Clients let in.", &[("", "total_connections")]),
+    ("tessera_connections_rejected_total", "Clients turned away at the limit.",
+        &[("", "rejected_connections")]),
+    ("tessera_connections_kicked_total", "Clients that the server closed.", &[
+        ("reason=\"idle\"", "idle_kicks"),
+        ("reason=\"stalled\"", "stalled_kicks"),
+    ]),
+    ("tessera_login_failures_total", "Logins that were refused.", &[("", "auth_errors")]),
+    ("tessera_tls_handshake_failures_total", "TLS handshakes that failed.",
+        &[("", "ssl_handshake_errors")]),
+    ("tessera_received_bytes_total", "Bytes of requests.", &[("", "bytes_read")]),
+    ("tessera_sent_bytes_total", "Bytes of replies.", &[("", "bytes_written")]),
+];
+
+/// A metric, its help, and its name in `stats reactors`.
+#[rustfmt::skip]
+const BY_REACTOR: &[(&str, &str, &str)] = &[
+    ("tessera_reactor_cpu", "The CPU that it is pinned to, or -1.", "cpu"),
+    ("tessera_reactor_connections", "Connections that it serves.", "connections"),
+    ("tessera_reactor_partitions", "Partitions that it owns.", "partitions"),
+    ("tessera_reactor_busy_seconds_total", "Time in turns that did work.", "busy_us"),
+    ("tessera_reactor_received_total", "Operations on a key that it parsed.", "received"),
+    ("tessera_reactor_executed_total", "Operations on a key that it carried out.", "executed"),
+    ("tessera_reactor_forwarded_total", "Operations that it sent to a peer.", "forwarded"),
+    ("tessera_reactor_ring_stalls_total", "Batches that found a peer's ring full.", "ring_stalls"),
+    ("tessera_reactor_wakeups_total", "Times that it woke a sleeping peer.", "wakeups"),
+    ("tessera_reactor_partition_moves_total", "Partitions that it took over.", "partition_moves"),
+    ("tessera_reactor_copy_reads_total", "Reads that a hot key's copy answered.", "copy_reads"),
+];
+
+/// What can be told without the reactors' help.
+pub fn process(
+    page: &mut Exposition,
+    started: Duration,
+    is_polling: bool,
+    turning: impl Iterator<Item = bool>,
+) {
+    page.family("tessera_build_info", "The version.").sample(&format!("version=\"{VERSION}\""), 1);
+    page.family("tessera_reactor_up", "1 if it has turned within the last 3 seconds.");
+    for (reactor, is_turning) in turning.enumerate() {
+        page.sample(&reactor_label(reactor), u8::from(is_turning));
+    }
+    page.family("tessera_polling", "1 if reactors never sleep, so that CPU time is not load.")
+        .sample("", u8::from(is_polling));
+    page.family("process_start_time_seconds", "The Unix time of the start.")
+        .sample("", started.as_secs());
+    page.family("process_cpu_seconds_total", "User and system CPU time.")
+        .sample("", process::cpu_time().iter().sum::<Duration>().as_secs_f64());
+    if let Some(bytes) = Host::new("/").resident_bytes() {
+        page.family("process_resident_memory_bytes", "Resident memory.").sample("", bytes);
+    }
+}
+
+pub fn cache(page: &mut Exposition, Reading { general, reactors, durations }: &Reading) {
+    for (name, help, samples) in GENERAL {
+        page.family(name, help);
+        for (labels, stats) in *samples {
+            page.sample(labels, stats.split('+').map(|stat| find(general, stat)).sum::<f64>());
+        }
+    }
+    for (name, help, stat) in BY_REACTOR {
+        page.family(name, help);
+        for (reactor, figures) in reactors.iter().enumerate() {
+            page.sample(&reactor_label(reactor), find(figures, stat));
+        }
+    }
+    let help = "From parsing a request to having its reply ready to send.";
+    page.histogram("tessera_request_duration_seconds", help, &durations.requests);
+    page.histogram("tessera_turn_duration_seconds", "Turns that did work.", &durations.turns);
+}
+
+/// In Prometheus's base units. A feature that is off has no stats, and has counted nothing.
+fn find(figures: &Figures, stat: &str) -> f64 {
+    let value = figures.iter().find(|(name, _)| *name == stat).map_or(0, |(_, value)| *value);
+    value as f64 / if stat.ends_with("_us") { 1e6 } else { 1.0 }
+}
+
+fn reactor_label(reactor: usize) -> String {
+    format!("reactor=\"{reactor}\"")
+}

@@ -1,0 +1,116 @@
+//! `metrics.listen`: Prometheus's `/metrics`, and `/healthz`, on a thread of their own.
+
+mod exposition;
+mod families;
+mod http;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tessera_drivers::Wakers;
+use tessera_host::Cpus;
+use tessera_reactor::{Reading, Remote};
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use self::exposition::Exposition;
+pub use self::http::MAX_CONNECTIONS;
+use self::http::Response;
+use crate::shown::ShownSettings;
+
+/// Three missed pulses.
+const STOPPED_AFTER: Duration = Duration::from_secs(3);
+const SURVEY_TIME: Duration = Duration::from_secs(2);
+/// So that a flood of scrapes takes little from the reactors.
+const BETWEEN_SURVEYS: Duration = Duration::from_millis(10);
+
+pub struct Monitor {
+    remote: Remote,
+    wakers: Wakers,
+    settings: Arc<ShownSettings>,
+    started: Duration,
+    survey: Mutex<Survey>,
+}
+
+#[derive(Default)]
+struct Survey {
+    /// One that outlasted its scrape. A stopped reactor must not collect more of them.
+    under_way: Option<oneshot::Receiver<Reading>>,
+    began: Option<Instant>,
+}
+
+impl Monitor {
+    pub fn new(remote: Remote, wakers: Wakers, settings: Arc<ShownSettings>) -> Self {
+        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { remote, wakers, settings, started, survey: Mutex::default() }
+    }
+
+    /// `cpus` are those that no reactor is pinned to, if there are any.
+    pub fn spawn(self, listeners: Vec<TcpListener>, cpus: Option<Cpus>) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let monitor = Arc::new(self);
+        for listener in listeners {
+            let _context = runtime.enter();
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            runtime.spawn(http::serve(listener, Arc::clone(&monitor)));
+        }
+        let run = move || {
+            // Failing that, it only shares a CPU with a reactor.
+            let _ = cpus.as_ref().map(Cpus::confine_this_thread);
+            runtime.block_on(std::future::pending::<()>())
+        };
+        std::thread::Builder::new().name("metrics".into()).spawn(run).map(drop)
+    }
+
+    async fn respond(&self, path: &str) -> Response {
+        match path {
+            "/metrics" => self.metrics().await,
+            "/healthz" => self.health(),
+            _ => Response::text("404 Not Found", "try /metrics or /healthz\n"),
+        }
+    }
+
+    fn health(&self) -> Response {
+        let stopped = self.turning().zip(0..).filter(|(is_turning, _)| !is_turning);
+        let lines = stopped.map(|(_, reactor)| format!("reactor {reactor} has stopped turning\n"));
+        match String::from_iter(lines) {
+            lines if lines.is_empty() => Response::text("200 OK", "ok\n"),
+            lines => Response::text("503 Service Unavailable", lines),
+        }
+    }
+
+    /// If a reactor does not answer, the cache's figures are left out. Old ones would mislead.
+    async fn metrics(&self) -> Response {
+        let reading = timeout(SURVEY_TIME, self.read()).await.ok().flatten();
+        let mut page = Exposition::default();
+        families::process(&mut page, self.started, self.settings.is_polling(), self.turning());
+        reading.inspect(|reading| families::cache(&mut page, reading));
+        Response { status: "200 OK", content_type: exposition::CONTENT_TYPE, body: page.finish() }
+    }
+
+    async fn read(&self) -> Option<Reading> {
+        let survey = &mut *self.survey.lock().await;
+        if let Some(stale) = &mut survey.under_way {
+            let _ = stale.await;
+            survey.under_way = None;
+        }
+        if let Some(began) = survey.began {
+            sleep_until(began + BETWEEN_SURVEYS).await;
+        }
+        survey.began = Some(Instant::now());
+        let (sender, receiver) = oneshot::channel();
+        self.wakers.wake_any(self.remote.read(|reading| _ = sender.send(reading)));
+        let reading = survey.under_way.insert(receiver).await;
+        survey.under_way = None;
+        reading.ok()
+    }
+
+    /// By reactor.
+    fn turning(&self) -> impl Iterator<Item = bool> {
+        let now_ns = self.wakers.now_ns();
+        let silence = move |pulse_ns| Duration::from_nanos(now_ns.saturating_sub(pulse_ns));
+        self.remote.pulses_ns().map(move |pulse_ns| silence(pulse_ns) < STOPPED_AFTER)
+    }
+}

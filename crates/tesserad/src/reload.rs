@@ -1,0 +1,133 @@
+//! SIGHUP. Everything that can fail comes before the first change, so a bad file changes nothing.
+//!
+//! Only keys that differ from the last reading are applied. A reload for a new certificate thus
+//! leaves alone what `cache_memlimit` or `verbosity` has set.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_drivers::Wakers;
+use tessera_host::Host;
+use tessera_reactor::Remote;
+
+use crate::config::{Config, Size};
+use crate::failure::Failure;
+use crate::logging::VERBOSITY;
+use crate::logins::Logins;
+use crate::plan::{Machine, Plan};
+use crate::secrets::Secrets;
+use crate::setup::Setup;
+use crate::sharing::Sharing;
+use crate::shown::ShownSettings;
+use crate::tls::Certificates;
+use crate::{listeners, process};
+
+pub struct Reloader {
+    pub remote: Remote,
+    pub wakers: Wakers,
+    pub shown: Arc<ShownSettings>,
+}
+
+impl Reloader {
+    /// Gives a line about the configuration, which has been logged too.
+    pub fn reload(&self, setup: &mut Setup) -> String {
+        let outcome = match self.reload_file(setup) {
+            Ok(line) => {
+                tracing::info!("{line}");
+                line
+            }
+            Err(failure) => {
+                let line = format!("keeping the old configuration: {failure}");
+                tracing::warn!("{line}");
+                line
+            }
+        };
+        setup.secrets.reload();
+        outcome
+    }
+
+    fn reload_file(&self, setup: &mut Setup) -> Result<String, Failure> {
+        let Some(path) = setup.source.file.as_ref().map(|path| setup.config.path(path)) else {
+            return Ok("there is no --config file to reload".into());
+        };
+        // A pipe would keep this thread from accepting, and has been read empty already.
+        if path.metadata().is_ok_and(|file| !file.is_file()) {
+            return Err(Failure::Usage(format!("{} is not a regular file", path.display())));
+        }
+        let running = &setup.config;
+        let mut wanted = Config::load(Some(&path), &setup.source.settings)?;
+        wanted.folder.clone_from(&running.folder);
+        let can_change = |key: &&str| can_change(key, running, &wanted);
+        let (live, fixed): (Vec<_>, Vec<_>) = running.differences(&wanted).partition(can_change);
+        check(&wanted, &fixed)?;
+        let changes = |prefix: &str| live.iter().any(|key| key.starts_with(prefix));
+        if changes("memory.") {
+            self.check_memory(&wanted)?;
+        }
+        let secrets = Secrets {
+            logins: changes("auth.").then(|| Logins::load(&wanted)).transpose()?.flatten(),
+            certificates: (changes("tls.").then(|| Certificates::load(&wanted)).transpose()?)
+                .flatten(),
+        };
+
+        setup.secrets.replace(secrets);
+        if changes("memory.") {
+            self.remote.set_memory(wanted.memory.0);
+        }
+        if changes("log.") {
+            VERBOSITY.store(wanted.verbosity, Relaxed);
+        }
+        if changes("steering.") {
+            self.wakers.wake_any(self.remote.set_steering(wanted.steering, wanted.spin_us));
+        }
+        for (key, flag) in wanted.overruled.iter().filter(|(key, _)| can_change(key)) {
+            tracing::warn!("the file's {key} has no effect, because {flag} sets it");
+        }
+        let applied = Vec::from_iter(live.iter().map(|key| setup.config.adopt(key, &wanted)));
+        self.shown.renew(&setup.config);
+        if !fixed.is_empty() {
+            tracing::warn!("a restart is needed for {}", fixed.join(", "));
+        }
+        let applied = if live.is_empty() { "nothing to apply".into() } else { applied.join(", ") };
+        Ok(format!("reloaded {}: {applied}", path.display()))
+    }
+
+    fn check_memory(&self, wanted: &Config) -> Result<(), Failure> {
+        let range = self.remote.memory_range().expect("a fixed budget cannot change");
+        if range.contains(&wanted.memory.0) {
+            return Ok(());
+        }
+        let (size, least, most) = (wanted.memory, Size(*range.start()), Size(*range.end()));
+        let problem = format!("is {size}, but without a restart it can be {least} to {most}");
+        Err(wanted.objection("memory.limit", problem))
+    }
+}
+
+/// Switching logins or TLS on or off changes the listeners, and so needs a restart.
+fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
+    let in_both = |holds: fn(&Config) -> bool| holds(running) && holds(wanted);
+    match key {
+        "memory.limit" => !running.features.preallocate,
+        "log.verbosity" | "steering.mode" | "steering.spin_us" => true,
+        "auth.file" => in_both(|config| !config.auth_file.is_empty()),
+        "auth.sasl_file" => in_both(|config| config.sasl),
+        "tls.client_certs" => false,
+        _ => key.starts_with("tls.") && in_both(|config| config.tls.enabled),
+    }
+}
+
+/// A file that the next start would refuse is refused now. Secrets are read only if their keys
+/// have changed, since we may have given up the right to.
+fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
+    let host = Host::new("/");
+    Sharing::new(wanted, &Plan::new(wanted, &Machine::of_this_process(&host)?)?, &host)?;
+    let changes = |prefix: &str| fixed.iter().any(|key| key.starts_with(prefix));
+    changes("tls.").then(|| Certificates::load(wanted)).transpose()?;
+    let logins = changes("auth.").then(|| Logins::load(wanted)).transpose()?.flatten();
+    if ["network.", "listener.", "auth.", "tls.", "metrics."].into_iter().any(changes) {
+        listeners::resolve(wanted, logins.as_ref())?;
+        listeners::resolve_metrics(wanted)?;
+    }
+    let names_user = changes("process.user") && !wanted.user.is_empty();
+    names_user.then(|| process::user_to_become(wanted)).transpose().map(drop)
+}

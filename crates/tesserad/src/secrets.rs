@@ -1,0 +1,37 @@
+//! Passwords and certificates. Each is read again by itself, and a bad file leaves the old ones.
+
+use crate::logins::Logins;
+use crate::tls::Certificates;
+
+pub struct Secrets {
+    pub logins: Option<Logins>,
+    pub certificates: Option<Certificates>,
+}
+
+impl Secrets {
+    pub fn reload(&self) {
+        let _ = self.reload_certificates();
+        match self.logins.as_ref().map(Logins::reload) {
+            Some(Ok(())) => tracing::info!("reloaded the password file"),
+            Some(Err(problem)) => tracing::warn!("keeping the old passwords: {problem}"),
+            None => {}
+        }
+    }
+
+    /// The outcome is logged too.
+    pub fn reload_certificates(&self) -> Result<(), String> {
+        let Some(certificates) = &self.certificates else { return Ok(()) };
+        let outcome = certificates
+            .reload()
+            .map_err(|problem| format!("keeping the old certificates: {problem}"));
+        outcome
+            .inspect(|()| tracing::info!("reloaded the certificates"))
+            .inspect_err(|problem| tracing::warn!("{problem}"))
+    }
+
+    /// Takes over what `other` has.
+    pub fn replace(&self, other: Self) {
+        self.logins.iter().zip(other.logins).for_each(|(old, new)| old.replace(new));
+        self.certificates.iter().zip(other.certificates).for_each(|(old, new)| old.replace(new));
+    }
+}
