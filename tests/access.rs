@@ -138,7 +138,7 @@ fn connect(address: SocketAddr, config: &Arc<ClientConfig>) -> Option<Tls> {
         ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap()).unwrap();
     let mut tls =
         BufReader::new(StreamOwned::new(session, Client::connect(address).0.into_inner()));
-    matches!(&*ask(&mut tls, "mn")?, "MN" | "CLIENT_ERROR unauthenticated").then_some(tls)
+    matches!(&*ask(&mut tls, "get absent")?, "END" | "CLIENT_ERROR unauthenticated").then_some(tls)
 }
 
 fn ask(tls: &mut Tls, request: &str) -> Option<String> {

@@ -1,7 +1,8 @@
 # For promtool: every alert fires for a sick server, and none for a healthy one that polls.
 rule_files: [../../deploy/monitoring/alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'up{job="tessera"}', values: 0x30}
       - {series: 'tessera_reactor_up{reactor="0"}', values: 0x30}
       - {series: tessera_connections_rejected_total, values: 0+1x30}
@@ -20,7 +21,8 @@ tests:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{labels: "{}", value: 9}]
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'up{job="tessera"}', values: 1x30}
       - {series: 'tessera_reactor_up{reactor="0"}', values: 1x30}
       - {series: tessera_connections_rejected_total, values: 7x30}
