@@ -267,4 +267,25 @@ fn a_reload_follows_the_files_that_the_configuration_names() {
     server.signal(Signal::SIGHUP);
     server.await_log("tls.key = ");
     assert!(admits(&second, "second") && !admits(&second, "first") && !admits(&first, "second"));
+
+    for file in ["second", "second.key"].map(|name| folder.path().join(name)) {
+        std::fs::remove_file(&file).unwrap();
+        nix::unistd::mkfifo(&file, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    }
+    server.signal(Signal::SIGHUP);
+    assert!(server.await_log("keeping the old passwords").contains("not a regular file"));
+    assert!(admits(&second, "second"));
+}
+
+#[test]
+fn a_reload_keeps_the_authority_that_listeners_still_need() {
+    let folder = tempfile::tempdir().unwrap();
+    let member = trusting(&identity(&folder, "server"), Some(&identity(&folder, "client")));
+    write(&folder, "a.toml", "tls = { client_certs = 'required', ca_cert = 'client.pem' }");
+    let mut server = start_in(&folder, &format!("{TLS} --config a.toml"));
+    write(&folder, "a.toml", "tls.session_cache = true");
+    server.signal(Signal::SIGHUP);
+    assert_eq!(server.await_log("a restart is needed for "), "tls.ca_cert, tls.client_certs");
+    server.await_log("reloaded the certificates");
+    assert!(connect(server.addresses[0], &member).is_some());
 }

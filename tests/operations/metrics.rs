@@ -79,6 +79,8 @@ fn metrics_count_what_clients_did() {
         {
             assert!(metrics[name] > 0.0, "{name}");
         }
+        assert_eq!(client.ask("stats reset"), "RESET");
+        assert!(scrape(address)[timed] <= 1.0);
     }
 }
 

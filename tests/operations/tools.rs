@@ -32,10 +32,11 @@ fn the_doctor_gives_every_check_as_text_and_as_json() {
 fn a_bad_command_is_named() {
     for (arguments, code, expected) in [
         ("doctor --config absent.toml", 64, "absent.toml"),
+        ("doctor --json -t 0", 64, "\"error\": \"-t: reactors.count"),
         ("docter -l 127.0.0.1 --check-config", 1, "did you mean `tesserad doctor`?"),
-        ("irq-isolate plan", 1, "--interface"),
+        ("irq-isolate plan", 64, "--interface"),
         ("irq-isolate plan --interface absent0", 64, "no interface \"absent0\""),
-        ("irq-isolate plan --interface lo --irq-cpus 2-1", 1, "such as 0-1"),
+        ("irq-isolate plan --interface lo --irq-cpus 2-1", 64, "such as 0-1"),
         ("irq-isolate plan --interface lo --irq-cpus 1023", 64, "CPU 1023 does not exist"),
         ("-t 2 irq-isolate plan --interface lo", 1, "none of the server's flags"),
         ("generate /dev/null", 71, "cannot write in /dev/null"),

@@ -75,23 +75,44 @@ pub fn run(verb: &Verb) -> Result<ExitCode, Failure> {
 
 /// Returns only if the first apply cannot begin.
 fn watch(isolation: &Isolation<'_>) -> Result<usize, Failure> {
-    // Taken first, so that a flap during an apply leads to another.
+    // Taken first, so that a flap during an apply leads to another look.
     let mut history = isolation.link_history();
-    let faults = changes(&isolation.apply()?)?;
+    let mut last = isolation.apply()?;
+    let faults = changes(&last)?;
     Supervisor::connect().ready(&format!("watching {}; {faults} refused", isolation.interface));
+    // From here on it keeps what was last applied, by anybody.
+    let (isolation, mut complaint) = (Isolation { network_cpus: None, ..*isolation }, None);
     loop {
         std::thread::sleep(WATCH_EVERY);
         let now = isolation.link_history();
-        if now != history {
-            history = now;
-            print("\nThe link has changed, so applying again.\n")?;
-            match isolation.apply() {
-                Ok(report) => _ = changes(&report)?,
-                // The interface may be back soon.
-                Err(cause) => print(&format!("That failed: {cause}.\n"))?,
+        if now == history || !isolation.host.is_up(isolation.interface) {
+            continue;
+        }
+        match mend(&isolation, &last) {
+            Ok(None) => (history, complaint) = (now, None),
+            Ok(Some(report)) => {
+                print("\nThe link has changed, so the settings were applied again.\n")?;
+                changes(&report)?;
+                (history, complaint, last) = (now, None, report);
+            }
+            Err(cause) if complaint == Some(cause.to_string()) => {}
+            Err(cause) => {
+                print(&format!("Cannot apply again yet: {cause}.\n"))?;
+                complaint = Some(cause.to_string());
             }
         }
     }
+}
+
+/// What was refused before is no reason to apply, since the very attempt may flap the link.
+fn mend(isolation: &Isolation<'_>, last: &Report) -> Result<Option<Report>, Error> {
+    let was_refused = |row: &Row| {
+        last.rows.iter().any(|old| {
+            (&old.setting, &old.wanted) == (&row.setting, &row.wanted) && old.problem.is_some()
+        })
+    };
+    let has_drifted = isolation.is_applied()? && !isolation.check()?.drifted().all(was_refused);
+    has_drifted.then(|| isolation.apply()).transpose()
 }
 
 // Each of these prints a report, and gives the number of settings that are at fault.
@@ -155,7 +176,8 @@ fn show<'a>(
         if let Some(unused) = unused {
             let _ = writeln!(text, "CPUs {unused} share their cores, and are left unused.");
         }
-        let _ = writeln!(text, "For the server's configuration:\n\nreactors.cpus = \"{reactors}\"");
+        let _ = writeln!(text, "Give the server --set reactors.cpus={reactors} or, in its file:");
+        let _ = writeln!(text, "\n[reactors]\ncpus = \"{reactors}\"");
     }
     print(&text)
 }

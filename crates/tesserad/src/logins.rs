@@ -10,6 +10,7 @@ use tessera_reactor::{Login, Protocol};
 
 use crate::config::Config;
 use crate::failure::Failure;
+use crate::process::check_rereadable;
 
 /// A login is checked against each user, on a reactor.
 const MAX_USERS: usize = 1024;
@@ -47,7 +48,7 @@ impl Logins {
         }
         let logins = Self { kind, path: config.path(path).into(), accepted: RwLock::default() };
         logins
-            .reload()
+            .read()
             .map_err(|problem| config.objection(key, format_args!("is unusable: {problem}")))?;
         Ok(Some(logins))
     }
@@ -59,6 +60,11 @@ impl Logins {
 
     /// On an error, the old users stay. The error holds nothing from the file.
     pub fn reload(&self) -> Result<(), String> {
+        check_rereadable(&self.path.lock().expect(NOT_POISONED))?;
+        self.read()
+    }
+
+    fn read(&self) -> Result<(), String> {
         let file = self.path.lock().expect(NOT_POISONED);
         let (mut bytes, path) = (Vec::new(), file.display());
         std::fs::File::open(&*file)

@@ -40,7 +40,7 @@ fn main() -> ExitCode {
         Err(message) => {
             // A closed pipe leaves nobody to tell.
             let _ = message.print();
-            if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+            if message.use_stderr() { cli::exit_code_of_misuse() } else { ExitCode::SUCCESS }
         }
     }
 }
@@ -48,17 +48,14 @@ fn main() -> ExitCode {
 fn run(Invocation { task, source }: Invocation) -> Result<ExitCode, Failure> {
     match task {
         Task::Serve => serve::serve(Setup::new(source)?)?,
-        Task::Doctor { as_json } => return doctor::run(&Setup::new(source)?, as_json),
+        Task::Doctor { as_json } => return doctor::run(Setup::checked(source), as_json),
         Task::Isolate(verb) => return isolate::run(&verb),
         Task::Generate(folder) => cli::generate_manuals(&folder)
             .map_err(Failure::system(format_args!("cannot write in {}", folder.display())))?,
         Task::PrintLicence => print(include_str!("../../../LICENSE"))?,
         Task::PrintConfig => print(&Setup::new(source)?.config.to_toml())?,
         Task::CheckConfig => {
-            let Setup { config, plan, notices, .. } = Setup::new(source)?;
-            if !config.user.is_empty() {
-                process::user_to_become(&config)?;
-            }
+            let Setup { plan, notices, .. } = Setup::checked(source)?;
             let notices: String =
                 notices.iter().map(|notice| format!("Note: {notice}.\n")).collect();
             print(&format!("{notices}The configuration is valid: {plan}.\n"))?

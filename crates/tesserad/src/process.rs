@@ -35,6 +35,10 @@ pub fn user_to_become(config: &Config) -> Result<Option<User>, Failure> {
     Ok(Some(user.ok_or_else(|| config.objection("process.user", problem))?))
 }
 
+pub fn check_user(config: &Config) -> Result<(), Failure> {
+    if config.user.is_empty() { Ok(()) } else { user_to_become(config).map(drop) }
+}
+
 pub fn become_user(user: &User) -> Result<(), Failure> {
     // A user namespace may forbid this call, and then no group can be given up.
     if let Err(cause) = unistd::setgroups(&[]) {
@@ -116,6 +120,14 @@ pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {
     };
     let renamed = file.write_all(text.as_bytes()).and_then(|()| std::fs::rename(&draft, path));
     renamed.inspect_err(|_| _ = std::fs::remove_file(&draft))
+}
+
+/// A pipe may serve at the start. Reading it again would block, or find it empty.
+pub fn check_rereadable(path: &Path) -> Result<(), String> {
+    match path.metadata() {
+        Ok(file) if !file.is_file() => Err(format!("{} is not a regular file", path.display())),
+        _ => Ok(()),
+    }
 }
 
 /// False for a link or a device, such as `/dev/null`, which is not ours to replace or remove.

@@ -15,6 +15,7 @@ use crate::failure::Failure;
 use crate::logging::VERBOSITY;
 use crate::logins::Logins;
 use crate::plan::{Machine, Plan};
+use crate::process::check_rereadable;
 use crate::secrets::Secrets;
 use crate::setup::Setup;
 use crate::sharing::Sharing;
@@ -50,44 +51,46 @@ impl Reloader {
         let Some(path) = setup.source.file.as_ref().map(|path| setup.config.path(path)) else {
             return Ok("there is no --config file to reload".into());
         };
-        // A pipe would keep this thread from accepting, and has been read empty already.
-        if path.metadata().is_ok_and(|file| !file.is_file()) {
-            return Err(Failure::Usage(format!("{} is not a regular file", path.display())));
-        }
+        check_rereadable(&path).map_err(Failure::Usage)?;
         let running = &setup.config;
         let mut wanted = Config::load(Some(&path), &setup.source.settings)?;
         wanted.folder.clone_from(&running.folder);
         let can_change = |key: &&str| can_change(key, running, &wanted);
         let (live, fixed): (Vec<_>, Vec<_>) = running.differences(&wanted).partition(can_change);
-        check(&wanted, &fixed)?;
-        let changes = |prefix: &str| live.iter().any(|key| key.starts_with(prefix));
-        if changes("memory.") {
-            self.check_memory(&wanted)?;
+        if live.iter().chain(&fixed).any(|key| key.starts_with("auth.") || key.starts_with("tls."))
+        {
+            let files =
+                [&wanted.auth_file, &wanted.sasl_file].into_iter().chain(wanted.tls.files());
+            let mut paths = files.filter(|file| !file.is_empty()).map(|file| wanted.path(file));
+            paths.try_for_each(|path| check_rereadable(&path)).map_err(Failure::Usage)?;
         }
-        let secrets = Secrets {
-            logins: changes("auth.").then(|| Logins::load(&wanted)).transpose()?.flatten(),
-            certificates: (changes("tls.").then(|| Certificates::load(&wanted)).transpose()?)
-                .flatten(),
-        };
+        check(&wanted, &fixed)?;
+        let mut next = running.clone();
+        let applied = Vec::from_iter(live.iter().map(|key| next.adopt(key, &wanted)));
+        let changes = |prefix: &str| live.iter().any(|key| key.starts_with(prefix));
+        changes("memory.").then(|| self.check_memory(&next)).transpose()?;
+        let logins = changes("auth.").then(|| Logins::load(&next)).transpose()?.flatten();
+        let certificates =
+            changes("tls.").then(|| Certificates::load(&next)).transpose()?.flatten();
 
-        setup.secrets.replace(secrets);
+        setup.secrets.replace(Secrets { logins, certificates });
         if changes("memory.") {
-            self.remote.set_memory(wanted.memory.0);
+            self.remote.set_memory(next.memory.0);
         }
         if changes("log.") {
-            VERBOSITY.store(wanted.verbosity, Relaxed);
+            VERBOSITY.store(next.verbosity, Relaxed);
         }
         if changes("steering.") {
-            self.wakers.wake_any(self.remote.set_steering(wanted.steering, wanted.spin_us));
+            self.wakers.wake_any(self.remote.set_steering(next.steering, next.spin_us));
         }
+        self.shown.renew(&next);
         for (key, flag) in wanted.overruled.iter().filter(|(key, _)| can_change(key)) {
             tracing::warn!("the file's {key} has no effect, because {flag} sets it");
         }
-        let applied = Vec::from_iter(live.iter().map(|key| setup.config.adopt(key, &wanted)));
-        self.shown.renew(&setup.config);
         if !fixed.is_empty() {
             tracing::warn!("a restart is needed for {}", fixed.join(", "));
         }
+        setup.config = next;
         let applied = if live.is_empty() { "nothing to apply".into() } else { applied.join(", ") };
         Ok(format!("reloaded {}: {applied}", path.display()))
     }
@@ -112,6 +115,8 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
         "auth.file" => in_both(|config| !config.auth_file.is_empty()),
         "auth.sasl_file" => in_both(|config| config.sasl),
         "tls.client_certs" => false,
+        // Without an authority, listeners that still ask for certificates would refuse everybody.
+        "tls.ca_cert" => in_both(|config| config.tls.enabled) && !wanted.tls.ca_cert.is_empty(),
         _ => key.starts_with("tls.") && in_both(|config| config.tls.enabled),
     }
 }
@@ -128,6 +133,5 @@ fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
         listeners::resolve(wanted, logins.as_ref())?;
         listeners::resolve_metrics(wanted)?;
     }
-    let names_user = changes("process.user") && !wanted.user.is_empty();
-    names_user.then(|| process::user_to_become(wanted)).transpose().map(drop)
+    changes("process.user").then(|| process::check_user(wanted)).transpose().map(drop)
 }

@@ -11,11 +11,11 @@ use crate::config::{ClientCerts, Config};
 use crate::failure::Failure;
 use crate::listeners::{self, Wanted};
 use crate::logins::Logins;
-use crate::metrics;
 use crate::plan::{Machine, Plan};
 use crate::secrets::Secrets;
 use crate::sharing::Sharing;
 use crate::tls::Certificates;
+use crate::{metrics, process};
 
 /// The most that any driver opens, and a share of the handshake threads'.
 const DESCRIPTORS_PER_REACTOR: usize = 9;
@@ -39,6 +39,12 @@ impl Setup {
     pub fn new(source: Source) -> Result<Self, Failure> {
         let host = Host::new("/");
         Self::on(source, &host, &Machine::of_this_process(&host)?)
+    }
+
+    /// For a server that is not started now, and perhaps not by this user.
+    pub fn checked(source: Source) -> Result<Self, Failure> {
+        let setup = Self::new(source)?;
+        process::check_user(&setup.config).map(|()| setup)
     }
 
     pub fn on(mut source: Source, host: &Host, machine: &Machine) -> Result<Self, Failure> {

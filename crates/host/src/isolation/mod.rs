@@ -54,6 +54,8 @@ impl<'a> Isolation<'a> {
     pub fn check(&self) -> Result<Report, Error> {
         let (goal, states) = self.survey()?;
         let mut report = self.compare(&goal, &states, |state| goal.values(state));
+        let record = self.records().load(self.interface)?.unwrap_or_default();
+        report.rows.extend(states.iter().flat_map(|state| record.unreadable(state)));
         self.check_delivery(states.iter(), &mut report);
         Ok(report)
     }
@@ -64,12 +66,7 @@ impl<'a> Isolation<'a> {
         let (records, _lock) = (self.records(), self.records().lock()?);
         let (goal, states) = self.survey()?;
         states.iter().try_for_each(|state| self.check_files(state, &goal.values(state)))?;
-        for other in records.others(self.interface) {
-            if let Some(state) = states.iter().find(|state| other.covers(&state.device.name)) {
-                let device = state.device.name.clone();
-                return Err(Error::AlreadyIsolated { device, interface: other.interface });
-            }
-        }
+        states.iter().try_for_each(|state| self.check_no_other_covers(&state.device.name))?;
         let mut record = records.load(self.interface)?.unwrap_or_default();
         (record.interface, record.network_cpus) =
             (self.interface.into(), goal.split.network.to_string());
@@ -90,7 +87,7 @@ impl<'a> Isolation<'a> {
         for change in &mut changes {
             let wanted = goal.values(&change.state);
             change.finish(&wanted);
-            report.rows.extend(change.rows(&wanted));
+            report.rows.extend(change.rows(&wanted).chain(record.unreadable(&change.state)));
         }
         report.rows.extend(ban_rows);
         self.check_delivery(changes.iter().map(|change| &change.state), &mut report);
@@ -101,9 +98,9 @@ impl<'a> Isolation<'a> {
     pub fn revert(&self) -> Result<Report, Error> {
         let records = self.records();
         // The bans outlast a reboot, and the record the interface, so either is enough.
-        let has_record = !self.interface.contains('/') && records.load(self.interface)?.is_some();
-        if !has_record && self.ban_rows(None).is_empty() {
+        if !self.is_applied()? && self.ban_rows(None).is_empty() {
             self.check_interface()?;
+            self.check_no_other_covers(self.interface)?;
             let note = format!("{} is not isolated, so there is nothing to do", self.interface);
             return Ok(Report { notes: vec![note], ..Report::default() });
         }
@@ -123,12 +120,18 @@ impl<'a> Isolation<'a> {
             change.restructure(|_| originals.clone());
             change.finish(&originals);
             report.rows.extend(change.rows(&originals));
+            report.rows.extend(record.iter().flat_map(|record| record.unreadable(&change.state)));
         }
         report.rows.extend(self.set_ban(None));
         if record.is_some() && report.problems() == 0 {
             records.remove(self.interface)?;
         }
         Ok(report)
+    }
+
+    /// Whether there has been an `apply`, and no `revert` since.
+    pub fn is_applied(&self) -> Result<bool, Error> {
+        Ok(!self.interface.contains('/') && self.records().load(self.interface)?.is_some())
     }
 
     /// Changes whenever a link has flapped, a driver was reloaded or a bond has other members.
@@ -184,6 +187,9 @@ impl<'a> Isolation<'a> {
             } else if state.irqs.is_empty() {
                 notes.push(format!("{name} has no IRQs of its own, so RPS does the steering"));
             }
+            if state.channels.is_none() {
+                notes.push(format!("{name} keeps its queues, as `ethtool -l` does not show them"));
+            }
             if has_custom_table(state) {
                 notes.push(format!(
                     "{name} keeps its queues and its RSS table, which ethtool could not restore"
@@ -199,6 +205,15 @@ impl<'a> Isolation<'a> {
             return Ok(());
         }
         Err(Error::UnknownInterface { interface: self.interface.into(), known })
+    }
+
+    fn check_no_other_covers(&self, device: &str) -> Result<(), Error> {
+        match self.records().others(self.interface).find(|other| other.covers(device)) {
+            Some(Record { interface, .. }) => {
+                Err(Error::AlreadyIsolated { device: device.into(), interface })
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_ethtool(&self) -> Result<(), Error> {

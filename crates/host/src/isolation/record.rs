@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{Flock, FlockArg};
 use serde::{Deserialize, Serialize};
 
-use super::Error;
 use super::knob::{Knob, State, Values};
+use super::{Error, Row};
 use crate::Host;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -50,6 +50,24 @@ impl Record {
 
     pub fn covers(&self, device: &str) -> bool {
         self.devices.contains_key(device)
+    }
+
+    /// The recorded settings that should be there to read, and are not.
+    pub fn unreadable(&self, state: &State<'_>) -> Vec<Row> {
+        let is_lost = |knob: &Knob| match knob {
+            // Many drivers give up all their IRQs while the link is down.
+            Knob::Irq { .. } => state.irqs.is_empty(),
+            // The others come and go with their queues.
+            _ => knob.is_structural() && !state.values.contains_key(knob),
+        };
+        let values = self.devices.get(&state.device.name).into_iter().flat_map(|old| &old.values);
+        let row = |(knob, _): &(Knob, String)| Row {
+            setting: state.label(knob),
+            found: None,
+            wanted: "readable".into(),
+            problem: Some("cannot be read; try again when the link is up".into()),
+        };
+        values.filter(|(knob, _)| is_lost(knob)).map(row).collect()
     }
 
     pub fn originals(&self) -> impl Iterator<Item = (crate::nic::Device, Values)> {
@@ -103,7 +121,13 @@ impl Records<'_> {
         let mut record: Record =
             serde_json::from_str(&text).map_err(|cause| unreadable(cause.into()))?;
         // A device that was created anew has lost our changes, and may have other defaults.
-        record.devices.retain(|name, old| old.identity == self.host.device_identity(name));
+        // One that was renamed has kept them.
+        let names = self.host.interfaces();
+        let name_of = |old: &Original| {
+            names.iter().find(|name| self.host.device_identity(name) == old.identity).cloned()
+        };
+        let devices = std::mem::take(&mut record.devices).into_values();
+        record.devices.extend(devices.filter_map(|old| Some((name_of(&old)?, old))));
         Ok(Some(record))
     }
 

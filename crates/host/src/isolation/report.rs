@@ -53,9 +53,7 @@ pub enum Error {
         "that leaves no CPU for reactors: network work would take all that are online ({online})"
     )]
     NoCpuForReactors { online: Cpus },
-    #[error(
-        "{device} is already isolated as a part of {interface}; apply or revert that interface"
-    )]
+    #[error("{device} is already isolated under the name {interface}; apply or revert that")]
     AlreadyIsolated { device: String, interface: String },
     #[error("cannot read /sys/devices/system/cpu/online; is sysfs mounted?")]
     NoCpuList,

@@ -35,6 +35,7 @@ pub struct Faults {
     pub is_busy: bool,
     /// The process dies before this many changes are exceeded.
     pub dies_after: Option<usize>,
+    /// A program, or an option of one.
     pub lacks: Option<&'static str>,
     pub is_read_only: bool,
 }
@@ -230,7 +231,7 @@ impl Kernel for Machine {
     }
 
     fn run(&self, program: &str, arguments: &[&str]) -> io::Result<String> {
-        if self.faults.borrow().lacks == Some(program) {
+        if self.faults.borrow().lacks.is_some_and(|lack| [program, arguments[0]].contains(&lack)) {
             return Err(io::ErrorKind::NotFound.into());
         }
         if matches!(arguments[0], "-L" | "-X" | "try-restart") {

@@ -191,7 +191,7 @@ fn a_vlan_on_a_bond_isolates_each_member_on_its_own_node() {
         assert_eq!(queue_file(&machine, device, file), "0");
     }
     let error = machine.run_command("apply b").unwrap_err().to_string();
-    assert!(error.starts_with("b is already isolated as a part of vlan7"), "{error}");
+    assert!(error.starts_with("b is already isolated under the name vlan7"), "{error}");
     machine.ok("revert vlan7");
     assert_eq!(machine.everything(), before);
 }
@@ -219,6 +219,26 @@ fn refusals_are_reported_and_the_rest_is_done() {
     machine.faults.borrow_mut().refused.push(("irq/33/", 1));
     assert_eq!(machine.run_command("revert eth0").unwrap().problems(), 1);
     machine.faults.take();
+    machine.ok("revert eth0");
+    assert_eq!(machine.everything(), before);
+}
+
+#[test]
+fn what_cannot_be_read_is_not_taken_for_restored() {
+    let machine = small("ixgbe", 4);
+    let before = machine.everything();
+    machine.ok("apply eth0 0-1");
+    machine.faults.borrow_mut().lacks = Some("-l");
+    assert_eq!(machine.drift("eth0"), ["eth0 queues"]);
+    assert!(machine.run_command("revert eth0").unwrap().problems() > 0);
+    machine.faults.take();
+
+    // As when the link is down.
+    let irqs = machine.path("sys/devices/pci/0/msi_irqs");
+    std::fs::rename(&irqs, machine.path("gone")).unwrap();
+    assert!(machine.drift("eth0").contains(&"eth0 IRQ eth0-TxRx-0".into()));
+    std::fs::rename(machine.path("gone"), &irqs).unwrap();
+
     machine.ok("revert eth0");
     assert_eq!(machine.everything(), before);
 }

@@ -37,6 +37,7 @@ impl Reactor {
         });
         if order.then_reset {
             *self.counters() = Counters::default();
+            self.stopwatch.iter_mut().for_each(|watch| watch.durations = <_>::default());
             self.shard.observer.prefixes.clear();
             self.shard.holdings.each(now, Partition::reset_tally);
         }

@@ -13,7 +13,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use self::extended::Effect;
 use self::flags::{FLAGS, Flag, Takes};
 pub use self::manuals::generate as generate_manuals;
-pub use self::tasks::Task;
+pub use self::tasks::{Task, exit_code_of_misuse};
 use crate::config::{Origin, Setting};
 
 pub struct Invocation {

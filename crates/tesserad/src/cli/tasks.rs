@@ -1,6 +1,7 @@
 //! What the program can do besides serving.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand, value_parser};
@@ -72,6 +73,12 @@ pub fn stray_word(word: &str) -> Result<String, String> {
         Some(name) => Err(format!("did you mean `tesserad {name}`?")),
         None => Ok(word.into()),
     }
+}
+
+/// 1 is memcached's. The tools keep that for what they find.
+pub fn exit_code_of_misuse() -> ExitCode {
+    let is_tool = std::env::args_os().nth(1).is_some_and(|word| word == DOCTOR || word == ISOLATE);
+    ExitCode::from(if is_tool { 64 } else { 1 })
 }
 
 fn switch(name: &'static str, help: &'static str) -> Arg {

@@ -35,6 +35,7 @@ pub enum Origin {
 }
 
 /// `None` stands for `auto` throughout, and an empty string for none.
+#[derive(Clone)]
 pub struct Config {
     /// 0 is none, and -1 any free port.
     pub port: i32,
@@ -97,6 +98,12 @@ pub struct TlsConfig {
     pub min_minor_version: u8,
     pub ciphers: String,
     pub session_cache: bool,
+}
+
+impl TlsConfig {
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        [&self.chain_cert, &self.key, &self.ca_cert].into_iter().filter(|file| !file.is_empty())
+    }
 }
 
 impl Default for Config {
@@ -208,6 +215,8 @@ impl Config {
         let value = (key.show)(other).remove(0);
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
         (key.set)(self, &text).expect("a key allows what it shows");
+        self.origins.remove(key.name);
+        self.origins.extend(other.origins.get(key.name).map(|origin| (key.name, origin.clone())));
         format!("{name} = {value}")
     }
 

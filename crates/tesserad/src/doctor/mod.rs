@@ -63,7 +63,11 @@ struct Finding {
     remedy: Option<String>,
 }
 
-pub fn run(setup: &Setup, as_json: bool) -> Result<ExitCode, Failure> {
+pub fn run(setup: Result<Setup, Failure>, as_json: bool) -> Result<ExitCode, Failure> {
+    if let (Err(failure), true) = (&setup, as_json) {
+        print(&format!("{:#}\n", json!({ "status": "fail", "error": failure.to_string() })))?;
+    }
+    let setup = &setup?;
     let hard_limit = |resource| {
         getrlimit(resource).map(|(_, hard)| hard).map_err(Failure::system("cannot read a limit"))
     };

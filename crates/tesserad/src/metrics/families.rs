@@ -109,9 +109,11 @@ pub fn cache(page: &mut Exposition, Reading { general, reactors, durations }: &R
     page.histogram("tessera_turn_duration_seconds", "Turns that did work.", &durations.turns);
 }
 
-/// In Prometheus's base units. A feature that is off has no stats, and has counted nothing.
+/// In Prometheus's base units.
 fn find(figures: &Figures, stat: &str) -> f64 {
-    let value = figures.iter().find(|(name, _)| *name == stat).map_or(0, |(_, value)| *value);
+    let found = figures.iter().find(|(name, _)| *name == stat);
+    debug_assert!(found.is_some() || stat.starts_with("ssl_"), "only TLS may be off: {stat}");
+    let value = found.map_or(0, |(_, value)| *value);
     value as f64 / if stat.ends_with("_us") { 1e6 } else { 1.0 }
 }
 

@@ -18,6 +18,7 @@ use tessera_drivers::TlsSlot;
 
 use crate::config::{ClientCerts, Config, TlsConfig};
 use crate::failure::Failure;
+use crate::process::check_rereadable;
 
 const CACHED_SESSIONS: usize = 20_000;
 const MODES: [ClientCerts; 3] = [ClientCerts::None, ClientCerts::Optional, ClientCerts::Required];
@@ -73,6 +74,8 @@ impl Certificates {
     /// On an error, the old ones stay.
     pub fn reload(&self) -> Result<(), String> {
         let settings = self.settings.lock().expect(NOT_POISONED);
+        let files = settings.config.files().map(|file| settings.folder.join(file));
+        files.into_iter().try_for_each(|file| check_rereadable(&file))?;
         let configs = settings.read().map_err(|(key, problem)| format!("{key} {problem}"))?;
         self.install(configs, &settings);
         Ok(())
