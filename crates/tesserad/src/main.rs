@@ -23,6 +23,8 @@ mod services;
 mod setup;
 mod sharing;
 mod shown;
+#[allow(unsafe_code)]
+mod startup_code;
 mod supervisor;
 mod threads;
 mod tls;

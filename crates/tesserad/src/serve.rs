@@ -20,7 +20,7 @@ use crate::setup::Setup;
 use crate::shown::ShownSettings;
 use crate::supervisor::Supervisor;
 use crate::threads::Threads;
-use crate::{logging, process};
+use crate::{logging, process, startup_code};
 
 pub fn serve(mut setup: Setup) -> Result<(), Failure> {
     let config = &setup.config;
@@ -98,6 +98,7 @@ fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
     let doors = std::mem::take(&mut listeners.doors);
     let acceptor = Acceptor::new(doors, config.rejects_surplus, entrance, wakers, counters);
     let acceptor = acceptor.map_err(no_thread())?;
+    startup_code::release();
     announce(setup, backend, &listeners);
     Ok((acceptor, reloader))
 }
