@@ -16,7 +16,7 @@ pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 10;
 const BLOCKS_PER_PARTITION: usize = 256;
 /// What a block's bookkeeping takes on the heap. It counts towards the budget too.
 const BLOCK_OVERHEAD_BYTES: usize = 96;
-/// So do an owner's buffers, up to an eighth of it. Not under `-M`, where that would refuse
+/// So do an owner's buffers, up to a tenth of it. Not under `-M`, where that would refuse
 /// writes that fit.
 const OWNER_OVERHEAD_BYTES: usize = 1 << 20;
 /// Emptying a block can fill this many others before it frees its own.
@@ -290,7 +290,7 @@ impl Pool {
 }
 
 fn blocks_within(limit_bytes: usize, block_bytes: usize, buffer_bytes: usize) -> usize {
-    (limit_bytes - buffer_bytes.min(limit_bytes / 8)) / (block_bytes + BLOCK_OVERHEAD_BYTES)
+    (limit_bytes - buffer_bytes.min(limit_bytes / 10)) / (block_bytes + BLOCK_OVERHEAD_BYTES)
 }
 
 const NEVER_POISONED: &str = "nothing panics while it holds the pool";
