@@ -92,7 +92,7 @@ impl Entrance {
     fn post(&mut self, note: Note) -> Option<ReactorId> {
         let reactor = ReactorId(self.next as u16);
         self.next = (self.next + 1) % self.server.reactors();
-        self.server.postbox.post(reactor, note).then_some(reactor)
+        self.server.post(reactor, note)
     }
 }
 
@@ -116,6 +116,6 @@ impl Errand {
         let mut reply = Vec::new();
         self.style.write_line(&mut reply, &reply_line.replace(['\r', '\n'], " "));
         let note = Note::Answer { ticket: self.ticket, reply };
-        self.server.postbox.post(self.reactor, note).then_some(self.reactor)
+        self.server.post(self.reactor, note)
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tessera_steering::{Mode, ReactorId};
 
@@ -18,7 +19,12 @@ impl Remote {
     /// A reactor calls `deliver` once all have answered. Await that before asking again.
     #[must_use]
     pub fn read(&self, deliver: impl FnOnce(Reading) + Send + 'static) -> Option<ReactorId> {
-        self.post(ReactorId(0), Note::Question(Question::Outside(Box::new(deliver))))
+        self.0.post(ReactorId(0), Note::Question(Question::Outside(Box::new(deliver))))
+    }
+
+    /// The Unix time at which the drivers' clock read zero.
+    pub fn started(&self) -> Duration {
+        self.0.options.started
     }
 
     /// By reactor: the time of a recent turn. Even an idle one renews it each second.
@@ -39,10 +45,6 @@ impl Remote {
     #[must_use]
     pub fn set_steering(&self, mode: Mode, spin_us: u32) -> Vec<ReactorId> {
         let reactors = (0..self.0.reactors() as u16).map(ReactorId);
-        reactors.filter_map(|one| self.post(one, Note::Steering { mode, spin_us })).collect()
-    }
-
-    fn post(&self, reactor: ReactorId, note: Note) -> Option<ReactorId> {
-        self.0.postbox.post(reactor, note).then_some(reactor)
+        reactors.filter_map(|one| self.0.post(one, Note::Steering { mode, spin_us })).collect()
     }
 }

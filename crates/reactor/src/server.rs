@@ -35,7 +35,7 @@ pub(crate) struct Server {
     pub hasher: Hasher,
     pub pool: Arc<Pool>,
     pub process: Box<dyn Process>,
-    pub postbox: Postbox<Note>,
+    postbox: Postbox<Note>,
     pub board: Board,
     /// `None` if each partition has one owner.
     pub commons: Option<Commons>,
@@ -108,6 +108,11 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
 impl Server {
     pub fn reactors(&self) -> usize {
         self.options.reactor_cpus.len()
+    }
+
+    /// For threads that are not reactors. Gives the reactor, if the caller must wake it.
+    pub fn post(&self, reactor: ReactorId, note: Note) -> Option<ReactorId> {
+        self.postbox.post(reactor, note).then_some(reactor)
     }
 
     /// What the budget can be changed to. `None` if it is fixed.

@@ -17,28 +17,27 @@ const NOT_POISONED: &str = "a panic ends the process";
 
 pub struct ShownSettings {
     fixed: Settings,
-    /// Those that a reload can change.
-    live: Mutex<Settings>,
+    /// As of the last reload.
+    config: Mutex<Config>,
 }
 
 impl ShownSettings {
     pub fn new(setup: &Setup, backend: Backend, listeners: &Listeners) -> Arc<Self> {
-        let live = live_settings(&setup.config).into();
-        Arc::new(Self { fixed: fixed_settings(setup, backend, listeners), live })
+        let config = setup.config.clone().into();
+        Arc::new(Self { fixed: fixed_settings(setup, backend, listeners), config })
     }
 
     pub fn all(&self) -> Settings {
-        [&self.fixed[..], &self.live.lock().expect(NOT_POISONED)].concat()
+        let live = live_settings(&self.config.lock().expect(NOT_POISONED));
+        self.fixed.iter().cloned().chain(live).collect()
     }
 
     pub fn is_polling(&self) -> bool {
-        let polling = ("steering_mode", name_of(SteeringMode::BusyPoll, STEERING_MODES).into());
-        self.live.lock().expect(NOT_POISONED).contains(&polling)
+        self.config.lock().expect(NOT_POISONED).steering == SteeringMode::BusyPoll
     }
 
     pub fn renew(&self, config: &Config) {
-        let settings = live_settings(config);
-        *self.live.lock().expect(NOT_POISONED) = settings;
+        *self.config.lock().expect(NOT_POISONED) = config.clone();
     }
 }
 

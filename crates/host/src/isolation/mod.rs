@@ -61,6 +61,7 @@ impl<'a> Isolation<'a> {
     }
 
     pub fn apply(&self) -> Result<Report, Error> {
+        // Bad input is named before the lock is created. What counts is read again under it.
         self.survey()?;
         self.check_rights()?;
         let (records, _lock) = (self.records(), self.records().lock()?);

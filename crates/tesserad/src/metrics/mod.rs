@@ -7,7 +7,7 @@ mod http;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tessera_drivers::Wakers;
 use tessera_host::Cpus;
@@ -30,7 +30,6 @@ pub struct Monitor {
     remote: Remote,
     wakers: Wakers,
     settings: Arc<ShownSettings>,
-    started: Duration,
     survey: Mutex<Survey>,
 }
 
@@ -43,8 +42,7 @@ struct Survey {
 
 impl Monitor {
     pub fn new(remote: Remote, wakers: Wakers, settings: Arc<ShownSettings>) -> Self {
-        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { remote, wakers, settings, started, survey: Mutex::default() }
+        Self { remote, wakers, settings, survey: Mutex::default() }
     }
 
     /// `cpus` are those that no reactor is pinned to, if there are any.
@@ -85,7 +83,8 @@ impl Monitor {
     async fn metrics(&self) -> Response {
         let reading = timeout(SURVEY_TIME, self.read()).await.ok().flatten();
         let mut page = Exposition::default();
-        families::process(&mut page, self.started, self.settings.is_polling(), self.turning());
+        let (started, is_polling) = (self.remote.started(), self.settings.is_polling());
+        families::process(&mut page, started, is_polling, self.turning());
         reading.inspect(|reading| families::cache(&mut page, reading));
         Response { status: "200 OK", content_type: exposition::CONTENT_TYPE, body: page.finish() }
     }
