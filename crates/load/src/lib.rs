@@ -13,6 +13,7 @@ mod rounds;
 mod search;
 mod target;
 mod trace;
+mod units;
 mod workload;
 
 pub use codec::Protocol;
@@ -23,4 +24,5 @@ pub use rounds::{Rounds, Series, Spread};
 pub use search::{Objective, highest_rate};
 pub use target::Target;
 pub use trace::{Trace, TraceFormat};
+pub use units::{parse_count, parse_scaled};
 pub use workload::{Gaps, Items, KeyBuffer, Keys, Pace, Sizes, Workload, parse_range};

@@ -51,8 +51,12 @@ impl Workload {
 
 /// Reads `N` or `LOW-HIGH`.
 pub fn parse_range(text: &str) -> Option<RangeInclusive<u32>> {
+    parse_range_of(text, |end| end.parse().ok())
+}
+
+fn parse_range_of(text: &str, parse_end: fn(&str) -> Option<u32>) -> Option<RangeInclusive<u32>> {
     let (low, high) = text.split_once('-').unwrap_or((text, text));
-    Some(low.parse().ok()?..=high.parse().ok()?).filter(|range| !range.is_empty())
+    Some(parse_end(low)?..=parse_end(high)?).filter(|range| !range.is_empty())
 }
 
 /// The generalised Pareto distribution's value at `quantile`, for a location of zero.

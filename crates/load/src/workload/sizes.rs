@@ -4,7 +4,8 @@
 use std::ops::RangeInclusive;
 
 use super::items::MAX_KEY_BYTES;
-use super::{pareto, parse_range};
+use super::{pareto, parse_range_of};
+use crate::parse_count;
 
 /// The shares of values of 0 to 14 bytes.
 const ETC_TINY_VALUES: [f64; 15] = [
@@ -41,7 +42,7 @@ impl Sizes {
 
     fn parse(text: &str, etc: Self, allowed: RangeInclusive<u32>) -> Result<Self, String> {
         let (least, most) = (*allowed.start(), *allowed.end());
-        match parse_range(text) {
+        match parse_range_of(text, |end| parse_count(end)?.try_into().ok()) {
             Some(range) if *range.start() >= least && *range.end() <= most => {
                 Ok(Self::Between(range))
             }
@@ -91,4 +92,21 @@ fn etc_value_bytes(quantile: f64) -> usize {
     }
     let beyond = pareto((quantile - below) / (1.0 - below), 214.476, 0.348238);
     (ETC_TINY_VALUES.len() + beyond as usize).min(ETC_MAX_VALUE_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_the_units_of_counts() {
+        for (text, bytes) in [("0", 0..=0), ("2M", 2_000_000..=2_000_000), ("200-1.5k", 200..=1500)]
+        {
+            assert_eq!(Sizes::parse_for_values(text), Ok(Sizes::Between(bytes)), "{text}");
+        }
+        for text in ["", "k", "1.5", "2m", "2G", "5G", "2k-1k", "-1", "nan"] {
+            assert!(Sizes::parse_for_values(text).is_err(), "{text}");
+        }
+        assert!(Sizes::parse_for_keys("1k").is_err());
+    }
 }

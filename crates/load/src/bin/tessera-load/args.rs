@@ -168,7 +168,7 @@ pub struct RequestArgs {
     /// Bytes, a range such as 20-40, or `etc` for Facebook's ETC pool
     #[arg(short = 'K', long, default_value = "30", value_parser = Sizes::parse_for_keys)]
     pub key_size: Sizes,
-    /// The same for values [default: a trace's own sizes, or 200]
+    /// The same for values, where 2k is 2,000 and 2M is 2,000,000 [default: a trace's own sizes, or 200]
     #[arg(short = 'V', long, value_parser = Sizes::parse_for_values)]
     pub value_size: Option<Sizes>,
     /// Seconds that a set item lives, or a range such as 60-600; 0 is for ever

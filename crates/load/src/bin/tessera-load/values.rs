@@ -3,11 +3,10 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tessera_load::{Objective, parse_range};
+use tessera_load::{Objective, parse_count, parse_range, parse_scaled};
 
 pub const MAX_CONNECTIONS: u64 = 1_000_000;
 const MAX_POINTS: u64 = 1000;
-const MAX_COUNT: f64 = 1e15;
 const MAX_TIME: Duration = Duration::from_secs(30 * 86_400);
 /// The protocol takes anything longer for a date.
 const MAX_TTL_SECONDS: u32 = 30 * 86_400;
@@ -16,15 +15,14 @@ const MAX_TTL_SECONDS: u32 = 30 * 86_400;
 pub struct List(pub Vec<u64>);
 
 pub fn count(text: &str) -> Result<u64, String> {
-    let count = scaled(text, &[("", 1.0), ("k", 1e3), ("M", 1e6), ("G", 1e9)]);
-    let is_whole = |count: &f64| (count - count.round()).abs() < 1e-3;
-    let count = count.filter(|count| (1.0..=MAX_COUNT).contains(count)).filter(is_whole);
-    Ok(count.ok_or("give a whole number above 0, such as 500, 20k or 1.5M")?.round() as u64)
+    let count = parse_count(text).filter(|&count| count > 0);
+    count.ok_or("give a whole number above 0, such as 500, 20k or 1.5M".into())
 }
 
 pub fn time_or_zero(text: &str) -> Result<Duration, String> {
     let units = [("", 1.0), ("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("µs", 1e-6), ("m", 60.0)];
-    let time = scaled(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time =
+        parse_scaled(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     Ok(time.filter(|&time| time <= MAX_TIME).ok_or("give a time such as 500us, 20ms, 3s or 10m")?)
 }
 
@@ -69,12 +67,6 @@ pub fn list(text: &str) -> Result<List, String> {
         }
         _ => Err(format!("give FIRST:LAST:STEP, rising, with at most {MAX_POINTS} points")),
     }
-}
-
-fn scaled(text: &str, units: &[(&str, f64)]) -> Option<f64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (_, scale) = units.iter().find(|(name, _)| *name == unit)?;
-    Some(number.parse::<f64>().ok()? * scale)
 }
 
 #[cfg(test)]
