@@ -54,13 +54,15 @@ pub(super) fn parse(input: &[u8], max_value_bytes: usize) -> Parsed<'_> {
     let max_bytes = if status == SUCCESS { max_value_bytes } else { MAX_MESSAGE_BYTES };
     check_length(end.checked_sub(value_at).ok_or_else(malformed)?, max_bytes)?;
     let Some(value) = input.get(value_at..end) else { return Ok(None) };
+    let key = &input[key_at..value_at];
     let reply = match (header[1], status) {
         (GET_WITH_KEY | QUIET_GET_WITH_KEY, SUCCESS) => {
             if input[HEADER_BYTES..key_at] != [0; 4] {
                 return Err(format!("\"{}\" lacks the flags 0 that were stored", excerpt(input)));
             }
-            Reply::Hit { key: &input[key_at..value_at], value }
+            Reply::Hit { key, value }
         }
+        (GET_WITH_KEY, NOT_FOUND) if !key.is_empty() => Reply::Miss { key },
         (GET_WITH_KEY, NOT_FOUND) | (NOOP, SUCCESS) => Reply::End,
         (SET, SUCCESS) => Reply::Stored,
         (GET_WITH_KEY | QUIET_GET_WITH_KEY | SET, _) => Reply::Error(value),

@@ -16,6 +16,10 @@ pub(crate) enum Reply<'a> {
         key: &'a [u8],
         value: &'a [u8],
     },
+    /// Ends a get of one key, and names it.
+    Miss {
+        key: &'a [u8],
+    },
     /// The keys of a get that have had no hit are misses.
     End,
     Stored,
@@ -73,7 +77,7 @@ impl Protocol {
         match reply {
             Reply::Hit { .. } => self != Self::Text && keys == 1,
             Reply::Error(_) => self == Self::Text || keys == 1,
-            Reply::End | Reply::Stored => true,
+            Reply::Miss { .. } | Reply::End | Reply::Stored => true,
         }
     }
 }

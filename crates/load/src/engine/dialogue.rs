@@ -101,6 +101,7 @@ impl Dialogue {
                 (Reply::Hit { key, value }, keys @ 1..) => {
                     self.check_hit(key, value, keys, desk)?
                 }
+                (Reply::Miss { key }, 1) => self.check_miss(key, desk)?,
                 (Reply::End, 1..) | (Reply::Stored, 0) => {}
                 (Reply::Error(message), _) => {
                     self.has_failed = true;
@@ -131,9 +132,7 @@ impl Dialogue {
         let place = (self.next_hit..keys).chain(0..self.next_hit).find(|&place| {
             !self.asked[place].was_hit && items.key(self.asked[place].id, &mut desk.key) == key
         });
-        let place = place.ok_or_else(|| {
-            format!("a value came for \"{}\", which this get did not ask for", excerpt(key))
-        })?;
+        let place = place.ok_or_else(|| unasked("a value", key))?;
         self.next_hit = place + 1;
         self.asked[place].was_hit = true;
         let expected = items.value(self.asked[place].id);
@@ -148,6 +147,11 @@ impl Dialogue {
             value.len(),
             expected.len(),
         ))
+    }
+
+    fn check_miss(&self, key: &[u8], desk: &mut Desk<'_>) -> Result<(), String> {
+        let asked = desk.run.workload.items.key(self.asked[0].id, &mut desk.key);
+        if key == asked { Ok(()) } else { Err(unasked("a miss", key)) }
     }
 
     #[inline]
@@ -176,6 +180,10 @@ impl Dialogue {
         }
         desk.missed.clear();
     }
+}
+
+fn unasked(reply: &str, key: &[u8]) -> String {
+    format!("{reply} came for \"{}\", which this get did not ask for", excerpt(key))
 }
 
 fn write_set(id: u64, due_ns: u64, output: &mut Vec<u8>, desk: &mut Desk<'_>) -> Pending {

@@ -73,6 +73,20 @@ fn each_fault_of_a_server_is_named() {
 }
 
 #[test]
+fn a_binary_miss_names_the_key_that_was_asked_for_or_none() {
+    for (key, expected_status, expected) in
+        [("0", 0, "3 of 3 keys"), ("", 0, "3 of 3 keys"), ("7", 1, "a miss came for \"7\"")]
+    {
+        // The PID spares the mock a `stats` in text.
+        let server = format!("{}@{}", mock::start_missing(key), std::process::id());
+        let (status, table, errors) =
+            load(&format!("run {server} -p binary -k 1 -K 1 --no-fill --requests 3"));
+        let output = table + &errors;
+        assert!(status == expected_status && output.contains(expected), "{key}: {output}");
+    }
+}
+
+#[test]
 fn bad_input_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let [absent, trace] =

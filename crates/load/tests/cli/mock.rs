@@ -1,7 +1,7 @@
-//! A text server on loopback whose replies a test can tamper with.
+//! Servers on loopback whose replies a test controls.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
@@ -9,14 +9,33 @@ type Items = Mutex<HashMap<String, String>>;
 /// Gives what is sent in place of a reply. `None` closes the connection.
 pub type Tamper = fn(String) -> Option<String>;
 
-/// Gives its address. It lasts as long as the test program.
+/// A text server. Gives its address.
 pub fn start(tamper: Tamper) -> String {
-    let (listener, items) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Items>::default());
+    let items = Items::default();
+    listen(move |client| serve(client, &items, tamper))
+}
+
+/// A binary server that answers each get of a one-byte key with a miss that names `key`.
+pub fn start_missing(key: &'static str) -> String {
+    let bytes = key.len() as u8;
+    let header = [0x81, 0x0c, 0, bytes, 0, 0, 0, 1, 0, 0, 0, bytes];
+    let miss = [&header, &[0; 12], key.as_bytes()].concat();
+    listen(move |mut client| {
+        loop {
+            client.read_exact(&mut [0; 25]).ok()?;
+            client.write_all(&miss).ok()?;
+        }
+    })
+}
+
+/// It lasts as long as the test program.
+fn listen(serve: impl Fn(TcpStream) -> Option<()> + Send + Sync + 'static) -> String {
+    let (listener, serve) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(serve));
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let items = Arc::clone(&items);
-            std::thread::spawn(move || serve(client, &items, tamper));
+            let serve = Arc::clone(&serve);
+            std::thread::spawn(move || serve(client));
         }
     });
     address
