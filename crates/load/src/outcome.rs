@@ -131,11 +131,13 @@ impl Outcome {
         Err(Error::Refused { server: server.into(), count: self.errors, first })
     }
 
-    pub(crate) fn add_thread(&mut self, other: Self) {
-        self.add_requests(&other);
+    /// Adds a thread or a class that ran at the same time.
+    pub(crate) fn add_concurrent(&mut self, other: &Self) {
+        self.add_requests(other);
         self.elapsed = self.elapsed.max(other.elapsed);
         self.busy = self.busy.max(other.busy);
         self.stalled = self.stalled.max(other.stalled);
+        self.stolen = self.stolen.max(other.stolen);
     }
 
     pub(crate) fn add_round(&mut self, other: &Self) {

@@ -3,6 +3,7 @@
 mod connection;
 mod dialogue;
 mod steal;
+mod together;
 mod worker;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,10 +13,10 @@ use std::time::{Duration, Instant};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use self::steal::StealClock;
+pub(crate) use self::together::measure_together;
 use self::worker::Worker;
 use crate::target::CpuMeter;
-use crate::{Error, Outcome, Pace, Protocol, Target, Workload};
+use crate::{Error, Outcome, Protocol, Target, Workload};
 
 #[derive(Clone, Copy)]
 pub struct Clients {
@@ -46,7 +47,7 @@ pub struct Session {
     cpu: CpuMeter,
 }
 
-/// What the threads of one measurement share.
+/// What a session's threads share during one measurement.
 struct Run<'a> {
     server: &'a str,
     clients: Clients,
@@ -55,12 +56,14 @@ struct Run<'a> {
     end_ns: u64,
     requests_left: Option<AtomicU64>,
     cursor: AtomicU64,
-    has_failed: AtomicBool,
+    /// Shared with the sessions that are measured alongside.
+    has_failed: &'a AtomicBool,
 }
 
 impl Session {
     pub fn connect(target: &Target, clients: Clients) -> Result<Self, Error> {
         let threads = clients.threads.min(clients.connections);
+        assert!(threads > 0, "a session needs a thread and a connection");
         let workers = (0..threads).map(|thread| {
             let share = (thread..clients.connections).step_by(threads);
             let sockets = share.map(|_| target.connect(clients.timeout));
@@ -78,41 +81,8 @@ impl Session {
         limit: Limit,
         progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Outcome, Error> {
-        let (cpu_before, steal) = (self.cpu.read(&self.target)?, StealClock::start());
-        let (mut end_ns, mut requests_left) = (u64::MAX, None);
-        match limit {
-            Limit::Time(time) => end_ns = time.as_nanos() as u64,
-            Limit::Requests(count) => requests_left = Some(count.into()),
-            Limit::None => {}
-        }
-        let run = &Run {
-            server: &self.target.name,
-            clients: self.clients,
-            workload,
-            started: Instant::now(),
-            end_ns,
-            requests_left,
-            cursor: 0.into(),
-            has_failed: false.into(),
-        };
-        let show = &|| progress(run.share_done(limit));
-        let (first, others) = self.workers.split_first_mut().expect("there is a connection");
-        let mut outcome = std::thread::scope(|threads| {
-            let others = others.iter_mut().map(|one| threads.spawn(move || one.work(run, &|| ())));
-            let others: Vec<_> = others.collect();
-            let mut outcome = first.work(run, show)?;
-            for other in others {
-                outcome.add_thread(other.join().expect("a worker does not panic")?);
-            }
-            Ok::<_, Error>(outcome)
-        })?;
-        outcome.stolen = steal.stolen();
-        let cpu_after = self.cpu.read(&self.target)?;
-        outcome.server_cpu = cpu_after.zip(cpu_before).and_then(|(to, from)| to.checked_sub(from));
-        if let Pace::Open { per_second, .. } = workload.pace {
-            outcome.offered_per_second = Some(per_second);
-        }
-        Ok(outcome)
+        let outcomes = measure_together(vec![(self, workload)], limit, progress);
+        Ok(outcomes.map_err(|(_, cause)| cause)?.remove(0))
     }
 
     /// Stores every item of the workload.
@@ -125,7 +95,24 @@ impl Session {
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(
+        server: &'a str,
+        clients: Clients,
+        workload: &'a Workload,
+        limit: Limit,
+        started: Instant,
+        has_failed: &'a AtomicBool,
+    ) -> Self {
+        let (end_ns, requests_left) = match limit {
+            Limit::Time(time) => (time.as_nanos() as u64, None),
+            Limit::Requests(count) => (u64::MAX, Some(count.into())),
+            Limit::None => (u64::MAX, None),
+        };
+        let cursor = 0.into();
+        Self { server, clients, workload, started, end_ns, requests_left, cursor, has_failed }
+    }
+
     #[inline]
     fn now_ns(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64
