@@ -21,6 +21,8 @@ pub enum Error {
     Trace { path: PathBuf, problem: String },
     #[error("cannot write {}: {cause}", path.display())]
     Output { path: PathBuf, cause: io::Error },
+    #[error("class {class}: {cause}")]
+    InClass { class: String, cause: Box<Error> },
     #[error("the kernel refuses the load generator something that it needs: {0}")]
     Host(#[from] io::Error),
 }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod classes;
 mod codec;
 mod engine;
 mod error;
@@ -16,6 +17,7 @@ mod trace;
 mod units;
 mod workload;
 
+pub use classes::{Class, ClassOutcomes, measure_classes};
 pub use codec::Protocol;
 pub use engine::{Clients, Limit, Session};
 pub use error::Error;

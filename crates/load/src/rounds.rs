@@ -59,6 +59,10 @@ impl Rounds {
 }
 
 impl Series {
+    pub(crate) fn of_one_round(name: &str, outcome: &Outcome) -> Self {
+        Self { name: name.into(), rounds: vec![outcome.clone()], dropped: 0 }
+    }
+
     /// All rounds as one.
     pub fn total(&self) -> Outcome {
         let mut total = self.rounds[0].clone();

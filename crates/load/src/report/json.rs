@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::text::doubts;
 use super::{Point, Varied, Verb};
-use crate::{Latencies, Outcome, PERCENTILES, Series, Spread};
+use crate::{Class, ClassOutcomes, Latencies, Outcome, PERCENTILES, Series, Spread};
 
 /// Each has its ratios to the first.
 pub fn servers(all: &[Series]) -> Value {
@@ -21,7 +21,7 @@ pub fn servers(all: &[Series]) -> Value {
             "total": outcome(&series.total()),
             "rounds": Value::from_iter(series.rounds.iter().map(outcome)),
             "dropped_rounds": series.dropped,
-            "doubts": Value::from_iter(doubts(series).map(|doubt| doubt.name)),
+            "doubts": doubt_names(series),
             "ratios": {
                 "requests_per_second": ratio(&|round| Some(round.per_second())),
                 "server_cpu_us_per_key": ratio(&Outcome::server_cpu_us),
@@ -39,6 +39,22 @@ pub fn points(varied: Varied, points: &[Point]) -> Value {
         Varied::Connections => json!({ "connections": *value as u64, "servers": servers(all) }),
     };
     points.iter().map(point).collect()
+}
+
+pub fn classes(classes: &[Class], outcomes: &ClassOutcomes) -> Value {
+    let each = classes.iter().zip(outcomes.series(classes)).map(|(class, series)| {
+        let mut figures = outcome(&series.total());
+        figures["name"] = json!(class.name);
+        figures["server"] = json!(class.target.name);
+        figures["connections"] = json!(class.clients.connections);
+        figures["doubts"] = doubt_names(&series);
+        figures
+    });
+    json!({ "classes": Value::from_iter(each), "total": outcome(&outcomes.total) })
+}
+
+fn doubt_names(series: &Series) -> Value {
+    doubts(series).map(|doubt| doubt.name).collect()
 }
 
 fn outcome(outcome: &Outcome) -> Value {

@@ -3,9 +3,14 @@
 use std::iter::once;
 
 use super::{Point, Table, Varied, Verb, number, whole};
-use crate::{Outcome, PERCENTILES, Series, Spread};
+use crate::{Class, ClassOutcomes, Outcome, PERCENTILES, Series, Spread};
 
 type Figure = Box<dyn Fn(&Outcome) -> Option<f64>>;
+
+/// As many as fit where a result has only one row.
+const ROW_PERCENTILES: [f64; 3] = [50.0, 99.0, 99.9];
+/// The name of the row that adds up all classes.
+pub const TOTAL: &str = "total";
 
 pub fn run(series: &Series) -> String {
     let total = series.total();
@@ -57,7 +62,7 @@ pub fn comparison(servers: &[Series]) -> String {
 
 pub fn sweep(varied: Varied, points: &[Point]) -> String {
     let all = || points.iter().flat_map(|point| &point.servers);
-    let mut figures = figures(&[50.0, 99.0, 99.9]);
+    let mut figures = figures(&ROW_PERCENTILES);
     figures.retain(|(_, figure)| all().any(|one| one.spread(figure).is_some()));
     let heading = ["server", if varied == Varied::Rate { "offered/s" } else { "connections" }];
     let names = figures.iter().map(|(name, _)| name.as_str());
@@ -82,6 +87,25 @@ pub fn sweep(varied: Varied, points: &[Point]) -> String {
         "{table}\n{legend}{}",
         dropped_rounds(dropped).map_or(String::new(), |line| line + "\n")
     )
+}
+
+pub fn classes(classes: &[Class], outcomes: &ClassOutcomes) -> String {
+    let mut figures = figures(&ROW_PERCENTILES);
+    figures.retain(|(_, figure)| figure(&outcomes.total).is_some());
+    let names = figures.iter().map(|(name, _)| name.as_str());
+    let heading = ["class", "connections", "offered/s"].into_iter().chain(names);
+    let mut table = Table::new(heading.chain(["errors"]));
+    let mut push = |name: &str, connections: usize, outcome: &Outcome| {
+        let cells = figures.iter().map(|(_, figure)| figure(outcome));
+        let cells = once(outcome.offered_per_second).chain(cells).map(number_or_dash);
+        let labels = [name.into(), whole(connections as u64)];
+        table.push(labels.into_iter().chain(cells).chain([whole(outcome.errors)]));
+    };
+    for (class, outcome) in classes.iter().zip(&outcomes.each) {
+        push(&class.name, class.clients.connections, outcome);
+    }
+    push(TOTAL, classes.iter().map(|class| class.clients.connections).sum(), &outcomes.total);
+    format!("{table}\n{}", warnings(&outcomes.series(classes)))
 }
 
 pub fn times(Spread { low, median, high }: Spread) -> String {
@@ -161,5 +185,9 @@ pub(super) fn figures(percentiles: &[f64]) -> Vec<(String, Figure)> {
 }
 
 fn median(spread: Option<Spread>) -> String {
-    spread.map_or("-".into(), |spread| number(spread.median))
+    number_or_dash(spread.map(|spread| spread.median))
+}
+
+fn number_or_dash(figure: Option<f64>) -> String {
+    figure.map_or("-".into(), number)
 }

@@ -12,6 +12,7 @@ pub struct Items {
     key_sizes: Sizes,
     value_sizes: Sizes,
     text: Box<[u8]>,
+    first_number: u64,
 }
 
 pub struct KeyBuffer([u8; MAX_KEY_BYTES]);
@@ -26,24 +27,31 @@ impl Items {
     pub fn new(key_sizes: Sizes, value_sizes: Sizes) -> Self {
         let places = 0..(VALUE_STARTS + value_sizes.max_bytes()) as u64;
         let text = places.map(|place| b'a' + (scramble(place) % 26) as u8).collect();
-        Self { key_sizes, value_sizes, text }
+        Self { key_sizes, value_sizes, text, first_number: 0 }
+    }
+
+    /// Item 0 gets the key of `first_number`, and so on, which keeps these items apart from others
+    /// in the same cache.
+    pub fn numbered_from(self, first_number: u64) -> Self {
+        Self { first_number, ..self }
     }
 
     /// The number in decimal, padded with zeroes as mutilate's keys are.
     #[inline]
     pub fn key<'a>(&self, id: u64, KeyBuffer(buffer): &'a mut KeyBuffer) -> &'a [u8] {
         const MAX_DIGITS: usize = 20;
+        let number = id.wrapping_add(self.first_number);
         let mut digits = itoa::Buffer::new();
-        let digits = digits.format(id).as_bytes();
+        let digits = digits.format(number).as_bytes();
         buffer[MAX_KEY_BYTES - MAX_DIGITS..].fill(b'0');
         buffer[MAX_KEY_BYTES - digits.len()..].copy_from_slice(digits);
-        let bytes = self.key_sizes.bytes(id, scramble(!id)).clamp(digits.len(), MAX_KEY_BYTES);
+        let bytes = self.key_sizes.bytes(id, scramble(!number)).clamp(digits.len(), MAX_KEY_BYTES);
         &buffer[MAX_KEY_BYTES - bytes..]
     }
 
     #[inline]
     pub fn value(&self, id: u64) -> &[u8] {
-        let noise = scramble(id);
+        let noise = scramble(id.wrapping_add(self.first_number));
         &self.text[noise as usize % VALUE_STARTS..][..self.value_sizes.bytes(id, noise)]
     }
 
@@ -72,6 +80,14 @@ mod tests {
             assert_eq!(items.key(id, &mut buffer), key.as_bytes());
         }
         assert_ne!(items.value(1), items.value(2));
+    }
+
+    #[test]
+    fn renumbered_items_are_the_later_ones() {
+        let items = || Items::new(Sizes::EtcKeys, Sizes::Between(1..=100));
+        let (plain, later) = (items(), items().numbered_from(500));
+        assert_eq!(later.key(7, &mut <_>::default()), plain.key(507, &mut <_>::default()));
+        assert_eq!(later.value(7), plain.value(507));
     }
 
     #[test]
