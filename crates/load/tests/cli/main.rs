@@ -1,5 +1,6 @@
 //! `tessera-load` as a user runs it.
 
+mod classes;
 mod mock;
 
 use std::process::Command;

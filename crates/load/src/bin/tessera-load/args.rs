@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 use tessera_load::{Gaps, Objective, Protocol, Sizes, Target, TraceFormat};
 
-use crate::values;
+use crate::{class_spec, values};
 
 const SERVER: &str = "[NAME=]HOST[:PORT][@PID], or a unix socket's path for HOST. With a PID, \
     CPU time is read from the kernel, and else from `stats`";
@@ -37,6 +37,10 @@ pub enum Command {
         /// End after this many requests instead, with no warm-up
         #[arg(long, conflicts_with_all = ["time", "warmup"], value_parser = values::count)]
         requests: Option<u64>,
+        // Read later, since clap would repeat a bad one with its control characters.
+        #[arg(long = "class", value_name = class_spec::SYNTAX, help = class_spec::help())]
+        #[arg(conflicts_with = "requests")]
+        classes: Vec<String>,
         #[command(flatten)]
         rate: RateArg,
         #[command(flatten)]
@@ -175,10 +179,10 @@ pub struct RequestArgs {
     #[arg(long, default_value = "0", value_parser = values::ttl)]
     pub ttl: RangeInclusive<u32>,
     /// Keys in each get
-    #[arg(short, long, default_value = "1", value_name = "KEYS", value_parser = up_to(100_000))]
+    #[arg(short, long, default_value = "1", value_name = "KEYS", value_parser = up_to(values::MAX_MULTIGET))]
     pub multiget: usize,
     /// Requests that a connection sends at once
-    #[arg(short, long, default_value = "1", value_parser = up_to(100_000))]
+    #[arg(short, long, default_value = "1", value_parser = up_to(values::MAX_DEPTH))]
     pub depth: usize,
     /// How the gaps of an open loop are spread [default: poisson]
     #[arg(long)]
@@ -189,13 +193,13 @@ pub struct RequestArgs {
     pub in_flight: Option<usize>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct ClientArgs {
     /// To each server, over all threads [default: 16, and 1 for a replay]
     #[arg(short, long, global = true, value_parser = up_to(values::MAX_CONNECTIONS))]
     pub connections: Option<usize>,
     /// Each takes a whole CPU, unless --sleep is given
-    #[arg(short, long, global = true, default_value = "1", value_parser = up_to(1024))]
+    #[arg(short, long, global = true, default_value = "1", value_parser = up_to(values::MAX_THREADS))]
     pub threads: usize,
     #[arg(short, long, global = true, default_value = "text")]
     pub protocol: Protocol,

@@ -1,19 +1,20 @@
 //! What each command measures, and what it makes of that.
 
 use std::slice::from_ref;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tessera_load::report::{Plot, Point, Varied, json, number, text, whole};
 use tessera_load::{
-    Clients, Limit, Objective, Pace, Rounds, Series, Target, Trace, Workload, highest_rate,
+    Class, Clients, Limit, Objective, Pace, Rounds, Series, Target, Trace, Workload, highest_rate,
 };
 
 use crate::Failure;
 use crate::args::{ClientArgs, Command, MixArgs, SweepArgs};
-use crate::driver::{Driver, ONCE};
+use crate::class_setup;
+use crate::driver::{self, Driver, ONCE};
+use crate::setup::DEFAULT_CONNECTIONS;
 use crate::values::MAX_CONNECTIONS;
-
-const DEFAULT_CONNECTIONS: usize = 16;
 
 pub struct Report {
     pub text: String,
@@ -40,7 +41,14 @@ pub fn execute(command: &Command, clients: &ClientArgs) -> Result<Report, Failur
         Ok::<_, Failure>(Study { servers, clients, mix, workload, limit, rounds })
     };
     match command {
-        Command::Run { server, time, requests, rate, mix } => {
+        Command::Run { server, time, classes, rate, mix, .. } if !classes.is_empty() => {
+            run_classes(
+                &class_setup::classes(classes, server, clients, mix, rate.rate)?,
+                mix,
+                *time,
+            )
+        }
+        Command::Run { server, time, requests, rate, mix, .. } => {
             let limit = requests.map_or(Limit::Time(*time), Limit::Requests);
             let all = study(from_ref(server), mix, rate.rate, limit, ONCE)?.compare()?;
             Ok(at_one_load(text::run(&all[0]), &all))
@@ -138,10 +146,7 @@ impl<'a> Study<'a> {
         if self.mix.no_fill {
             return Ok(());
         }
-        // The depth stays as given, because some servers cannot take a pipeline.
-        let connections = self.clients.connections.max(DEFAULT_CONNECTIONS);
-        let mut driver = Driver::connect(self.servers, Clients { connections, ..self.clients })?;
-        Ok(driver.fill(&self.workload)?)
+        Ok(driver::fill(self.servers, self.clients, &self.workload)?)
     }
 
     fn connect(&self, connections: usize) -> Result<Driver<'a>, Failure> {
@@ -151,6 +156,22 @@ impl<'a> Study<'a> {
         }
         Ok(driver)
     }
+}
+
+fn run_classes(classes: &[Class], mix: &MixArgs, time: Duration) -> Result<Report, Failure> {
+    if !mix.no_fill {
+        driver::fill_classes(classes)?;
+    }
+    let outcomes = driver::measure_classes(classes, mix.warmup, time)?;
+    let verdict = classes.iter().zip(&outcomes.each).try_for_each(|(class, outcome)| {
+        outcome.check(&class.target.name).map_err(|cause| class.blame(cause).into())
+    });
+    Ok(Report {
+        text: text::classes(classes, &outcomes),
+        json: json::classes(classes, &outcomes),
+        plot: Plot::by_percentile(&outcomes.series(classes)),
+        verdict,
+    })
 }
 
 fn at_one_load(text: String, all: &[Series]) -> Report {

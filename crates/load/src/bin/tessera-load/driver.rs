@@ -1,9 +1,16 @@
 //! Runs measurements for the commands, under a progress bar.
 
+use std::collections::HashSet;
+use std::slice::from_ref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tessera_load::{Clients, Error, Limit, Outcome, Rounds, Series, Session, Target, Workload};
+use tessera_load::{
+    Class, ClassOutcomes, Clients, Error, Limit, Outcome, Rounds, Series, Session, Target, Workload,
+};
+
+use crate::setup::DEFAULT_CONNECTIONS;
 
 const BAR_STEPS: f64 = 1000.0;
 
@@ -17,13 +24,6 @@ impl<'a> Driver<'a> {
     pub fn connect(targets: &'a [Target], clients: Clients) -> Result<Self, Error> {
         let sessions = targets.iter().map(|target| Session::connect(target, clients));
         Ok(Self { targets, sessions: sessions.collect::<Result<_, _>>()? })
-    }
-
-    pub fn fill(&mut self, workload: &Workload) -> Result<(), Error> {
-        self.targets.iter().zip(&mut self.sessions).try_for_each(|(target, session)| {
-            let bar = progress_bar(format!("Filling {}", target.name));
-            session.fill(workload, &|done| bar.set_position((done * BAR_STEPS) as u64))
-        })
     }
 
     pub fn warm_up(&mut self, workload: &Workload, time: Duration) -> Result<(), Error> {
@@ -59,7 +59,41 @@ impl<'a> Driver<'a> {
     }
 }
 
+pub fn fill(targets: &[Target], clients: Clients, workload: &Workload) -> Result<(), Error> {
+    // The depth stays as given, because some servers cannot take a pipeline.
+    let connections = clients.connections.max(DEFAULT_CONNECTIONS);
+    let sessions = Driver::connect(targets, Clients { connections, ..clients })?.sessions;
+    targets.iter().zip(sessions).try_for_each(|(target, mut session)| {
+        session.fill(workload, &progress(format!("Filling {}", target.name)))
+    })
+}
+
+/// Through each address, since nothing tells whether two lead to the same server.
+pub fn fill_classes(classes: &[Class]) -> Result<(), Error> {
+    let mut filled = HashSet::new();
+    for class @ Class { target, clients, workload, .. } in classes {
+        if filled.insert((&target.address, Arc::as_ptr(&workload.items))) {
+            fill(from_ref(target), *clients, workload).map_err(|cause| class.blame(cause))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn measure_classes(
+    classes: &[Class],
+    warmup: Duration,
+    time: Duration,
+) -> Result<ClassOutcomes, Error> {
+    tessera_load::measure_classes(classes, warmup, time, &progress("Measuring".into()))
+}
+
 pub const ONCE: Rounds = Rounds { count: 1, retries: 0 };
+
+/// Moves a bar to the share that is done.
+fn progress(title: String) -> impl Fn(f64) + Sync {
+    let bar = progress_bar(title);
+    move |done| bar.set_position((done * BAR_STEPS) as u64)
+}
 
 /// It shows only on a terminal.
 fn progress_bar(title: String) -> ProgressBar {

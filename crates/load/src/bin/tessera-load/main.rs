@@ -1,6 +1,8 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod class_setup;
+mod class_spec;
 mod commands;
 mod driver;
 mod setup;
@@ -12,6 +14,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ContextKind;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tessera_load::{Error, Objective};
 
@@ -31,9 +34,22 @@ enum Failure {
 }
 
 fn main() -> ExitCode {
-    let Err(failure) = run(&Cli::parse()) else { return ExitCode::SUCCESS };
+    let Err(failure) = parse().and_then(|cli| run(&cli)) else { return ExitCode::SUCCESS };
     eprintln!("tessera-load: {failure}");
     if matches!(failure, Failure::Usage(_)) { USAGE_STATUS.into() } else { ExitCode::FAILURE }
+}
+
+fn parse() -> Result<Cli, Failure> {
+    Cli::try_parse().map_err(|error| {
+        let is_unknown = error.kind() == clap::error::ErrorKind::UnknownArgument;
+        let culprit = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        if is_unknown && culprit.as_deref() == Some("--class") {
+            return Failure::Usage(
+                "only `run` takes --class, as in `run SERVER --class ...`".into(),
+            );
+        }
+        error.exit()
+    })
 }
 
 fn run(Cli { command, clients, output }: &Cli) -> Result<(), Failure> {

@@ -8,6 +8,7 @@ use tessera_load::{Clients, Gaps, Items, Keys, Pace, Rounds, Sizes, Workload};
 use crate::Failure;
 use crate::args::{ClientArgs, MixArgs, RequestArgs, RoundArgs};
 
+pub const DEFAULT_CONNECTIONS: usize = 16;
 const DEFAULT_VALUE_BYTES: u32 = 200;
 const DEFAULT_IN_FLIGHT: usize = 1024;
 
@@ -54,13 +55,9 @@ impl RequestArgs {
         if rate.is_none() && (self.gaps.is_some() || self.in_flight.is_some()) {
             return Err(Failure::Usage("--gaps and --in-flight need an open loop's --rate".into()));
         }
-        if self.in_flight.is_some_and(|in_flight| in_flight < self.depth) {
-            return Err(Failure::Usage("--in-flight must be at least --depth".into()));
-        }
-        let value_sizes = self.value_size.clone().or(traced_sizes);
-        let value_sizes = value_sizes.unwrap_or(Sizes::fixed(DEFAULT_VALUE_BYTES));
+        self.check_depth(self.depth)?;
         Ok(Workload {
-            items: Arc::new(Items::new(self.key_size.clone(), value_sizes)),
+            items: Arc::new(Items::new(self.key_size.clone(), self.value_sizes(traced_sizes))),
             keys,
             keys_per_get: self.multiget,
             set_share: 0.0,
@@ -69,6 +66,17 @@ impl RequestArgs {
             depth: self.depth,
             pace: rate.map_or(Pace::Closed, |rate| self.pace(rate as f64)),
         })
+    }
+
+    pub fn check_depth(&self, depth: usize) -> Result<(), Failure> {
+        if self.in_flight.is_some_and(|in_flight| in_flight < depth) {
+            return Err(Failure::Usage("--in-flight must be at least --depth".into()));
+        }
+        Ok(())
+    }
+
+    pub fn value_sizes(&self, traced_sizes: Option<Sizes>) -> Sizes {
+        self.value_size.clone().or(traced_sizes).unwrap_or(Sizes::fixed(DEFAULT_VALUE_BYTES))
     }
 
     pub fn pace(&self, per_second: f64) -> Pace {

@@ -6,6 +6,9 @@ use std::time::Duration;
 use tessera_load::{Objective, parse_count, parse_range, parse_scaled};
 
 pub const MAX_CONNECTIONS: u64 = 1_000_000;
+pub const MAX_THREADS: u64 = 1024;
+pub const MAX_DEPTH: u64 = 100_000;
+pub const MAX_MULTIGET: u64 = 100_000;
 const MAX_POINTS: u64 = 1000;
 const MAX_TIME: Duration = Duration::from_secs(30 * 86_400);
 /// The protocol takes anything longer for a date.
