@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use tessera_reactor::{Options, PartitionMode};
+use tessera_reactor::{Options, PartitionMode, Priority, Scheduling};
 use tessera_sim::{Simulation, WireId};
 
 const CONNECTIONS: usize = 16;
@@ -16,6 +16,9 @@ const ITEMS: usize = 50_000;
 const REQUESTS: usize = 64_000;
 const MAX_SCALED_RATIO: f64 = 1.1;
 const MAX_BALANCING_RATIO: f64 = 1.03;
+const MAX_SCHEDULING_RATIO: f64 = 1.02;
+/// What a burst takes in virtual time, so that visits and windows come as often as under load.
+const BURST_NS: u64 = 6000;
 
 #[derive(Clone, Copy)]
 enum Verb {
@@ -38,6 +41,10 @@ struct Workload {
     mode: PartitionMode,
     /// With `partition.rebalance` and `partition.hot_keys`.
     balances: bool,
+    /// With the default `scheduler.policy`, or else with `queue-affinity`.
+    schedules: bool,
+    /// Of a second listener, which nobody uses.
+    priority: Priority,
     /// With the histograms of `metrics.listen`.
     is_timed: bool,
     /// An earlier workload, and how many times its cost this one may have.
@@ -54,6 +61,8 @@ fn workloads() -> Vec<Workload> {
         connections: CONNECTIONS,
         mode: PartitionMode::SharedNothing,
         balances: true,
+        schedules: true,
+        priority: Priority::Normal,
         is_timed: false,
         bound: None,
     };
@@ -64,17 +73,28 @@ fn workloads() -> Vec<Workload> {
         bound: Some((base.name, MAX_SCALED_RATIO)),
         ..base
     };
-    let unbalanced = |name, base| Workload { name, reactors: 2, balances: false, ..base };
+    let unbalanced =
+        |name, base| Workload { name, reactors: 2, balances: false, schedules: false, ..base };
     let balanced = |name, base: Workload| Workload {
         name,
         balances: true,
         bound: Some((base.name, MAX_BALANCING_RATIO)),
         ..base
     };
+    let scheduled = |name, base: Workload| Workload {
+        name,
+        schedules: true,
+        bound: Some((base.name, MAX_SCHEDULING_RATIO)),
+        ..base
+    };
     let shared =
         |name, base| Workload { name, reactors: 2, mode: PartitionMode::SharedEverything, ..base };
     let two_get = unbalanced("get, two reactors, no balancing", get);
     let two_set = unbalanced("set, two reactors, no balancing", set);
+    let staying_get = balanced("get, two reactors, no scheduling", two_get);
+    let staying_set = balanced("set, two reactors, no scheduling", two_set);
+    let staying_lone =
+        Workload { name: "get, depth 1, no scheduling", depth: 1, bound: None, ..staying_get };
     let (items, connections) = (10 * ITEMS, 10 * CONNECTIONS);
     vec![
         plain("get, depth 1", Verb::Get, 1),
@@ -84,8 +104,13 @@ fn workloads() -> Vec<Workload> {
         plain("set while evicting, depth 16", Verb::Insert, 16),
         two_get,
         two_set,
-        balanced("get, depth 16, two reactors", two_get),
-        balanced("set, depth 16, two reactors", two_set),
+        staying_get,
+        staying_set,
+        staying_lone,
+        scheduled("get, depth 16, two reactors", staying_get),
+        scheduled("set, depth 16, two reactors", staying_set),
+        scheduled("get, depth 1, two reactors", staying_lone),
+        Workload { name: "get, depth 16, with priorities", priority: Priority::High, ..get },
         shared("get, two reactors, shared", get),
         shared("set, two reactors, shared", set),
         Workload { name: "get, depth 16, with metrics", is_timed: true, ..get },
@@ -163,10 +188,19 @@ fn run(workload: Workload) {
         reactor_groups: mode.groups(reactors, 1),
         rebalance: balances,
         hot_keys: balances,
+        scheduling: match workload.schedules {
+            true => {
+                Scheduling { nearest_reactors: vec![vec![0], vec![1]], ..Scheduling::default() }
+            }
+            false => tessera_sim::in_rotation(),
+        },
+        listeners: tessera_sim::listeners(workload.priority),
         is_timed: workload.is_timed,
         ..tessera_sim::options(reactors)
     });
-    let wires: Vec<_> = (0..connections).map(|_| simulation.connect()).collect();
+    let wires: Vec<_> = (0..connections as u32)
+        .map(|number| simulation.connect_to(0, Some(number % u32::from(reactors))))
+        .collect();
     let set = |key: usize| format!("set {key:030} 0 0 200\r\n{key:0200}\r\n");
     simulation.wire(wires[0]).send((0..items).map(set).collect::<String>().as_bytes());
     simulation.settle();
@@ -187,6 +221,7 @@ fn run(workload: Workload) {
                 if matches!(verb, Verb::Multiget) { format!("get{burst}\r\n") } else { burst };
             simulation.wire(wire).send(burst.as_bytes());
         }
+        simulation.now_ns += BURST_NS * connections as u64;
         measured(&mut simulation);
         let mut read = |wire: &WireId| simulation.wire(*wire).replies.drain(..).len();
         reply_bytes += wires.iter().map(&mut read).sum::<usize>();

@@ -3,34 +3,39 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use tessera_steering::{Endpoint, ReactorId, mesh};
+use tessera_steering::{Endpoint, LaneId, Layout, Priority, ReactorId, mesh};
 
 const ORIGIN: ReactorId = ReactorId(0);
 const OWNER: ReactorId = ReactorId(1);
 
 type End = Endpoint<Box<u64>, ()>;
 
+fn lane(to: ReactorId) -> LaneId {
+    Layout::new(2, false).lane(to, Priority::Normal)
+}
+
 fn serve(owner: &mut End) {
-    if let Some(mut batch) = owner.receive(ORIGIN) {
+    if let Some(mut batch) = owner.receive(lane(ORIGIN)) {
         *batch += 1;
-        owner.answer(ORIGIN, batch);
+        owner.answer(lane(ORIGIN), batch);
         owner.ring_peers(|_| unreachable!("nobody sleeps"));
     }
 }
 
 fn round_trip(origin: &mut End, batch: Box<u64>, mut meanwhile: impl FnMut()) -> Box<u64> {
-    origin.send(OWNER, batch).unwrap();
+    origin.send(lane(OWNER), batch).unwrap();
     origin.ring_peers(|_| unreachable!("nobody sleeps"));
     loop {
         meanwhile();
-        if let Some(batch) = origin.collect(OWNER) {
+        if let Some(batch) = origin.collect(lane(OWNER)) {
             return batch;
         }
     }
 }
 
 fn ring(criterion: &mut Criterion) {
-    let [mut origin, mut owner]: [End; 2] = mesh(2, 16).1.try_into().ok().unwrap();
+    let [mut origin, mut owner]: [End; 2] =
+        mesh(Layout::new(2, false), 16).1.try_into().ok().unwrap();
     let mut batch = Some(Box::new(0));
     let mut measure = |name, meanwhile: &mut dyn FnMut()| {
         criterion.bench_function(name, |bencher| {

@@ -7,15 +7,14 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
-use rcgen::{CertifiedKey, KeyPair};
-use rustls::pki_types::PrivateKeyDer;
-use rustls::{ClientConfig, ClientConnection, HandshakeKind, RootCertStore, StreamOwned};
+use rcgen::KeyPair;
+use rustls::{ClientConfig, ClientConnection, HandshakeKind, StreamOwned};
+use support::tls::{TLS, identity, session, trusting};
 use support::{Client, Packet, Server, eventually, tesserad};
 use tempfile::TempDir;
 
 on_each_driver!(tls_carries_pipelines_and_large_values);
 
-type Identity = CertifiedKey<KeyPair>;
 type Tls = BufReader<StreamOwned<ClientConnection, TcpStream>>;
 
 fn start_in(folder: &TempDir, flags: &str) -> Server {
@@ -108,36 +107,10 @@ fn nothing_is_served_before_a_sasl_login() {
     assert_eq!(client.exchange(&Packet::new(0x00, b"key", b"")).unwrap().value, b"v");
 }
 
-/// A self-signed certificate in `NAME.pem`, with its key in `NAME.key`.
-fn identity(folder: &TempDir, name: &str) -> Identity {
-    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-    write(folder, &format!("{name}.pem"), &identity.cert.pem());
-    write(folder, &format!("{name}.key"), &identity.signing_key.serialize_pem());
-    identity
-}
-
-const TLS: &str = "-Z -o ssl_chain_cert=server.pem,ssl_key=server.key";
-
-fn trusting(server: &Identity, own: Option<&Identity>) -> Arc<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add(server.cert.der().clone()).unwrap();
-    #[allow(deprecated, reason = "the same provider as the server's")]
-    let builder = ClientConfig::builder().with_root_certificates(roots);
-    Arc::new(match own {
-        None => builder.with_no_client_auth(),
-        Some(own) => {
-            let key = PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();
-            builder.with_client_auth_cert(vec![own.cert.der().clone()], key).unwrap()
-        }
-    })
-}
-
 /// `None` unless the server answers a request.
 fn connect(address: SocketAddr, config: &Arc<ClientConfig>) -> Option<Tls> {
-    let session =
-        ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap()).unwrap();
     let mut tls =
-        BufReader::new(StreamOwned::new(session, Client::connect(address).0.into_inner()));
+        BufReader::new(StreamOwned::new(session(config), Client::connect(address).0.into_inner()));
     matches!(&*ask(&mut tls, "get absent")?, "END" | "CLIENT_ERROR unauthenticated").then_some(tls)
 }
 

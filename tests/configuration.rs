@@ -71,12 +71,13 @@ fn flags_beat_the_file_and_the_last_flag_wins() {
 
 #[test]
 fn what_is_printed_loads_as_the_same() {
-    let file = b"[[listener]]\naddress = '127.0.0.1:1'\n[[listener]]\naddress = '127.0.0.1:2'";
+    let file = b"[[listener]]\naddress = '127.0.0.1:1'\n[[listener]]\nreactor = 2\npriority = 'high'\naddress = '127.0.0.1:2'";
     let printed = print(file, &["-t", "3", "-M", "--set", "io.backend=epoll"]).unwrap();
     assert!(
         printed.matches("[[listener]]").count() == 2 && !printed.contains("\nport"),
         "{printed}"
     );
+    assert!(printed.contains("1:2\"\npriority = \"high\"\nreactor = 2\n"), "{printed}");
     assert_eq!(print(printed.as_bytes(), &[]), Ok(printed));
 }
 
@@ -101,6 +102,15 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         ("[io.backend]\nname = 1", "", &["a.toml:1: io.backend", "epoll"]),
         ("[[listener]]\naddress = '127.0.0.1'", "", &["a.toml:2: listener.address", "with a port"]),
         ("[[listener]]", "", &["a.toml:1: ", "listener.address"]),
+        ("[[listener]]\npriority = 'high'", "", &["a.toml:1: ", "listener.address"]),
+        (
+            "[[listener]]\naddress = 'a:1'\nreactor = 2",
+            "-t 2",
+            &["a.toml:3: listener.reactor", "0 to 1"],
+        ),
+        ("", "--set listener.priority=high", &["--set: ", "needs a listener.address"]),
+        ("[scheduler]\nrtshare = 0", "", &["a.toml:2: scheduler.rtshare", "1 to 100"]),
+        ("[scheduler]\nrtfreq = 0", "", &["a.toml:2: scheduler.rtfreq", "1 to 100000"]),
         ("[reactors]\ncpus = '1023'", "", &["a.toml:2: reactors.cpus", "may only use"]),
         ("[partition]\ncount = 2", "-t 4", &["a.toml:2: partition.count", "4 to 2048"]),
         (
@@ -151,9 +161,7 @@ fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
         let output = tesserad(flags).arg("--check-config").output().unwrap();
         (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
-    for flag in
-        ["-f 1.1", "-n 64", "-R 5", "-N 1", "-e file", "-o hashpower=20", "-o slab_automove"]
-    {
+    for flag in ["-f 1.1", "-n 64", "-R 5", "-e file", "-o hashpower=20", "-o slab_automove"] {
         let (code, text) = check(flag);
         let name = flag.split('=').next().filter(|_| flag.starts_with("-o")).unwrap_or(&flag[..2]);
         assert!(
@@ -168,6 +176,7 @@ fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
         ("-o idle_timeout", "needs a value"),
         ("-o nonsense", "nonsense"),
         ("-f 1", "above 1"),
+        ("-N 0", "above 0"),
         ("--auth-file=", "must not be empty"),
         ("-l ,", "must not be empty"),
     ] {

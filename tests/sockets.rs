@@ -11,7 +11,7 @@ use nix::libc;
 use nix::sys::signal::Signal;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use socket2::SockRef;
-use support::{Client, Server, eventually, tesserad};
+use support::{Client, RATIONED, Server, eventually, tesserad};
 
 on_each_driver!(
     requests_cross_cores_in_every_steering_mode,
@@ -20,6 +20,7 @@ on_each_driver!(
     a_client_that_never_reads_is_pushed_back,
     clients_may_vanish_with_requests_in_flight,
     stalled_large_values_give_way,
+    hard_clients_fare_the_same_under_moves_and_rations,
     the_connection_limit_turns_clients_away,
     running_out_of_descriptors_only_makes_clients_wait,
     signals_end_the_server_cleanly,
@@ -132,6 +133,16 @@ fn stalled_large_values_give_way(driver: &str) {
     }
     assert!(ordinary.get("other39") == Some(value));
     eventually("some are closed", || ordinary.stat("", "stalled_kicks") > 0);
+}
+
+fn hard_clients_fare_the_same_under_moves_and_rations(driver: &str) {
+    for flags in ["--set scheduler.churn=true", RATIONED].map(|more| format!("{driver} {more}")) {
+        a_slow_reader_gets_every_byte(&flags);
+        a_burst_from_many_connections_is_answered(&flags);
+        a_client_that_never_reads_is_pushed_back(&flags);
+        clients_may_vanish_with_requests_in_flight(&flags);
+        stalled_large_values_give_way(&flags);
+    }
 }
 
 fn the_connection_limit_turns_clients_away(driver: &str) {

@@ -10,6 +10,8 @@ mod latency;
 mod misses;
 mod mutilate;
 mod prediction;
+mod priorities;
+mod scheduling;
 mod servers;
 mod skew;
 mod steering;
@@ -36,7 +38,7 @@ const VALUE_BYTES: u32 = 200;
 struct Args {
     /// [default: all]
     sections: Vec<Section>,
-    /// memcached 1.6.45. Every section over sockets needs it
+    /// memcached 1.6.45. Every section with peers needs it
     #[arg(long, value_name = "BINARY", value_parser = file)]
     memcached: Option<PathBuf>,
     #[arg(long, value_name = "BINARY", value_parser = file)]
@@ -75,6 +77,9 @@ enum Section {
     Turns,
     Skew,
     Prediction,
+    Priorities,
+    Scheduling,
+    Balance,
 }
 
 struct Bench {
@@ -127,6 +132,7 @@ impl Bench {
     fn lacks(&self, section: Section) -> Option<&'static str> {
         match section {
             Section::Steering | Section::Turns | Section::Skew | Section::Prediction => None,
+            Section::Priorities | Section::Scheduling | Section::Balance => None,
             _ if self.args.memcached.is_none() => Some("--memcached"),
             Section::Mutilate if self.args.mutilate.is_none() => Some("--mutilate"),
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
@@ -145,6 +151,9 @@ impl Bench {
             Section::Turns => turns::measure(self),
             Section::Skew => skew::measure(self),
             Section::Prediction => prediction::measure(self),
+            Section::Priorities => priorities::measure(self),
+            Section::Scheduling => scheduling::measure(self),
+            Section::Balance => scheduling::simulate(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Starts each server on loopback, with its best documented settings.
 
-use std::io::{Read, Seek, Write};
-use std::net::{Ipv4Addr, TcpListener};
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -88,8 +88,6 @@ impl Bench {
     }
 
     pub fn start_with(&self, kind: Kind, flags: &str, cpus: &[usize]) -> Result<Server> {
-        let free_port =
-            || TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr().map(|a| a.port());
         let (port, log, mut config) = (free_port()?, NamedTempFile::new()?, NamedTempFile::new()?);
         let mut command = Command::new(self.program(kind).ok_or("no binary was given")?);
         let address = match kind {
@@ -147,12 +145,27 @@ fn segcache_config(port: u16, admin_port: u16) -> String {
     )
 }
 
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+}
+
 pub fn clients(connections: usize) -> Clients {
     let (protocol, seed) = (Protocol::Text, 1);
     Clients { protocol, connections, threads: 1, spins: true, timeout: PATIENCE, seed }
 }
 
 impl Server {
+    pub fn ask(&self, request: &str) -> Result<Vec<String>> {
+        let mut stream = TcpStream::connect(&self.target.address)?;
+        write!(stream, "{request}\r\nquit\r\n")?;
+        Ok(BufReader::new(stream).lines().collect::<std::io::Result<_>>()?)
+    }
+
+    pub fn by_reactor(&self, name: &str) -> Result<Vec<u64>> {
+        let (lines, name) = (self.ask("stats reactors")?, format!("_{name} "));
+        Ok(lines.iter().filter_map(|line| line.split_once(&name)?.1.parse().ok()).collect())
+    }
+
     pub fn peak_resident_bytes(&self) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));

@@ -1,14 +1,12 @@
 //! How evenly eight real reactors share skewed reads, soon after those begin.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use tessera_load::report::Table;
 use tessera_load::{Clients, Keys, Limit, Session, Spread, Workload};
 
 use crate::findings::Findings;
-use crate::servers::{CONNECTIONS, Kind, Server, clients};
+use crate::servers::{CONNECTIONS, Kind, clients};
 use crate::{Bench, Result, gets};
 
 const KEYS: u64 = 100_000;
@@ -53,20 +51,9 @@ fn run(bench: &Bench, flags: &str, keys: &Keys, counted: Duration) -> Result<(f6
     let workload = Workload { keys: keys.clone(), depth: 16, ..gets() };
     session.fill(&workload, &|_| ())?;
     server.measure(&mut session, &workload, Limit::Time(SETTLING))?;
-    ask(&server, "stats reset")?;
+    server.ask("stats reset")?;
     server.measure(&mut session, &workload, Limit::Time(counted))?;
-    let stats = ask(&server, "stats reactors")?;
-    let each =
-        |name| stats.iter().filter_map(move |line| line.split_once(name)?.1.parse::<u64>().ok());
-    let most = each("_executed ").max().ok_or("no stats")?;
-    Ok((
-        8.0 * most as f64 / each("_executed ").sum::<u64>() as f64,
-        each("_partition_moves ").sum(),
-    ))
-}
-
-fn ask(server: &Server, request: &str) -> Result<Vec<String>> {
-    let mut stream = TcpStream::connect(&server.target.address)?;
-    write!(stream, "{request}\r\nquit\r\n")?;
-    Ok(BufReader::new(stream).lines().collect::<std::io::Result<_>>()?)
+    let (executed, moves) = (server.by_reactor("executed")?, server.by_reactor("partition_moves")?);
+    let most = *executed.iter().max().ok_or("no stats")?;
+    Ok((8.0 * most as f64 / executed.iter().sum::<u64>() as f64, moves.iter().sum()))
 }

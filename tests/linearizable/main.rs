@@ -1,4 +1,5 @@
-//! Each key is linearizable in every mode, while partitions move and keys are copied all the time.
+//! Each key is linearizable in every mode, while partitions and connections move and keys are
+//! copied all the time.
 
 mod checker;
 mod session;
@@ -10,11 +11,11 @@ use std::num::NonZeroU16;
 use std::sync::atomic::AtomicU64;
 
 use fastrand::Rng;
-use tessera_reactor::{Options, PartitionMode};
+use tessera_reactor::{Options, PartitionMode, Priority, Scheduling};
 use tessera_sim::Simulation;
 
 use crate::session::{Session, check};
-use crate::support::{CHURNING_MODES, Server};
+use crate::support::{Client, Server, restless_servers};
 
 const CONNECTIONS: usize = 5;
 const MAX_DEPTH: usize = 6;
@@ -27,7 +28,7 @@ fn in_the_simulation() {
         for is_lossy in [false, true] {
             let runs = (0..60).map(|seed| simulate(mode, is_lossy, seed));
             let stats: String = runs.collect();
-            for stat in ["partition_moves", "copy_reads"] {
+            for stat in ["partition_moves", "copy_reads", "migrations"] {
                 let counts = stats
                     .lines()
                     .filter_map(|line| line.split_once(stat)?.1.trim().parse::<u64>().ok());
@@ -42,6 +43,8 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
     let (rng, clock) = (&mut Rng::with_seed(seed), AtomicU64::new(0));
     let (case, reactors) = (format!("seed {seed}, {mode:?}, lossy {is_lossy}"), rng.u16(2..=5));
     let mut simulation = Simulation::new(Options {
+        listeners: tessera_sim::listeners(Priority::BOTH[rng.usize(..2)]),
+        scheduling: Scheduling { churn: rng.bool(), rtfreq: 100_000, ..Scheduling::default() },
         reactor_groups: mode.groups(reactors, 2),
         partitions: NonZeroU16::new(reactors * rng.u16(1..=2)).unwrap(),
         memory_bytes: 2 << 20,
@@ -50,7 +53,7 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
         hash_seed: seed,
         ..tessera_sim::options(reactors)
     });
-    let wires = [(); CONNECTIONS].map(|()| simulation.connect());
+    let wires = [(); CONNECTIONS].map(|()| simulation.connect_to(rng.usize(..2), None));
     let mut sessions = wires.map(|_| Session::new(&clock, 400, is_lossy));
     let odds = Vec::from_iter((0..reactors).map(|_| [10, 50, 100][rng.usize(..3)]));
     for step in 0.. {
@@ -80,12 +83,13 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
 
 fn over_sockets(driver: &str) {
     for (mode, is_lossy) in
-        CHURNING_MODES.into_iter().flat_map(|mode| [(mode, false), (mode, true)])
+        restless_servers().flat_map(|mode| [(mode.clone(), false), (mode, true)])
     {
-        let (server, clock) =
-            (&Server::start(&format!("{driver} -m 2 {mode}")), &AtomicU64::new(0));
+        let flags = format!("{driver} -m 2 {mode}");
+        let (server, clock) = (&Server::start_tunnelled(&flags), &AtomicU64::new(0));
         let play = move |seed| {
-            let (client, rng) = (server.connect(), &mut Rng::with_seed(seed));
+            let (client, rng) =
+                (Client::connect(server.address(seed as usize)), &mut Rng::with_seed(seed));
             let (mut session, buffer) = (Session::new(clock, 4000, is_lossy), &mut [0; 4096]);
             while session.unsent > 0 {
                 let burst = 0..rng.usize(1..=MAX_DEPTH).min(session.unsent);
@@ -106,12 +110,9 @@ fn over_sockets(driver: &str) {
         });
         check(&sessions, &format!("{mode}, lossy {is_lossy}"));
         let mut admin = server.connect();
-        for stat in ["partition_moves", "copy_reads"] {
-            assert!(
-                admin.by_reactor(stat).iter().sum::<i64>() > 10,
-                "hardly any {stat} with {mode}"
-            );
-        }
+        server.assert_restless(&flags, 10);
+        let copy_reads: i64 = admin.by_reactor("copy_reads").iter().sum();
+        assert!(copy_reads > 10 || !flags.contains("partition.churn"), "no copies with {flags}");
         assert_eq!(admin.stat("", "evictions") > 0, is_lossy);
     }
 }

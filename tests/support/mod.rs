@@ -4,6 +4,7 @@
 
 mod client;
 mod packet;
+pub mod tls;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
@@ -32,12 +33,24 @@ pub struct Server {
 pub const LOOPBACK: [&str; 6] = ["-l", "127.0.0.1", "-p", "-1", "-u", "root"];
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tesserad");
 
+/// Connections move after every few requests.
+pub const MOVING: &str = "-t 3 --set scheduler.churn=true";
+/// A second address, of high priority, and turns so short that most requests have to wait.
+pub const RATIONED: &str =
+    "--set listener.address=127.0.0.1:0 --set listener.priority=high --set scheduler.rtfreq=100000";
+
 /// Each mode, with partitions that move and keys that are copied all the time.
 pub const CHURNING_MODES: [&str; 3] = [
     "-t 3 --set partition.churn=true",
     "-t 4 --set partition.churn=true --set partition.mode=shared-something --set partition.group=2",
     "-t 3 --set partition.churn=true --set partition.mode=shared-everything",
 ];
+
+/// Those, and servers whose connections move: alone, and with all else that might get in the way.
+pub fn restless_servers() -> impl Iterator<Item = String> {
+    let everything = format!("{MOVING} {RATIONED} -Z --set partition.churn=true");
+    CHURNING_MODES.into_iter().chain([MOVING]).map(String::from).chain([everything])
+}
 
 /// `TESSERAD` names another binary to test, such as an installed one.
 pub fn tesserad(flags: &str) -> Command {
@@ -84,6 +97,21 @@ impl Server {
 
     pub fn connect(&self) -> Client {
         Client::connect(self.addresses[0])
+    }
+
+    /// Each of its addresses in rotation.
+    pub fn address(&self, number: usize) -> SocketAddr {
+        self.addresses[number % self.addresses.len()]
+    }
+
+    /// Whether what these flags force has happened more than so often.
+    pub fn assert_restless(&self, flags: &str, often: i64) {
+        let can_move = flags.contains("scheduler.churn") && !flags.contains("tokio-uring");
+        let churns = flags.contains("partition.churn");
+        for (stat, is_forced) in [("migrations", can_move), ("partition_moves", churns)] {
+            let count: i64 = self.connect().by_reactor(stat).iter().sum();
+            assert!(!is_forced || count > often, "only {count} {stat} with {flags}");
+        }
     }
 
     pub fn pid(&self) -> u32 {

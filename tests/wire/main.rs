@@ -6,13 +6,12 @@ mod play;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::scope;
 
 use crate::case::Case;
 use crate::play::Delivery;
-use crate::support::{CHURNING_MODES, Server};
+use crate::support::{Server, restless_servers};
 
 const CLIENTS_AT_ONCE: usize = 8;
 
@@ -25,13 +24,15 @@ fn all_cases_pass_at_1_2_and_4_reactors_and_in_each_mode(driver: &str) {
         include_str!("cases/binary.toml"),
     ];
     let cases = &files.into_iter().flat_map(case::load).collect::<Vec<_>>();
-    let run = |flags| {
-        let server = Server::start(&format!("{driver} {flags}"));
-        let failures = play_all(cases, server.addresses[0]);
+    let run = |flags: String| {
+        let flags = format!("{driver} {flags}");
+        let server = Server::start_tunnelled(&flags);
+        let failures = play_all(cases, &server);
+        server.assert_restless(&flags, 0);
         assert!(failures.is_empty(), "with {flags}:\n{}", failures.join("\n"));
     };
     // Side by side, because the cases spend most of their time asleep.
-    let all = ["-t 1", "-t 2", "-t 4"].into_iter().chain(CHURNING_MODES);
+    let all = ["-t 1", "-t 2", "-t 4"].into_iter().map(String::from).chain(restless_servers());
     scope(|threads| all.for_each(|flags| _ = threads.spawn(move || run(flags))));
 }
 
@@ -45,11 +46,11 @@ fn the_runner_notices_what_is_wrong() {
         r#"{ expect_close = true }"#,
     ] {
         let file = format!("[[case]]\nname = 'x'\nsteps = [{{ send = \"get k\\r\\n\" }}, {steps}]");
-        assert_eq!(play_all(&case::load(&file), server.addresses[0]).len(), 3, "{steps}");
+        assert_eq!(play_all(&case::load(&file), &server).len(), 3, "{steps}");
     }
 }
 
-fn play_all(cases: &[Case], server: SocketAddr) -> Vec<String> {
+fn play_all(cases: &[Case], server: &Server) -> Vec<String> {
     let plays = cases.iter().flat_map(|case| Delivery::all_for(case).map(move |way| (case, way)));
     let (alone, together): (Vec<_>, Vec<_>) = plays.enumerate().partition(|(_, play)| play.0.alone);
     let mut failures = Vec::new();
@@ -58,7 +59,9 @@ fn play_all(cases: &[Case], server: SocketAddr) -> Vec<String> {
         let client = || -> Vec<String> {
             let taken = std::iter::from_fn(|| plays.get(next.fetch_add(1, Ordering::Relaxed)));
             taken
-                .filter_map(|&(serial, (case, way))| play::play(case, way, serial, server).err())
+                .filter_map(|&(serial, (case, way))| {
+                    play::play(case, way, serial, server.address(serial)).err()
+                })
                 .collect()
         };
         scope(|threads| {

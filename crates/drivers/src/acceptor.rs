@@ -15,8 +15,8 @@ use nix::sys::socket::{MsgFlags, send};
 use socket2::Socket;
 use tessera_reactor::Entrance;
 
-use crate::Wakers;
 use crate::tls::{Handshakers, TlsSlot};
+use crate::{Wakers, admit};
 
 /// From one listener, before the others and the signals get a look.
 const ACCEPTS_PER_ROUND: usize = 64;
@@ -119,10 +119,10 @@ impl Acceptor {
                 continue;
             }
             tracing::trace!(?peer, "connected");
-            let client = self.entrance.register(door.number, peer);
+            let client = self.entrance.register(stream.as_raw_fd() as u32, door.number, peer);
             match &door.tls {
                 Some(slot) => self.handshakers.start(client, stream, slot),
-                None => self.wakers.wake_any(self.entrance.admit(client, Box::new(stream), None)),
+                None => admit(&mut self.entrance, &self.wakers, client, stream, None),
             }
         }
         Ok(())

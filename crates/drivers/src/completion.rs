@@ -1,18 +1,23 @@
 //! What both io_uring drivers have to track: which operations are under way on each socket, and
-//! so what to start next and when the socket may be closed.
+//! so what to start next and when the socket may be closed or given up.
+
+use std::os::fd::AsRawFd;
 
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
 
+use crate::inlet::inlet;
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::{RECEIVE_BYTES, Stream, into_stream, place};
 
 /// Starts operations whose results come back as [`Event`]s.
 pub(crate) trait Operations {
-    type Stream;
+    type Stream: AsRawFd + 'static;
     /// Whether its driver calls [`Sockets::pull`].
     const PULLS: bool;
 
     fn adopt(stream: Stream) -> Self::Stream;
+    /// For a stream that has no operation under way.
+    fn give_up(stream: Self::Stream) -> Stream;
     /// Ends every operation on the stream soon.
     fn shut_down(stream: &Self::Stream);
     /// It should end after about `max_bytes`.
@@ -56,6 +61,7 @@ struct Socket<S> {
     is_paused: bool,
     is_sending: bool,
     is_closing: bool,
+    is_detaching: bool,
     unsent: Option<Box<Outbound>>,
 }
 
@@ -82,7 +88,7 @@ impl<O: Operations> Sockets<O> {
                     if input_ended { Receiving::NeverAgain } else { Receiving::No };
                 if input_ended {
                     reactor.input_ended(id);
-                } else if O::PULLS && !self.socket(id).is_closing && reactor.can_pull(id) {
+                } else if O::PULLS && !self.socket(id).is_going() && reactor.can_pull(id) {
                     self.socket(id).receiving = Receiving::Pulling;
                     self.pulls.push(id);
                 }
@@ -126,12 +132,23 @@ impl<O: Operations> Sockets<O> {
                         is_paused: false,
                         is_sending: false,
                         is_closing: false,
+                        is_detaching: false,
                         unsent: None,
                     });
                     self.changed.push(id);
                 }
                 Action::Pause(id) | Action::Resume(id) => {
                     self.socket(id).is_paused = matches!(action, Action::Pause(_));
+                    self.changed.push(id);
+                }
+                Action::Locate(id) => {
+                    let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
+                    reactor.located(id, inlet);
+                }
+                Action::Detach(id) => {
+                    self.pulls.forget(id);
+                    let socket = self.socket(id);
+                    (socket.is_detaching, socket.is_paused) = (true, true);
                     self.changed.push(id);
                 }
                 Action::Close(id) => {
@@ -148,8 +165,12 @@ impl<O: Operations> Sockets<O> {
         for id in self.changed.drain(..) {
             let place = &mut self.table[id.index()];
             // The kernel holds a socket for as long as an operation does, whatever we close.
-            if place.take_if(|socket| socket.is_closing && !socket.is_busy()).is_some() {
-                reactor.closed(id);
+            // And a receive that is being cancelled may still bring data.
+            if let Some(socket) = place.take_if(|socket| socket.is_going() && !socket.is_busy()) {
+                match socket.is_detaching {
+                    true => reactor.detached(id, Box::new(O::give_up(socket.stream))),
+                    false => reactor.closed(id),
+                }
             } else if let Some(socket) = place.as_mut().filter(|socket| !socket.is_closing) {
                 socket.follow_up(id, operations);
             }
@@ -163,10 +184,10 @@ impl<O: Operations> Sockets<O> {
 }
 
 impl<O: Operations<Stream = Stream>> Sockets<O> {
-    /// Call after a turn's events. True if there is more to pull in the next.
+    /// Call after a turn's events.
     #[inline]
-    pub fn pull(&mut self, reactor: &mut Reactor) -> bool {
-        self.pulls.serve(|id| {
+    pub fn pull(&mut self, reactor: &mut Reactor) {
+        self.pulls.serve(reactor, |id, reactor| {
             let socket = self.table[id.index()].as_mut().expect("a close ends its pulls");
             let pulled = pull(id, &socket.stream, reactor);
             if !pulled.wants_more {
@@ -176,11 +197,14 @@ impl<O: Operations<Stream = Stream>> Sockets<O> {
             }
             pulled
         });
-        !self.pulls.is_empty()
     }
 }
 
 impl<S> Socket<S> {
+    fn is_going(&self) -> bool {
+        self.is_closing || self.is_detaching
+    }
+
     fn is_busy(&self) -> bool {
         self.is_sending || matches!(self.receiving, Receiving::Yes | Receiving::Cancelled)
     }

@@ -7,6 +7,9 @@ mod bind;
 mod completion;
 mod datagrams;
 mod epoll;
+mod express;
+#[allow(unsafe_code)]
+mod inlet;
 mod pulls;
 mod tls;
 mod tokio_driver;
@@ -16,7 +19,7 @@ mod waking;
 use std::convert::Infallible;
 use std::{fmt, io};
 
-use tessera_reactor::{Reactor, Socket};
+use tessera_reactor::{Cipher, Client, Entrance, Reactor, Socket};
 
 pub use acceptor::{Acceptor, Door, DoorCounters};
 pub use bind::{bind_tcp, bind_udp, bind_unix};
@@ -35,6 +38,13 @@ pub enum Backend {
     Epoll,
 }
 
+impl Backend {
+    /// `tokio-uring` cannot cancel a receive, and so cannot give a socket up.
+    pub fn can_move_connections(self) -> bool {
+        self != Self::TokioUring
+    }
+}
+
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -51,7 +61,7 @@ pub struct Driver(Kind);
 enum Kind {
     IoUring(Box<uring::Prepared>),
     TokioUring(tokio_driver::Prepared),
-    Epoll(epoll::Prepared),
+    Epoll(Box<epoll::Prepared>),
 }
 
 impl Driver {
@@ -60,7 +70,7 @@ impl Driver {
         Ok(Self(match backend {
             Backend::IoUring => Kind::IoUring(Box::new(uring::Prepared::new()?)),
             Backend::TokioUring => Kind::TokioUring(tokio_driver::Prepared::new()?),
-            Backend::Epoll => Kind::Epoll(epoll::Prepared::new()?),
+            Backend::Epoll => Kind::Epoll(Box::new(epoll::Prepared::new()?)),
         }))
     }
 
@@ -76,6 +86,18 @@ impl Driver {
 
 /// A connected TCP or unix socket.
 type Stream = socket2::Socket;
+
+/// Gives a client to its first reactor.
+fn admit(
+    entrance: &mut Entrance,
+    wakers: &Wakers,
+    client: Client,
+    stream: Stream,
+    cipher: Option<Box<dyn Cipher>>,
+) {
+    let inlet = inlet::inlet(&stream, entrance.inlet_kind());
+    wakers.wake_any(entrance.admit(client, Box::new(stream), cipher, inlet, wakers.now_ns()));
+}
 
 fn into_stream(socket: Socket) -> Stream {
     *socket.downcast().expect("the acceptor hands over streams")

@@ -22,26 +22,28 @@ impl Pulls {
         self.0.push_back(id);
     }
 
-    /// For a connection that closes.
+    /// For a connection that closes or moves.
     pub fn forget(&mut self, id: ConnectionId) {
         self.0.retain(|&queued| queued != id);
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// `visit` calls [`pull`], and goes back to receiving as usual unless that wants more.
     #[inline]
-    pub fn serve(&mut self, mut visit: impl FnMut(ConnectionId) -> Pulled) {
+    pub fn serve(
+        &mut self,
+        reactor: &mut Reactor,
+        mut visit: impl FnMut(ConnectionId, &mut Reactor) -> Pulled,
+    ) {
         let mut bytes = 0;
         while bytes < BYTES_PER_TURN
             && let Some(id) = self.0.pop_front()
         {
-            let pulled = visit(id);
+            let pulled = visit(id, reactor);
             bytes += pulled.bytes;
             self.0.extend(pulled.wants_more.then_some(id));
+        }
+        if !self.0.is_empty() {
+            reactor.go_on();
         }
     }
 }

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use tokio_uring::net::TcpStream;
 
 use crate::completion::{Attempt, Event, Operations, Sockets};
+use crate::express::Express;
 use crate::waking::{Alarm, Wakers};
 
 const RING_ENTRIES: u32 = 1024;
@@ -60,13 +61,23 @@ async fn turns(mut reactor: Reactor, mut alarm: Alarm, wakers: &Wakers) -> io::R
     let mut tasks = Tasks { mailbox: Rc::default(), wakers: wakers.clone() };
     tasks.watch(wakers.bell(reactor.id()).try_clone_to_owned()?)?;
     tasks.watch(alarm.as_fd().try_clone_to_owned()?)?;
+    let mut express = Express::new(&reactor, wakers)?;
+    express.iter().try_for_each(|express| tasks.watch(express.as_fd().try_clone_to_owned()?))?;
     let (mut sockets, mut actions) = (Sockets::new(), Vec::new());
     loop {
         reactor.begin_turn(wakers.now_ns());
-        for finished in tasks.mailbox.results.borrow_mut().drain(..) {
+        let reads = express.as_mut().map(|express| express.serve(&mut reactor, &mut actions));
+        let mut results = tasks.mailbox.results.take();
+        for finished in results.drain(..results.len().min(reads.transpose()?.unwrap_or(usize::MAX)))
+        {
             finished.report(|event| sockets.report(event, &mut reactor));
         }
+        if !results.is_empty() {
+            reactor.go_on();
+        }
+        tasks.mailbox.results.replace(results);
         reactor.finish_turn(&mut actions);
+        express.iter_mut().for_each(|express| express.take(&mut actions, &mut reactor));
         sockets.apply(&mut actions, &mut tasks, &mut reactor);
 
         let now_ns = wakers.now_ns();
@@ -137,6 +148,10 @@ impl Operations for Tasks {
     fn adopt(stream: crate::Stream) -> Self::Stream {
         // It only reads, writes and shuts down, which a unix socket does alike.
         Rc::new(TcpStream::from_std(stream.into()))
+    }
+
+    fn give_up(_: Self::Stream) -> crate::Stream {
+        unreachable!("connections do not move under this driver")
     }
 
     fn shut_down(stream: &Self::Stream) {

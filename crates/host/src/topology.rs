@@ -19,14 +19,26 @@ impl Host {
                 let names = self.list(format!("{CPUS}/cpu{cpu}"));
                 names.iter().find_map(|name| name.strip_prefix("node")?.parse().ok())
             }
-            Domain::L3Cache => {
-                let caches = format!("{CPUS}/cpu{cpu}/cache");
-                let read = |name: &str, file| self.read(format!("{caches}/{name}/{file}"));
-                let is_l3 = |name: &String| read(name, "level").is_some_and(|n| n.trim() == "3");
-                let name = self.list(&caches).into_iter().find(is_l3)?;
-                Cpus::parse(&read(&name, "shared_cpu_list")?)?.iter().next()
-            }
+            Domain::L3Cache => self.cache_sharers(cpu, 3)?.iter().next(),
         }
+    }
+
+    /// Those of `among` that are nearest to a CPU: itself, or else those on its core, its L2 or L3
+    /// cache or its node. If none is, all of them.
+    pub fn nearest_cpus(&self, cpu: usize, among: &Cpus) -> Cpus {
+        let node = || {
+            let node = self.domain_of(cpu, Domain::NumaNode)?;
+            Cpus::parse(&self.read(format!("sys/devices/system/node/node{node}/cpulist"))?)
+        };
+        let circles: [&dyn Fn() -> Option<Cpus>; 5] = [
+            &|| Cpus::of([cpu]),
+            &|| Some(self.siblings(cpu)),
+            &|| self.cache_sharers(cpu, 2),
+            &|| self.cache_sharers(cpu, 3),
+            &node,
+        ];
+        let within = |circle: Cpus| Cpus::of(among.iter().filter(|&one| circle.contains(one)));
+        circles.iter().find_map(|circle| within(circle()?)).unwrap_or_else(|| among.clone())
     }
 
     pub fn has_several_nodes(&self) -> bool {
@@ -56,6 +68,15 @@ impl Host {
     pub(crate) fn siblings(&self, cpu: usize) -> Cpus {
         let siblings = self.cpu_list(&format!("cpu{cpu}/topology/thread_siblings_list"));
         siblings.or(Cpus::of([cpu])).expect("there is the CPU itself")
+    }
+
+    fn cache_sharers(&self, cpu: usize, level: u8) -> Option<Cpus> {
+        let caches = format!("{CPUS}/cpu{cpu}/cache");
+        let read = |name: &str, file| self.read(format!("{caches}/{name}/{file}"));
+        let is_wanted =
+            |name: &String| read(name, "level").is_some_and(|n| n.trim().parse() == Ok(level));
+        let name = self.list(&caches).into_iter().find(is_wanted)?;
+        Cpus::parse(&read(&name, "shared_cpu_list")?)
     }
 
     fn cpu_list(&self, file: &str) -> Option<Cpus> {

@@ -3,8 +3,14 @@
 
 #![forbid(unsafe_code)]
 
+mod average;
+mod gauge;
 mod heat;
 mod rebalance;
+mod schedule;
 
+use average::Average;
+pub use gauge::{Burden, Demand, Gauge, Sample};
 pub use heat::{Heat, deserves_copy};
 pub use rebalance::{History, Loads, Move, rebalance};
+pub use schedule::{Candidate, Home, Policy, Reason, Sight, is_worth_robbing};

@@ -32,6 +32,13 @@ pub struct History {
     rests: Vec<u8>,
 }
 
+impl History {
+    /// The load has stayed uneven although partitions were free to move.
+    pub fn is_stuck(&self) -> bool {
+        self.uneven_reviews > UNEVEN_REVIEWS
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Move {
     pub partition: u16,

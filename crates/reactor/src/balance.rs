@@ -14,6 +14,8 @@ use crate::options::Options;
 /// A review is due when both have passed, so a quiet server has none.
 const REVIEW_EVERY_NS: u64 = 100 * MILLISECOND_NS;
 const REVIEW_EVERY_OPERATIONS: u64 = 1024;
+/// After partitions have moved, the gauges take this long to show it.
+const SETTLING_NS: u64 = 200 * MILLISECOND_NS;
 const CHURN_EVERY_NS: u64 = 20_000;
 const UNDER_WAY: u64 = u64::MAX;
 
@@ -33,6 +35,10 @@ pub(crate) struct Balance {
     awaited: AtomicUsize,
     /// Some partitions are on no board.
     pub is_in_transit: AtomicBool,
+    /// Partitions go first: until then, no connection moves for the sake of balance.
+    settled_ns: AtomicU64,
+    /// No partition is going to move in order to even out execution.
+    has_given_up: AtomicBool,
     ledger: Mutex<Ledger>,
     churn: bool,
 }
@@ -48,11 +54,10 @@ impl Load {
     pub fn new(options: &Options, reactor: ReactorId) -> Option<Self> {
         let groups = &options.reactor_groups;
         let is_steered = groups.iter().any(|&group| group != groups[0]);
-        let group_size = groups.iter().filter(|&&group| group == groups[reactor.index()]).count();
         (options.rebalance && is_steered || options.churn && groups.len() > 1).then(|| Self {
             by_partition: vec![0; options.partitions.get().into()].into(),
             total: 0,
-            fixed_origin: (group_size > 1).then_some(reactor),
+            fixed_origin: (options.group_size(reactor) > 1).then_some(reactor),
             worth_a_review: if options.churn { 1 } else { REVIEW_EVERY_OPERATIONS },
         })
     }
@@ -84,6 +89,8 @@ impl Balance {
             next_review_ns: AtomicU64::new(0),
             awaited: AtomicUsize::new(0),
             is_in_transit: false.into(),
+            settled_ns: AtomicU64::new(0),
+            has_given_up: (!options.rebalance).into(),
             ledger: Mutex::new(Ledger { loads, history: History::default(), rng }),
             churn: options.churn,
         }
@@ -100,6 +107,19 @@ impl Balance {
     pub fn end_review(&self, now_ns: u64) {
         let pause_ns = if self.churn { CHURN_EVERY_NS } else { REVIEW_EVERY_NS };
         self.next_review_ns.store(now_ns + pause_ns, SeqCst);
+    }
+
+    /// Call whenever a move of partitions gets further.
+    pub fn unsettle(&self, now_ns: u64) {
+        self.settled_ns.store(now_ns + SETTLING_NS, Relaxed);
+    }
+
+    pub fn is_settled(&self, now_ns: u64) -> bool {
+        self.settled_ns.load(Relaxed) <= now_ns
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up.load(Relaxed)
     }
 
     /// Call before the step's notes are posted.
@@ -142,6 +162,7 @@ impl Balance {
         }
         let moves;
         (moves, *history) = rebalance(&homes, loads, history);
+        self.has_given_up.store(history.is_stuck(), Relaxed);
         moves.into()
     }
 

@@ -10,33 +10,43 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_protocol::{Error, Reply, Style};
 use tessera_steering::ReactorId;
 
-use crate::connection::Ticket;
-use crate::link::{Cipher, Datagram, Responder};
+use crate::connection::{Connection, Ticket};
+use crate::link::{Cipher, Datagram, Link, Responder, Sealed};
 use crate::note::Note;
+use crate::reactor::Arrival;
 use crate::remote::Remote;
+use crate::schedule::{InletKind, Placement};
 use crate::server::Server;
 
 /// A driver's handle on a connection. Reactors only pass it along.
 pub type Socket = Box<dyn Any + Send>;
 
-/// Deals clients out to the reactors in rotation.
+/// Gives each client to a reactor.
 #[derive(Clone)]
 pub struct Entrance {
     server: Arc<Server>,
-    next: usize,
+    next_in_rotation: u16,
+    rng: fastrand::Rng,
 }
 
 /// A connected client. It counts towards `-c` for as long as this exists.
 pub struct Client {
     server: Arc<Server>,
+    /// What operators know it by. Listeners have the lowest numbers.
+    pub(crate) number: u32,
     pub(crate) listener: usize,
     /// `None` on a unix socket.
     pub(crate) address: Option<SocketAddr>,
+    pub(crate) placement: Placement,
 }
 
 impl Entrance {
     pub(crate) fn new(server: Arc<Server>) -> Self {
-        Self { server, next: 0 }
+        Self {
+            next_in_rotation: 0,
+            rng: fastrand::Rng::with_seed(server.options.hash_seed),
+            server,
+        }
     }
 
     pub fn remote(&self) -> Remote {
@@ -47,19 +57,36 @@ impl Entrance {
         self.server.census.open.load(Relaxed) >= self.server.options.max_connections
     }
 
-    pub fn register(&self, listener: usize, address: Option<SocketAddr>) -> Client {
+    /// As in memcached, the number is its socket's descriptor.
+    pub fn register(&self, number: u32, listener: usize, address: Option<SocketAddr>) -> Client {
         self.server.census.open.fetch_add(1, Relaxed);
-        Client { server: Arc::clone(&self.server), listener, address }
+        let (server, placement) = (Arc::clone(&self.server), Placement::default());
+        Client { server, number, listener, address, placement }
     }
 
+    /// `None` if it does not matter where packets come in.
+    pub fn inlet_kind(&self) -> Option<InletKind> {
+        self.server.roster.homes.inlet_kind
+    }
+
+    /// `now_ns` is by the reactors' clock.
     #[must_use]
     pub fn admit(
         &mut self,
-        client: Client,
+        mut client: Client,
         socket: Socket,
         cipher: Option<Box<dyn Cipher>>,
+        inlet: Option<u32>,
+        now_ns: u64,
     ) -> Option<ReactorId> {
-        self.post(Note::Connection { client: Box::new(client), socket, cipher })
+        let options = &self.server.options;
+        let mut connection = Box::new(Connection::new(options, client.listener));
+        let pin = options.listeners[client.listener].pin;
+        let reactor = pin.unwrap_or_else(|| self.place(&mut client.placement, inlet, now_ns));
+        self.server.roster.assign(&mut client.placement, Some(reactor));
+        connection.client = Some(Box::new(client));
+        connection.link = cipher.map(|cipher| Box::new(Link::Sealed(Sealed::new(cipher))));
+        self.server.post(reactor, Note::Connection { connection, socket, arrival: Arrival::New })
     }
 
     /// A datagram that is no whole request is dropped, and `responder` with it. The caller bounds
@@ -73,7 +100,8 @@ impl Entrance {
     ) -> Option<ReactorId> {
         let (request_id, requests) = tessera_protocol::udp::split_request(datagram)?;
         let datagram = Datagram::new(request_id, requests, responder);
-        self.post(Note::Datagram { listener, requests: requests.into(), datagram })
+        let reactor = self.server.options.listeners[listener].pin.unwrap_or_else(|| self.rotate());
+        self.server.post(reactor, Note::Datagram { listener, requests: requests.into(), datagram })
     }
 
     /// Counts a client that is turned away, and gives what to tell it.
@@ -89,15 +117,28 @@ impl Entrance {
         self.server.pool.keep_warm()
     }
 
-    fn post(&mut self, note: Note) -> Option<ReactorId> {
-        let reactor = ReactorId(self.next as u16);
-        self.next = (self.next + 1) % self.server.reactors();
-        self.server.post(reactor, note)
+    fn place(&mut self, placement: &mut Placement, inlet: Option<u32>, now_ns: u64) -> ReactorId {
+        let (next, server) = (self.rotate(), &*self.server);
+        let (roster, reactors) = (&server.roster, server.reactors() as u16);
+        roster.homes.count_fallback(inlet);
+        roster.homes.locate(placement, inlet);
+        let from_next = (0..reactors).map(|step| (next.0 + step) % reactors);
+        let emptiest = server.candidate(roster.emptiest(from_next), now_ns);
+        let drawn = server.draw_two(&mut self.rng, now_ns);
+        let policy = server.options.scheduling.policy;
+        ReactorId(policy.place(next.0, emptiest, server.home(placement, now_ns), drawn))
+    }
+
+    fn rotate(&mut self) -> ReactorId {
+        let after = (self.next_in_rotation + 1) % self.server.reactors() as u16;
+        ReactorId(std::mem::replace(&mut self.next_in_rotation, after))
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
+        self.server.roster.assign(&mut self.placement, None);
+        self.server.roster.homes.forget(&mut self.placement);
         self.server.census.open.fetch_sub(1, Relaxed);
     }
 }

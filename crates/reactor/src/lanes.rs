@@ -3,7 +3,7 @@
 
 use std::num::NonZeroU16;
 
-use tessera_steering::ReactorId;
+use tessera_steering::{LaneId, Layout, Priority, ReactorId};
 use tessera_store::{KeyHash, PartitionId};
 
 use crate::batch::{Batch, Requests};
@@ -22,7 +22,8 @@ pub(crate) struct Lanes {
     partitions: NonZeroU16,
     /// By partition: who executes our requests.
     routes: Vec<ReactorId>,
-    /// By reactor, this one included.
+    pub layout: Layout,
+    /// Those to this reactor included.
     lanes: Vec<Lane>,
     /// Connections that wait for the end of a move.
     pub paused: Vec<ConnectionId>,
@@ -45,16 +46,20 @@ struct Lane {
 /// All requests that a lane had taken at some moment.
 #[derive(Clone, Copy)]
 pub(crate) struct Mark {
-    pub lane: ReactorId,
+    pub lane: LaneId,
     batches: u64,
 }
+
+/// By priority.
+pub(crate) type Marks = [Mark; 2];
 
 impl Lanes {
     pub fn new(options: &Options, reactor: ReactorId) -> Self {
         Self {
             partitions: options.partitions,
             routes: options.first_homes().map(|home| options.route(reactor, home)).collect(),
-            lanes: options.reactor_cpus.iter().map(|_| Lane::default()).collect(),
+            layout: options.layout(),
+            lanes: options.layout().all().map(|_| Lane::default()).collect(),
             paused: Vec::new(),
             copies: Copies::new(),
             sketch: Sketch::new(options, options.hash_seed ^ u64::from(reactor.0)),
@@ -69,18 +74,21 @@ impl Lanes {
     }
 
     /// Gives the requests that may be under way to it.
-    pub fn pause(&mut self, partition: PartitionId) -> Mark {
+    pub fn pause(&mut self, partition: PartitionId) -> Marks {
         let owner = std::mem::replace(&mut self.routes[partition.index()], NOBODY);
-        self.mark(owner)
+        self.marks(owner)
     }
 
     pub fn resume(&mut self, partition: PartitionId, owner: ReactorId) {
         self.routes[partition.index()] = owner;
     }
 
-    pub fn mark(&self, owner: ReactorId) -> Mark {
-        let lane = &self.lanes[owner.index()];
-        Mark { lane: owner, batches: lane.batches_sent + u64::from(!lane.filling.jobs.is_empty()) }
+    pub fn marks(&self, owner: ReactorId) -> Marks {
+        Priority::BOTH.map(|priority| {
+            let id = self.layout.lane(owner, priority);
+            let lane = &self.lanes[id.index()];
+            Mark { lane: id, batches: lane.batches_sent + u64::from(!lane.filling.jobs.is_empty()) }
+        })
     }
 
     #[inline]
@@ -90,29 +98,29 @@ impl Lanes {
 
     /// `None` if it can take no request now.
     #[inline(always)]
-    pub fn open(&mut self, owner: ReactorId) -> Option<&mut Requests> {
-        Some(&mut self.lanes.get_mut(owner.index())?.filling).filter(|filling| !filling.is_full())
+    pub fn open(&mut self, id: LaneId) -> Option<&mut Requests> {
+        Some(&mut self.lanes.get_mut(id.index())?.filling).filter(|filling| !filling.is_full())
     }
 
     #[inline(always)]
-    pub fn filling(&mut self, owner: ReactorId) -> &mut Requests {
-        &mut self.lanes[owner.index()].filling
+    pub fn filling(&mut self, id: LaneId) -> &mut Requests {
+        &mut self.lanes[id.index()].filling
     }
 
     #[inline]
-    pub fn waiters(&mut self, owner: ReactorId) -> &mut Vec<ConnectionId> {
-        &mut self.lanes[owner.index()].waiters
+    pub fn waiters(&mut self, id: LaneId) -> &mut Vec<ConnectionId> {
+        &mut self.lanes[id.index()].waiters
     }
 
     /// Sends a peer its batch, unless that is empty or the ring is full. Gives the requests sent.
     #[inline]
-    pub fn publish(&mut self, peer: ReactorId, mesh: &mut Mesh, counters: &mut Counters) -> usize {
-        let lane = &mut self.lanes[peer.index()];
+    pub fn publish(&mut self, id: LaneId, mesh: &mut Mesh, counters: &mut Counters) -> usize {
+        let lane = &mut self.lanes[id.index()];
         let jobs = lane.filling.jobs.len();
         if jobs == 0 {
             return 0;
         }
-        if !mesh.has_room(peer) {
+        if !mesh.has_room(id) {
             counters[Counter::RingStalls] += u64::from(!lane.is_stalled);
             lane.is_stalled = true;
             return 0;
@@ -122,20 +130,20 @@ impl Lanes {
         batch.wanted = self.sketch.sample(&lane.filling);
         lane.filling.move_to(&mut batch.requests);
         lane.batches_sent += 1;
-        assert!(mesh.send(peer, batch).is_ok(), "the ring had room");
+        assert!(mesh.send(id, batch).is_ok(), "the ring had room");
         jobs
     }
 
     #[inline]
-    pub fn recycle(&mut self, peer: ReactorId, batch: Box<Batch>) {
-        self.lanes[peer.index()].batches_answered += 1;
+    pub fn recycle(&mut self, id: LaneId, batch: Box<Batch>) {
+        self.lanes[id.index()].batches_answered += 1;
         self.spares.put(batch);
     }
 
     /// For the reactor's own batch, once it is done. Gives a job whose key deserves a copy.
     #[inline]
-    pub fn finish_own(&mut self, reactor: ReactorId) -> Option<usize> {
-        let lane = &mut self.lanes[reactor.index()];
+    pub fn finish_own(&mut self, id: LaneId) -> Option<usize> {
+        let lane = &mut self.lanes[id.index()];
         lane.batches_sent += 1;
         lane.batches_answered += 1;
         self.sketch.sample(&lane.filling)

@@ -24,6 +24,7 @@ mod outbound;
 mod reactor;
 mod remote;
 mod room;
+mod schedule;
 mod server;
 mod shard;
 mod spares;
@@ -34,15 +35,17 @@ mod watch;
 pub use connection::ConnectionId;
 pub use entrance::{Client, Entrance, Errand, Socket};
 pub use link::{Cipher, Datagrams, Flow, Responder};
-pub use options::{Features, Listener, Login, Options, PartitionMode, Process};
+pub use options::{Features, Listener, Login, Options, PartitionMode, Process, Scheduling};
 pub use outbound::Outbound;
 pub use reactor::{Action, Pulled, Reactor, Rest, Work};
 pub use remote::Remote;
+pub use schedule::InletKind;
 pub use server::{ReactorSeed, VERSION, build};
 pub use shard::JOBS_PER_LOCKING;
 pub use stats::{Durations, Figures, Histogram, Reading};
+pub use tessera_policy::Policy;
 pub use tessera_protocol::Protocol;
-pub use tessera_steering::{Mode as SteeringMode, ReactorId};
+pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
 
 /// The most of the memory budget that one partition can use.
 pub const MAX_PARTITION_BYTES: usize = tessera_store::Partition::MAX_BYTES;

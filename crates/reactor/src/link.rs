@@ -33,6 +33,12 @@ pub(crate) struct Sealed {
     pub has_said_goodbye: bool,
 }
 
+impl Sealed {
+    pub fn new(cipher: Box<dyn Cipher>) -> Self {
+        Self { cipher, plain: None, has_said_goodbye: false }
+    }
+}
+
 /// Takes a datagram's reply. It is called on a reactor, so it only passes that on.
 pub type Responder = Box<dyn FnOnce(Datagrams) + Send>;
 

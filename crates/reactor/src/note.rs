@@ -1,11 +1,11 @@
 use tessera_steering::{Mode, ReactorId};
 use tessera_store::Source;
 
-use crate::connection::Ticket;
+use crate::connection::{Connection, Ticket};
 use crate::dump::{Slice, SliceOrder};
-use crate::entrance::{Client, Socket};
-use crate::link::{Cipher, Datagram};
-use crate::reactor::Step;
+use crate::entrance::Socket;
+use crate::link::Datagram;
+use crate::reactor::{Arrival, Step};
 use crate::room::Need;
 use crate::shard::Parcel;
 use crate::stats::{Question, Snapshot, SnapshotOrder};
@@ -13,12 +13,16 @@ use crate::stats::{Question, Snapshot, SnapshotOrder};
 /// A message to a reactor that is not a batch of requests.
 ///
 /// Their number is bounded: connections by `-c`, datagrams by their receiver, settings by the
-/// operator, and the rest because the sender awaits their effect before it sends another.
+/// operator, those of the scheduler because it leaves a stalled reactor alone, and the rest because
+/// the sender awaits their effect before it sends another.
 pub(crate) enum Note {
     Connection {
-        client: Box<Client>,
+        connection: Box<Connection>,
         socket: Socket,
-        cipher: Option<Box<dyn Cipher>>,
+        arrival: Arrival,
+    },
+    Steal {
+        thief: ReactorId,
     },
     Datagram {
         listener: usize,
@@ -56,6 +60,6 @@ pub(crate) enum Note {
     },
     Step(Step),
     Partition(Parcel),
-    /// A watcher on this reactor has lines to send.
-    Lines,
+    /// A watcher on this reactor has lines to send, or a peer has work to spare.
+    Wake,
 }

@@ -3,8 +3,9 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use tessera_policy::Policy;
 use tessera_protocol::Protocol;
-use tessera_steering::{Mode, ReactorId};
+use tessera_steering::{Layout, Mode, Priority, ReactorId};
 
 use crate::entrance::Errand;
 
@@ -23,6 +24,7 @@ pub struct Options {
     pub hot_keys: bool,
     /// For tests: partitions move and keys are copied all the time, whatever the load.
     pub churn: bool,
+    pub scheduling: Scheduling,
     pub memory_bytes: usize,
     pub max_item_bytes: usize,
     pub evictions: bool,
@@ -53,6 +55,25 @@ impl Options {
     pub(crate) fn route(&self, origin: ReactorId, home: ReactorId) -> ReactorId {
         let groups = &self.reactor_groups;
         if groups[origin.index()] == groups[home.index()] { origin } else { home }
+    }
+
+    pub(crate) fn has_priorities(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.priority == Priority::High)
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::new(self.reactor_cpus.len() as u16, self.has_priorities())
+    }
+
+    /// How many reactors share their partitions with this one, itself included.
+    pub(crate) fn group_size(&self, reactor: ReactorId) -> usize {
+        let groups = &self.reactor_groups;
+        groups.iter().filter(|&&group| group == groups[reactor.index()]).count()
+    }
+
+    /// Of the requests that it parses, about this share is executed there.
+    pub(crate) fn own_share(&self, reactor: ReactorId) -> f64 {
+        self.group_size(reactor) as f64 / self.reactor_groups.len() as f64
     }
 
     pub(crate) fn shares_partitions(&self) -> bool {
@@ -97,6 +118,49 @@ pub struct Listener {
     /// As in `stats conns`, such as `tcp:127.0.0.1:11211`.
     pub name: String,
     pub protocol: Protocol,
+    pub priority: Priority,
+    /// The reactor that serves all its clients.
+    pub pin: Option<ReactorId>,
+}
+
+impl Listener {
+    pub fn new(name: String, protocol: Protocol) -> Self {
+        Self { name, protocol, priority: Priority::Normal, pin: None }
+    }
+}
+
+/// Where connections are served, and in what order.
+#[derive(Clone, Debug)]
+pub struct Scheduling {
+    pub policy: Policy,
+    pub stealing: bool,
+    /// For tests: a connection moves after every few requests, whatever the policy.
+    pub churn: bool,
+    /// Whether the driver can give a socket up.
+    pub can_move: bool,
+    /// By CPU: the reactors that are nearest to it. Empty if that is unknown.
+    pub nearest_reactors: Vec<Vec<u16>>,
+    /// If not zero, this many reactors are paired with receive queues, and CPUs do not matter.
+    pub napi_ids: u16,
+    /// The most of a full turn that goes to high priority, in percent.
+    pub rtshare: u8,
+    /// The fewest turns a second, if any listener has high priority.
+    pub rtfreq: u32,
+}
+
+impl Default for Scheduling {
+    fn default() -> Self {
+        Self {
+            policy: Policy::Hybrid,
+            stealing: true,
+            churn: false,
+            can_move: true,
+            nearest_reactors: Vec::new(),
+            napi_ids: 0,
+            rtshare: 75,
+            rtfreq: 5000,
+        }
+    }
 }
 
 /// How clients log in. With either, no protocol serves a client that has not.
@@ -149,6 +213,8 @@ pub trait Process: Send + Sync {
     fn id(&self) -> u32;
     /// User time, then system time.
     fn cpu_time(&self) -> [Duration; 2];
+    /// The CPU time of the calling thread.
+    fn thread_time(&self) -> Duration;
     fn verbosity(&self) -> u32;
     fn set_verbosity(&self, level: u32);
     /// Lines of `stats` about things that reactors do not know.

@@ -13,12 +13,12 @@ use crate::balance::Balance;
 use crate::batch::Batch;
 use crate::board::Board;
 use crate::commons::Commons;
-use crate::connection::ConnectionId;
 use crate::entrance::Entrance;
 use crate::flush::FlushSchedule;
 use crate::note::Note;
 use crate::options::{Login, Options, Process};
 use crate::reactor::Reactor;
+use crate::schedule::Roster;
 use crate::watch::Watchers;
 
 /// Clients parse the leading numbers, and some choose features by them.
@@ -40,6 +40,7 @@ pub(crate) struct Server {
     /// `None` if each partition has one owner.
     pub commons: Option<Commons>,
     pub balance: CachePadded<Balance>,
+    pub roster: Roster,
     pub flushes: CachePadded<FlushSchedule>,
     pub census: CachePadded<Census>,
     pub watchers: CachePadded<Watchers>,
@@ -71,7 +72,7 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
     if options.features.preallocate {
         pool.preallocate(&options.reactor_nodes);
     }
-    let (postbox, meshes) = tessera_steering::mesh(reactors as u16, options.ring_slots);
+    let (postbox, meshes) = tessera_steering::mesh(options.layout(), options.ring_slots);
     let mut server = Server {
         limits: Limits {
             max_item_bytes: options.max_item_bytes,
@@ -82,6 +83,7 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         board: Board::new(reactors),
         commons: None,
         balance: Balance::new(&options).into(),
+        roster: Roster::new(&options),
         flushes: CachePadded::default(),
         census: CachePadded::default(),
         watchers: CachePadded::default(),
@@ -115,6 +117,10 @@ impl Server {
         self.postbox.post(reactor, note).then_some(reactor)
     }
 
+    pub fn is_asleep(&self, reactor: ReactorId) -> bool {
+        self.postbox.is_asleep(reactor)
+    }
+
     /// What the budget can be changed to. `None` if it is fixed.
     pub fn memory_range(&self) -> Option<RangeInclusive<usize>> {
         let options = &self.options;
@@ -125,11 +131,6 @@ impl Server {
 
     pub fn new_partition(&self, id: PartitionId) -> Box<Partition> {
         Box::new(Partition::new(id, self.options.partitions, Arc::clone(&self.pool), self.hasher))
-    }
-
-    /// What stands for a connection where memcached shows its descriptor. Listeners come first.
-    pub fn client_number(&self, reactor: ReactorId, id: ConnectionId) -> usize {
-        self.options.listeners.len() + id.index() * self.reactors() + reactor.index()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Clients in a closed loop, of a cache that holds all their keys.
+//! Clients of a cache that holds all their keys.
 
 use std::io::Write;
 
@@ -8,6 +8,7 @@ use tessera_load::{Items, KeyBuffer, Keys, Sizes};
 
 use crate::{Simulation, Wire};
 
+const END_BYTES: usize = "END\r\n".len();
 const STORED_BYTES: usize = "STORED\r\n".len();
 
 #[derive(Clone)]
@@ -27,6 +28,10 @@ impl Traffic {
         line.len() + (self.key_bytes + self.value_bytes) as usize
     }
 
+    pub(crate) fn multiget_bytes(&self, keys: usize) -> usize {
+        keys * (self.hit_bytes() - END_BYTES) + END_BYTES
+    }
+
     /// With room to spare, so that no get misses.
     pub fn memory_bytes(&self) -> u64 {
         let item_bytes = u64::from(self.key_bytes + self.value_bytes) + 64;
@@ -39,6 +44,21 @@ pub(crate) struct Clients {
     items: Items,
     rng: SmallRng,
     burst: Vec<u8>,
+}
+
+/// Each is a stretch of one long list of keys, because drawing them anew would take as long as
+/// serving them.
+pub(crate) struct Multigets {
+    list: Vec<u8>,
+    entry_bytes: usize,
+}
+
+impl Multigets {
+    pub fn send(&self, keys: usize, wire: &mut Wire, rng: &mut SmallRng) {
+        let first = rng.random_range(..=self.list.len() / self.entry_bytes - keys);
+        let stretch = &self.list[first * self.entry_bytes..][..keys * self.entry_bytes];
+        [b"get", stretch, b"\r\n"].into_iter().for_each(|part| wire.send(part));
+    }
 }
 
 impl Clients {
@@ -60,11 +80,21 @@ impl Clients {
         }
     }
 
+    pub fn multigets(&mut self, most_keys: usize) -> Multigets {
+        let (mut list, mut key) = (Vec::new(), KeyBuffer::default());
+        for _ in 0..self.traffic.keys.count() as usize + most_keys {
+            let id = self.draw_key();
+            list.push(b' ');
+            list.extend(self.items.key(id, &mut key));
+        }
+        Multigets { list, entry_bytes: 1 + self.traffic.key_bytes as usize }
+    }
+
     /// Sends a burst, and gives the bytes of its replies.
     pub fn ask(&mut self, wire: &mut Wire) -> usize {
         let mut sets = 0;
         for _ in 0..self.traffic.depth {
-            let id = self.traffic.keys.draw(&mut self.rng, &0.into()).expect("keys do not run out");
+            let id = self.draw_key();
             let is_set = self.rng.random_bool(self.traffic.set_share);
             self.write(id, is_set);
             sets += usize::from(is_set);
@@ -73,6 +103,10 @@ impl Clients {
         wire.send(&self.burst);
         self.burst.clear();
         sets * STORED_BYTES + (self.traffic.depth - sets) * self.traffic.hit_bytes()
+    }
+
+    fn draw_key(&mut self) -> u64 {
+        self.traffic.keys.draw(&mut self.rng, &0.into()).expect("keys do not run out")
     }
 
     fn write(&mut self, id: u64, is_set: bool) {

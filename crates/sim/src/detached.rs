@@ -22,7 +22,8 @@ impl Detached {
 
     /// One turn, over a perfect network.
     pub fn turn(&mut self) {
-        self.node.woken = self.node.turn(&mut self.wires, self.now_ns, |bytes| bytes);
+        self.node.work(&mut self.wires, self.now_ns, |bytes| bytes);
+        self.node.rest(self.now_ns);
         self.node.woken.clear();
     }
 

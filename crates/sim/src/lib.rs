@@ -18,7 +18,8 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use tessera_reactor::{
-    Entrance, Errand, Features, Listener, Options, PartitionMode, Process, Protocol, SteeringMode,
+    Entrance, Errand, Features, Listener, Options, PartitionMode, Policy, Priority, Process,
+    Protocol, Scheduling, SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
@@ -26,7 +27,7 @@ pub use crate::clients::Traffic;
 pub use crate::costs::Costs;
 pub use crate::detached::Detached;
 use crate::node::Node;
-pub use crate::timed::{Forecast, Scenario};
+pub use crate::timed::{Forecast, Mix, MixForecast, Scenario, Weight};
 pub use crate::wire::{Wire, WireId};
 
 /// The Unix time at which virtual time is zero.
@@ -42,6 +43,7 @@ pub fn options(reactors: u16) -> Options {
         rebalance: true,
         hot_keys: true,
         churn: false,
+        scheduling: Scheduling::default(),
         partitions: NonZeroU16::new(8 * reactors).expect("a server has a reactor"),
         memory_bytes: 64 << 20,
         max_item_bytes: 1 << 20,
@@ -53,11 +55,22 @@ pub fn options(reactors: u16) -> Options {
         crowded: false,
         hash_seed: 1,
         started: STARTED,
-        listeners: vec![Listener { name: "memory".into(), protocol: Protocol::Either }],
+        listeners: listeners(Priority::Normal),
         login: None,
         features: Features::default(),
         is_timed: false,
     }
+}
+
+/// A normal one, and a second of this priority.
+pub fn listeners(priority: Priority) -> Vec<Listener> {
+    let normal = Listener::new("memory".into(), Protocol::Either);
+    vec![normal.clone(), Listener { priority, ..normal }]
+}
+
+/// Connections are dealt out in rotation, and stay.
+pub fn in_rotation() -> Scheduling {
+    Scheduling { policy: Policy::QueueAffinity, stealing: false, ..Scheduling::default() }
 }
 
 pub struct Simulation {
@@ -78,10 +91,16 @@ impl Simulation {
     }
 
     pub fn connect(&mut self) -> WireId {
+        self.connect_to(0, None)
+    }
+
+    pub fn connect_to(&mut self, listener: usize, inlet: Option<u32>) -> WireId {
+        /// Above those of the listeners.
+        const FIRST_NUMBER: usize = 100;
         let id = WireId(self.wires.len());
-        self.wires.push(Wire::default());
-        let client = self.entrance.register(0, None);
-        if let Some(sleeper) = self.entrance.admit(client, Box::new(id), None) {
+        self.wires.push(Wire { inlet, ..Wire::default() });
+        let client = self.entrance.register((FIRST_NUMBER + id.0) as u32, listener, None);
+        if let Some(sleeper) = self.entrance.admit(client, Box::new(id), None, inlet, self.now_ns) {
             self.nodes[sleeper.index()].wake();
         }
         id
@@ -106,9 +125,11 @@ impl Simulation {
 
     /// One turn. `cut` is told how many bytes a read or send could move, and says how many it does.
     pub fn turn(&mut self, reactor: usize, cut: impl FnMut(usize) -> usize) {
-        let mut woken = self.nodes[reactor].turn(&mut self.wires, self.now_ns, cut);
-        woken.drain(..).for_each(|peer| self.nodes[peer.index()].wake());
-        self.nodes[reactor].woken = woken;
+        self.nodes[reactor].work(&mut self.wires, self.now_ns, cut);
+        self.nodes[reactor].rest(self.now_ns);
+        while let Some(peer) = self.nodes[reactor].woken.pop() {
+            self.nodes[peer.index()].wake();
+        }
     }
 
     /// Turns the reactors in rotation, over a perfect network, until all of them sleep.
@@ -152,6 +173,10 @@ impl Process for NoProcess {
 
     fn cpu_time(&self) -> [Duration; 2] {
         [Duration::ZERO; 2]
+    }
+
+    fn thread_time(&self) -> Duration {
+        Duration::ZERO
     }
 
     fn verbosity(&self) -> u32 {

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId, Rest};
+use tessera_reactor::{Action, ConnectionId, Outbound, Priority, Reactor, ReactorId, Rest};
 
 use crate::wire::{Wire, WireId};
 
@@ -16,7 +16,11 @@ pub(crate) struct Node {
     /// `None` while awake.
     alarm_ns: Option<u64>,
     actions: Vec<Action>,
-    /// Lends its capacity to [`Self::turn`].
+    /// As under io_uring, these may receive once more before they are given up.
+    detaching: Vec<ConnectionId>,
+    /// By priority: where reading goes on, if a turn had no time for all.
+    next_sockets: [usize; 2],
+    /// The peers that the caller has to wake.
     pub woken: Vec<ReactorId>,
 }
 
@@ -34,6 +38,8 @@ impl Node {
             sockets: Vec::new(),
             alarm_ns: None,
             actions: Vec::new(),
+            detaching: Vec::new(),
+            next_sockets: [0; 2],
             woken: Vec::new(),
         }
     }
@@ -58,25 +64,68 @@ impl Node {
             })
     }
 
-    /// Gives the peers to wake.
-    pub fn turn(
-        &mut self,
-        wires: &mut [Wire],
-        now_ns: u64,
-        mut cut: impl FnMut(usize) -> usize,
-    ) -> Vec<ReactorId> {
-        let Self { reactor, sockets, .. } = self;
-        reactor.begin_turn(now_ns);
-        for (id, socket) in (0..).map(ConnectionId).zip(sockets.iter_mut()) {
-            let Some(socket) = socket else { continue };
-            socket.send(id, &mut wires[socket.wire.0], reactor, &mut cut);
-            socket.receive(id, &mut wires[socket.wire.0], reactor, &mut cut);
+    /// A turn, up to its rest.
+    pub fn work(&mut self, wires: &mut [Wire], now_ns: u64, mut cut: impl FnMut(usize) -> usize) {
+        self.reactor.begin_turn(now_ns);
+        if self.reactor.has_priorities() {
+            self.serve_part(Priority::High, wires, &mut cut);
+            self.reactor.finish_high_part(&mut self.actions);
+            self.apply(wires, &mut cut);
+            self.serve_part(Priority::Normal, wires, &mut cut);
+        } else {
+            for (id, socket) in (0..).map(ConnectionId).zip(&mut self.sockets) {
+                let Some(socket) = socket else { continue };
+                socket.send(id, &mut wires[socket.wire.0], &mut self.reactor, &mut cut);
+                socket.receive(id, &mut wires[socket.wire.0], &mut self.reactor, &mut cut);
+            }
         }
-        reactor.finish_turn(&mut self.actions);
+        while let Some(id) = self.detaching.pop() {
+            let socket = self.sockets[id.index()].take().expect(IS_OPEN);
+            self.reactor.detached(id, Box::new(socket.wire));
+        }
+        self.reactor.finish_turn(&mut self.actions);
+        self.apply(wires, &mut cut);
+    }
+
+    #[inline]
+    pub fn rest(&mut self, now_ns: u64) {
+        self.alarm_ns = match self.reactor.rest(now_ns) {
+            Rest::Sleep { until_ns } => Some(until_ns),
+            Rest::None | Rest::Spin | Rest::Yield => None,
+        };
+    }
+
+    fn serve_part(
+        &mut self,
+        priority: Priority,
+        wires: &mut [Wire],
+        mut cut: impl FnMut(usize) -> usize,
+    ) {
+        let (reactor, next) = (&mut self.reactor, &mut self.next_sockets[priority as usize]);
+        let mut reads = reactor.begin_part(priority);
+        for index in (*next..self.sockets.len()).chain(0..*next) {
+            let id = ConnectionId(index as u32);
+            let socket = self.sockets[index].as_mut();
+            let Some(socket) = socket.filter(|_| reactor.priority(id) == priority) else {
+                continue;
+            };
+            let wire = &mut wires[socket.wire.0];
+            socket.send(id, wire, reactor, &mut cut);
+            if reads > 0 && socket.can_receive(wire) {
+                socket.receive(id, wire, reactor, &mut cut);
+                (reads, *next) = (reads - 1, index + 1);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, wires: &mut [Wire], mut cut: impl FnMut(usize) -> usize) {
+        let Self { reactor, sockets, .. } = self;
         for action in self.actions.drain(..) {
             match action {
                 Action::Open(id, socket) => {
-                    let wire = *socket.downcast().expect("a simulation admits only wires");
+                    let wire: WireId = *socket.downcast().expect("a simulation admits only wires");
+                    wires[wire.0].reactor = Some(reactor.id().index());
                     sockets.resize_with(sockets.len().max(id.index() + 1), || None);
                     let socket =
                         Socket { wire, is_paused: false, input_ended: false, unsent: None };
@@ -96,14 +145,18 @@ impl Node {
                         true;
                     reactor.closed(id);
                 }
+                Action::Locate(id) => {
+                    let socket = sockets[id.index()].as_ref().expect(IS_OPEN);
+                    reactor.located(id, wires[socket.wire.0].inlet);
+                }
+                Action::Detach(id) => {
+                    assert!(sockets[id.index()].as_ref().expect(IS_OPEN).unsent.is_none());
+                    self.detaching.push(id);
+                    reactor.go_on();
+                }
                 Action::Wake(peer) => self.woken.push(peer),
             }
         }
-        self.alarm_ns = match reactor.rest(now_ns) {
-            Rest::Sleep { until_ns } => Some(until_ns),
-            Rest::None | Rest::Spin | Rest::Yield => None,
-        };
-        std::mem::take(&mut self.woken)
     }
 }
 

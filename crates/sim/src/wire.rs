@@ -11,6 +11,9 @@ pub struct Wire {
     pub replies: Vec<u8>,
     /// The server cannot send while this much is unread.
     pub window_bytes: Option<usize>,
+    /// The CPU or queue at which its packets come in.
+    pub inlet: Option<u32>,
+    pub(crate) reactor: Option<usize>,
     pub(crate) half_closed: bool,
     pub(crate) vanished: bool,
     pub(crate) closed_by_server: bool,
@@ -24,6 +27,11 @@ impl Wire {
     /// What was sent and the server has not read.
     pub fn backlog_bytes(&self) -> usize {
         self.requests.len()
+    }
+
+    /// The latest that has had it.
+    pub fn reactor(&self) -> Option<usize> {
+        self.reactor
     }
 
     pub fn half_close(&mut self) {

@@ -23,6 +23,11 @@ impl Doorbell {
         !has_work
     }
 
+    /// Only a hint.
+    pub fn is_asleep(&self) -> bool {
+        self.asleep.load(Relaxed)
+    }
+
     pub fn woke(&self) {
         // The load keeps the line shared among senders while we are busy.
         if self.asleep.load(Relaxed) {

@@ -7,10 +7,12 @@
 
 mod doorbell;
 mod idle;
+mod layout;
 mod mesh;
 
 /// The loom test compiles `doorbell.rs` against its own version of this.
 use std::sync::atomic;
 
 pub use idle::{Activity, Awaited, Idle, Idler, Mode};
+pub use layout::{LaneId, Layout, Priority};
 pub use mesh::{Endpoint, Postbox, ReactorId, mesh};

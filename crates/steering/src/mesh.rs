@@ -1,6 +1,7 @@
-//! Two SPSC rings for each ordered pair of reactors: one takes batches out, one brings them back.
+//! Two SPSC rings for each lane from one reactor to another: one takes batches out, one brings
+//! them back.
 //!
-//! A reactor has at most a ring's worth of batches out with a peer. So the ring back always has
+//! A reactor has at most a ring's worth of batches out on a lane. So the ring back always has
 //! room, an owner never waits to answer, and two reactors with full rings cannot deadlock.
 
 use std::fmt;
@@ -11,6 +12,7 @@ use crossbeam::utils::CachePadded;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use crate::doorbell::Doorbell;
+use crate::layout::{LaneId, Layout, Priority};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReactorId(pub u16);
@@ -28,8 +30,9 @@ impl fmt::Display for ReactorId {
     }
 }
 
-/// Connects `reactors` endpoints, which exchange batches `B` and occasional notes `N`.
-pub fn mesh<B, N>(reactors: u16, ring_slots: usize) -> (Postbox<N>, Vec<Endpoint<B, N>>) {
+/// Connects the endpoints, which exchange batches `B` and occasional notes `N`.
+pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Postbox<N>, Vec<Endpoint<B, N>>) {
+    let reactors = layout.reactors();
     let (senders, receivers): (Vec<_>, Vec<_>) =
         (0..reactors).map(|_| channel::unbounded()).unzip();
     let addresses = senders.into_iter().map(|notes| Address { notes, doorbell: <_>::default() });
@@ -40,17 +43,23 @@ pub fn mesh<B, N>(reactors: u16, ring_slots: usize) -> (Postbox<N>, Vec<Endpoint
             id: ReactorId(id),
             ring_slots,
             batches_out: 0,
-            links: (0..reactors).map(|_| None).collect(),
+            layout,
+            links: layout.all().map(|_| None).collect(),
             notes,
             postbox: Postbox(Arc::clone(&postbox.0)),
             to_ring: Vec::with_capacity(reactors.into()),
+            is_to_ring: vec![false; reactors.into()],
         })
         .collect();
-    for first in 0..endpoints.len() {
-        for second in 0..first {
-            let (there, back) = Link::pair(ring_slots);
-            endpoints[first].links[second] = Some(there);
-            endpoints[second].links[first] = Some(back);
+    for first in (0..reactors).map(ReactorId) {
+        for (second, priority) in (0..first.0).flat_map(|id| Priority::BOTH.map(|one| (id, one))) {
+            let (there, back) =
+                (layout.lane(ReactorId(second), priority), layout.lane(first, priority));
+            if endpoints[first.index()].links[there.index()].is_none() {
+                let (near, far) = Link::pair(ring_slots);
+                endpoints[first.index()].links[there.index()] = Some(near);
+                endpoints[usize::from(second)].links[back.index()] = Some(far);
+            }
         }
     }
     (postbox, endpoints)
@@ -73,6 +82,11 @@ impl<N> Postbox<N> {
         self.0[to.index()].doorbell.ring()
     }
 
+    /// Only a hint.
+    pub fn is_asleep(&self, reactor: ReactorId) -> bool {
+        self.0[reactor.index()].doorbell.is_asleep()
+    }
+
     fn deliver(&self, to: ReactorId, note: N) {
         // Fails only if the reactor is gone, and then the process is ending.
         let _ = self.0[to.index()].notes.send(note);
@@ -85,7 +99,6 @@ struct Link<B> {
     theirs_in: Consumer<B>,
     theirs_back: Producer<B>,
     batches_out: usize,
-    to_ring: bool,
 }
 
 impl<B> Link<B> {
@@ -97,7 +110,6 @@ impl<B> Link<B> {
             theirs_in,
             theirs_back,
             batches_out: 0,
-            to_ring: false,
         };
         (link(a_out.0, a_back.1, b_out.1, b_back.0), link(b_out.0, b_back.1, a_out.1, a_back.0))
     }
@@ -109,11 +121,14 @@ pub struct Endpoint<B, N> {
     ring_slots: usize,
     /// Over all links.
     batches_out: usize,
-    /// By reactor; `None` for this one.
+    layout: Layout,
+    /// By lane; `None` for those to this reactor.
     links: Vec<Option<Link<B>>>,
     notes: Receiver<N>,
     postbox: Postbox<N>,
     to_ring: Vec<ReactorId>,
+    /// By reactor: whether it is in that list.
+    is_to_ring: Vec<bool>,
 }
 
 impl<B, N> Endpoint<B, N> {
@@ -124,10 +139,17 @@ impl<B, N> Endpoint<B, N> {
     /// Every other reactor.
     pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B, N> {
         let id = self.id;
-        (0..self.links.len() as u16).map(ReactorId).filter(move |&peer| peer != id)
+        (0..self.layout.reactors()).map(ReactorId).filter(move |&peer| peer != id)
     }
 
-    pub fn has_room(&mut self, to: ReactorId) -> bool {
+    /// Those to every other reactor, high priority first.
+    #[inline]
+    pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B, N> {
+        let (id, layout) = (self.id, self.layout);
+        layout.all().filter(move |&lane| layout.reactor(lane) != id)
+    }
+
+    pub fn has_room(&mut self, to: LaneId) -> bool {
         self.link(to).batches_out < self.ring_slots
     }
 
@@ -138,7 +160,7 @@ impl<B, N> Endpoint<B, N> {
     }
 
     /// Sends a batch of ours, or hands it back if the ring is full.
-    pub fn send(&mut self, to: ReactorId, batch: B) -> Result<(), B> {
+    pub fn send(&mut self, to: LaneId, batch: B) -> Result<(), B> {
         if !self.has_room(to) {
             return Err(batch);
         }
@@ -146,28 +168,28 @@ impl<B, N> Endpoint<B, N> {
         let link = self.link(to);
         link.batches_out += 1;
         assert!(link.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
-        self.published_to(to);
+        self.published_to(self.layout.reactor(to));
         Ok(())
     }
 
     /// How many of the peer's batches can be received.
-    pub fn waiting(&mut self, from: ReactorId) -> usize {
+    pub fn waiting(&mut self, from: LaneId) -> usize {
         self.link(from).theirs_in.slots()
     }
 
     /// The peer's next batch, which must go back through [`Self::answer`].
-    pub fn receive(&mut self, from: ReactorId) -> Option<B> {
+    pub fn receive(&mut self, from: LaneId) -> Option<B> {
         self.link(from).theirs_in.pop().ok()
     }
 
-    pub fn answer(&mut self, to: ReactorId, batch: B) {
+    pub fn answer(&mut self, to: LaneId, batch: B) {
         let pushed = self.link(to).theirs_back.push(batch);
         assert!(pushed.is_ok(), "a ring holds every batch that may be out");
-        self.published_to(to);
+        self.published_to(self.layout.reactor(to));
     }
 
     /// The next batch of ours that the peer has answered.
-    pub fn collect(&mut self, from: ReactorId) -> Option<B> {
+    pub fn collect(&mut self, from: LaneId) -> Option<B> {
         let link = self.link(from);
         if link.batches_out == 0 {
             return None;
@@ -194,7 +216,7 @@ impl<B, N> Endpoint<B, N> {
     /// Call once per turn. Names the peers that were sent something and are asleep.
     pub fn ring_peers(&mut self, mut wake: impl FnMut(ReactorId)) {
         while let Some(peer) = self.to_ring.pop() {
-            self.link(peer).to_ring = false;
+            self.is_to_ring[peer.index()] = false;
             if self.postbox.0[peer.index()].doorbell.ring() {
                 wake(peer);
             }
@@ -202,14 +224,14 @@ impl<B, N> Endpoint<B, N> {
     }
 
     /// True if this reactor may block until it is woken. A waiting batch keeps it awake only if it
-    /// `would_serve` that peer.
-    pub fn try_sleep(&self, would_serve: impl Fn(ReactorId) -> bool) -> bool {
-        let has_batch = |peer: ReactorId| {
-            self.links[peer.index()].as_ref().is_some_and(|link| {
-                !link.ours_back.is_empty() || (!link.theirs_in.is_empty() && would_serve(peer))
+    /// `would_serve` that lane.
+    pub fn try_sleep(&self, would_serve: impl Fn(LaneId) -> bool) -> bool {
+        let has_batch = |lane: LaneId| {
+            self.links[lane.index()].as_ref().is_some_and(|link| {
+                !link.ours_back.is_empty() || (!link.theirs_in.is_empty() && would_serve(lane))
             })
         };
-        self.doorbell().try_sleep(|| !self.notes.is_empty() || self.peers().any(has_batch))
+        self.doorbell().try_sleep(|| !self.notes.is_empty() || self.layout.all().any(has_batch))
     }
 
     /// Tells peers that they need not wake this reactor.
@@ -221,12 +243,12 @@ impl<B, N> Endpoint<B, N> {
         &self.postbox.0[self.id.index()].doorbell
     }
 
-    fn link(&mut self, peer: ReactorId) -> &mut Link<B> {
-        self.links[peer.index()].as_mut().expect("a reactor has no ring to itself")
+    fn link(&mut self, lane: LaneId) -> &mut Link<B> {
+        self.links[lane.index()].as_mut().expect("a reactor has no ring to itself")
     }
 
     fn published_to(&mut self, peer: ReactorId) {
-        if !std::mem::replace(&mut self.link(peer).to_ring, true) {
+        if !std::mem::replace(&mut self.is_to_ring[peer.index()], true) {
             self.to_ring.push(peer);
         }
     }
@@ -236,11 +258,13 @@ impl<B, N> Endpoint<B, N> {
 mod tests {
     use super::*;
 
-    const A: ReactorId = ReactorId(0);
-    const B: ReactorId = ReactorId(1);
+    const PEER: ReactorId = ReactorId(1);
 
-    fn pair() -> [Endpoint<u32, ()>; 2] {
-        mesh(2, 2).1.try_into().ok().unwrap()
+    /// With the lanes to the first and to the second.
+    fn pair(priority: Priority) -> ([Endpoint<u32, ()>; 2], [LaneId; 2]) {
+        let layout = Layout::new(2, true);
+        let lanes = [0, 1].map(|to| layout.lane(ReactorId(to), priority));
+        (mesh(layout, 2).1.try_into().ok().unwrap(), lanes)
     }
 
     fn wakeups(endpoint: &mut Endpoint<u32, ()>) -> Vec<ReactorId> {
@@ -251,33 +275,42 @@ mod tests {
 
     #[test]
     fn full_rings_in_both_directions_still_drain() {
-        let [mut a, mut b] = pair();
-        for (sender, to) in [(&mut a, B), (&mut b, A)] {
+        let ([mut a, mut b], [to_a, to_b]) = pair(Priority::Normal);
+        for (sender, to) in [(&mut a, to_b), (&mut b, to_a)] {
             assert_eq!([1, 2, 3].map(|batch| sender.send(to, batch)), [Ok(()), Ok(()), Err(3)]);
         }
-        for (owner, from) in [(&mut a, B), (&mut b, A)] {
+        for (owner, from) in [(&mut a, to_b), (&mut b, to_a)] {
             while let Some(batch) = owner.receive(from) {
                 owner.answer(from, batch * 10);
             }
         }
-        assert_eq!(a.send(B, 3), Err(3), "a slot is free only once its batch is back");
-        assert_eq!([a.collect(B), a.collect(B), a.collect(B)], [Some(10), Some(20), None]);
-        assert_eq!(a.send(B, 3), Ok(()));
+        assert_eq!(a.send(to_b, 3), Err(3), "a slot is free only once its batch is back");
+        assert_eq!([a.collect(to_b), a.collect(to_b), a.collect(to_b)], [Some(10), Some(20), None]);
+        assert_eq!(a.send(to_b, 3), Ok(()));
+    }
+
+    #[test]
+    fn high_priority_passes_a_full_ring_and_is_met_first() {
+        let (([mut a, mut b], [_, normal]), (_, [_, high])) =
+            (pair(Priority::Normal), pair(Priority::High));
+        assert_eq!([1, 2, 3].map(|batch| a.send(normal, batch)), [Ok(()), Ok(()), Err(3)]);
+        a.send(high, 4).unwrap();
+        assert_eq!(Vec::from_iter(b.lanes().filter_map(|lane| b.receive(lane))), [4, 1]);
     }
 
     #[test]
     fn only_a_sleeper_is_woken_and_only_once() {
-        let [mut a, mut b] = pair();
-        a.send(B, 1).unwrap();
+        let ([mut a, mut b], [to_a, to_b]) = pair(Priority::Normal);
+        a.send(to_b, 1).unwrap();
         assert_eq!(wakeups(&mut a), []);
         assert!(!b.try_sleep(|_| true), "a batch is waiting");
-        b.receive(A).unwrap();
+        b.receive(to_a).unwrap();
 
         assert!(b.try_sleep(|_| true));
-        a.send(B, 2).unwrap();
-        a.post(B, ());
-        assert_eq!(wakeups(&mut a), [B]);
-        a.post(B, ());
+        a.send(to_b, 2).unwrap();
+        a.post(PEER, ());
+        assert_eq!(wakeups(&mut a), [PEER]);
+        a.post(PEER, ());
         assert_eq!(wakeups(&mut a), []);
     }
 }

@@ -45,7 +45,7 @@ fn one_of_two_senders_wakes_a_sleeper() {
 fn a_wakeup_survives_an_unrelated_one() {
     loom::model(|| {
         let sleeper = Arc::new(Sleeper::default());
-        assert!(sleeper.doorbell.try_sleep(|| false));
+        assert!(sleeper.doorbell.try_sleep(|| false) && sleeper.doorbell.is_asleep());
         let sender = Sleeper::send(&sleeper, 0);
         // A socket ends the first sleep while the sender is at work.
         sleeper.doorbell.woke();

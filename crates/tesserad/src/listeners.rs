@@ -6,9 +6,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSo
 
 use nix::libc::EAFNOSUPPORT;
 use tessera_drivers::{Door, bind_tcp, bind_udp, bind_unix};
-use tessera_reactor::{Listener, Protocol};
+use tessera_reactor::{Listener, Priority, Protocol, ReactorId};
 
-use crate::config::{Address, ClientCerts, Config, LISTENER_ADDRESS, TlsPrefix};
+use crate::config::{Address, ClientCerts, Config, LISTENER_ADDRESS, ListenerTable, TlsPrefix};
 use crate::failure::Failure;
 use crate::logins::Logins;
 use crate::tls::Certificates;
@@ -19,6 +19,8 @@ pub struct Wanted {
     alternatives: Vec<SocketAddr>,
     is_udp: bool,
     protocol: Protocol,
+    priority: Priority,
+    pin: Option<ReactorId>,
     /// `None` without TLS.
     pub client_certs: Option<ClientCerts>,
 }
@@ -40,9 +42,12 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
     let everywhere = Address { host: "*".into(), ..Address::default() };
     let default =
         (config.listen.is_empty() && config.has_default_listener()).then_some(&everywhere);
-    let listed = config.listen.iter().chain(default).map(|address| ("network.listen", address));
+    let listed =
+        Vec::from_iter(config.listen.iter().chain(default).cloned().map(ListenerTable::new));
+    let tables = config.listeners.iter().map(|table| (LISTENER_ADDRESS, table));
     let mut wanted = Vec::new();
-    for (key, address) in listed.chain(config.listeners.iter().map(|one| (LISTENER_ADDRESS, one))) {
+    for (key, table) in listed.iter().map(|table| ("network.listen", table)).chain(tables) {
+        let (address, priority, pin) = (&table.address, table.priority, table.pin.map(ReactorId));
         let objection = |problem: &dyn Display| {
             config.objection(key, format_args!("names {address}, {problem}"))
         };
@@ -73,9 +78,16 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
                 if !agrees && alternatives.iter().any(is_repeat) {
                     return Err(objection(&"but that address is listed with other prefixes too"));
                 }
+                if (earlier.priority, earlier.pin) != (priority, pin)
+                    && alternatives.iter().any(is_repeat)
+                {
+                    return Err(objection(
+                        &"but that address is listed with another priority or reactor too",
+                    ));
+                }
                 alternatives.retain(|one| !is_repeat(one));
             }
-            wanted.push(Wanted { alternatives, is_udp, protocol, client_certs });
+            wanted.push(Wanted { alternatives, is_udp, protocol, priority, pin, client_certs });
         }
     }
     Ok(wanted)
@@ -178,7 +190,7 @@ impl Listeners {
                 Failure::System(format!("cannot listen on {path}: {cause}{remedy}"))
             })?;
         self.doors.push(Door { socket, number: self.described.len(), tls: None });
-        self.described.push(Listener { name: format!("unix:{path}"), protocol });
+        self.described.push(Listener::new(format!("unix:{path}"), protocol));
         Ok(())
     }
 
@@ -215,7 +227,8 @@ impl Listeners {
             ("tcp", address)
         };
         let name = format!("{name}{}:{address}", family_mark(&address));
-        self.described.push(Listener { name, protocol: wanted.protocol });
+        let Wanted { protocol, priority, pin, .. } = *wanted;
+        self.described.push(Listener { name, protocol, priority, pin });
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ mod process;
 #[allow(unsafe_code)]
 mod realtime;
 mod reload;
+mod scheduling;
 mod secrets;
 mod serve;
 mod services;

@@ -3,12 +3,13 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
-use tessera_reactor::Options;
+use tessera_drivers::Backend;
+use tessera_reactor::{Options, Scheduling};
 
 use crate::listeners::Listeners;
 use crate::setup::Setup;
 
-pub fn options(setup: &Setup, listeners: &Listeners) -> Options {
+pub fn options(setup: &Setup, listeners: &Listeners, backend: Backend) -> Options {
     let Setup { config, plan, sharing, .. } = setup;
     Options {
         reactor_cpus: plan.reactor_cpus(),
@@ -19,6 +20,10 @@ pub fn options(setup: &Setup, listeners: &Listeners) -> Options {
         rebalance: config.rebalance,
         hot_keys: config.hot_keys,
         churn: config.churn,
+        scheduling: Scheduling {
+            can_move: backend.can_move_connections(),
+            ..setup.scheduling.clone()
+        },
         memory_bytes: config.memory.0,
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,

@@ -139,9 +139,43 @@ impl fmt::Display for Plan {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
     use crate::cli;
+
+    /// On a machine that has CPUs 70 to 79 isolated.
+    pub fn plan(flags: &str, mask: &str, quota: Option<usize>) -> (Config, Plan) {
+        let arguments = ["tesserad"].into_iter().chain(flags.split_whitespace());
+        let settings = cli::parse(arguments.map(Into::into)).unwrap().source.settings;
+        let config = Config::load(None, &settings).unwrap();
+        let (mask, isolated) = (Cpus::parse(mask).unwrap(), Cpus::parse("70-79"));
+        let plan = Plan::new(&config, &Machine { mask, isolated, quota }).unwrap();
+        (config, plan)
+    }
+
+    /// CPUs 0 to 7 alternate between nodes 0 and 2, and pairs of a node's CPUs share an L3 cache.
+    /// Nothing is known of CPU 8.
+    pub fn two_sockets() -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: String, text: String| {
+            let path = root.path().join("sys/devices/system").join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        };
+        write("node/online".into(), "0,2\n".into());
+        write("cpu/online".into(), "0-7\n".into());
+        write("node/node0/cpulist".into(), "0,2,4,6\n".into());
+        write("node/node2/cpulist".into(), "1,3,5,7\n".into());
+        for cpu in 0..8 {
+            write(format!("cpu/cpu{cpu}/node{}/cpulist", cpu % 2 * 2), String::new());
+            for (index, level, cpus) in [(2, 2, [cpu, cpu]), (3, 3, [cpu & 5, cpu | 2])] {
+                let cache = format!("cpu/cpu{cpu}/cache/index{index}");
+                write(format!("{cache}/level"), format!("{level}\n"));
+                write(format!("{cache}/shared_cpu_list"), format!("{},{}\n", cpus[0], cpus[1]));
+            }
+        }
+        root
+    }
 
     #[test]
     fn defaults_follow_the_machine() {
@@ -167,11 +201,7 @@ mod tests {
                 "2 reactors pinned to CPUs 4-5, 64 MiB in 16 partitions",
             ),
         ] {
-            let arguments = ["tesserad"].into_iter().chain(flags.split_whitespace());
-            let settings = cli::parse(arguments.map(Into::into)).unwrap().source.settings;
-            let config = Config::load(None, &settings).unwrap();
-            let (mask, isolated) = (Cpus::parse(mask).unwrap(), Cpus::parse("70-79"));
-            let plan = Plan::new(&config, &Machine { mask, isolated, quota }).unwrap();
+            let (_, plan) = plan(flags, mask, quota);
             assert_eq!(plan.to_string(), expected, "{flags}");
         }
     }

@@ -21,7 +21,7 @@ use crate::setup::Setup;
 use crate::sharing::Sharing;
 use crate::shown::ShownSettings;
 use crate::tls::Certificates;
-use crate::{listeners, process};
+use crate::{listeners, process, scheduling};
 
 pub struct Reloader {
     pub remote: Remote,
@@ -125,7 +125,9 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
 /// have changed, since we may have given up the right to.
 fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
     let host = Host::new("/");
-    Sharing::new(wanted, &Plan::new(wanted, &Machine::of_this_process(&host)?)?, &host)?;
+    let plan = Plan::new(wanted, &Machine::of_this_process(&host)?)?;
+    Sharing::new(wanted, &plan, &host)?;
+    scheduling::check_pins(wanted, &plan)?;
     let changes = |prefix: &str| fixed.iter().any(|key| key.starts_with(prefix));
     changes("tls.").then(|| Certificates::load(wanted)).transpose()?;
     let logins = changes("auth.").then(|| Logins::load(wanted)).transpose()?.flatten();

@@ -75,7 +75,7 @@ fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
 
     let no_thread = || Failure::system("cannot start a thread");
     let wakers = Wakers::new(plan.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let (options, counters) = (options(setup, &listeners), Arc::<DoorCounters>::default());
+    let (options, counters) = (options(setup, &listeners, backend), Arc::<DoorCounters>::default());
     let shown = ShownSettings::new(setup, backend, &listeners);
     let services = Services::new(secrets.clone(), counters.clone(), shown.clone(), wakers.clone());
     let (entrance, seeds) =

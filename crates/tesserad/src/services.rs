@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{Sender, unbounded};
 use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use tessera_drivers::{DoorCounters, Wakers};
 use tessera_reactor::{Errand, Process};
@@ -53,6 +54,10 @@ impl Process for Services {
 
     fn cpu_time(&self) -> [Duration; 2] {
         process::cpu_time()
+    }
+
+    fn thread_time(&self) -> Duration {
+        ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("a thread has a clock").into()
     }
 
     fn verbosity(&self) -> u32 {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tessera_host::Host;
-use tessera_reactor::{Protocol, SteeringMode};
+use tessera_reactor::{Protocol, Scheduling, SteeringMode};
 
 use crate::cli::Source;
 use crate::config::{ClientCerts, Config};
@@ -15,7 +15,7 @@ use crate::plan::{Machine, Plan};
 use crate::secrets::Secrets;
 use crate::sharing::Sharing;
 use crate::tls::Certificates;
-use crate::{metrics, process};
+use crate::{metrics, process, scheduling};
 
 /// The most that any driver opens, and a share of the handshake threads'.
 const DESCRIPTORS_PER_REACTOR: usize = 9;
@@ -27,6 +27,7 @@ pub struct Setup {
     pub config: Config,
     pub plan: Plan,
     pub sharing: Sharing,
+    pub scheduling: Scheduling,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
     pub addresses: Vec<Wanted>,
@@ -53,6 +54,7 @@ impl Setup {
         let (logins, certificates) = (Logins::load(&config)?, Certificates::load(&config)?);
         let mut setup = Self {
             sharing: Sharing::new(&config, &plan, host)?,
+            scheduling: scheduling::resolve(&config, &plan, host, &mut source.notices)?,
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
             metrics_addresses: listeners::resolve_metrics(&config)?,
@@ -70,14 +72,17 @@ impl Setup {
     /// The files that the server may have open, beside its clients' sockets.
     pub fn own_descriptors(&self) -> u64 {
         let scrapers = self.metrics_addresses.len() * (metrics::MAX_CONNECTIONS + 4);
-        (self.plan.reactors * DESCRIPTORS_PER_REACTOR + OTHER_DESCRIPTORS + scrapers) as u64
+        // An epoll set for the sockets of high priority, and a copy of it for tokio-uring.
+        let each = DESCRIPTORS_PER_REACTOR + 2 * usize::from(self.config.has_high_priority());
+        (self.plan.reactors * each + OTHER_DESCRIPTORS + scrapers) as u64
     }
 
     fn surprises(&self) -> Vec<&'static str> {
         let (config, tls) = (&self.config, &self.config.tls);
         let (is_unix, polls) =
             (!config.unix_socket.is_empty(), config.steering == SteeringMode::BusyPoll);
-        let has_tag = config.listen.iter().chain(&config.listeners).any(|one| one.tag.is_some());
+        let tables = config.listeners.iter().map(|table| &table.address);
+        let has_tag = config.listen.iter().chain(tables).any(|one| one.tag.is_some());
         let has_addresses =
             !config.listen.is_empty() || !config.listeners.is_empty() || config.udp_port != 0;
         let asks = |mode| {

@@ -104,31 +104,8 @@ fn name_of(domain: Domain) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use tessera_host::Cpus;
-
     use super::*;
-    use crate::plan::Machine;
-
-    /// CPUs 0 to 7 alternate between nodes 0 and 2, and pairs of a node's CPUs share an L3 cache.
-    /// Nothing is known of CPU 8.
-    fn two_sockets() -> tempfile::TempDir {
-        let root = tempfile::tempdir().unwrap();
-        let write = |path: String, text: String| {
-            let path = root.path().join("sys/devices/system").join(path);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, text).unwrap();
-        };
-        write("node/online".into(), "0,2\n".into());
-        for cpu in 0..8 {
-            write(format!("cpu/cpu{cpu}/node{}/cpulist", cpu % 2 * 2), String::new());
-            for (index, level, cpus) in [(2, 2, [cpu, cpu]), (3, 3, [cpu & 5, cpu | 2])] {
-                let cache = format!("cpu/cpu{cpu}/cache/index{index}");
-                write(format!("{cache}/level"), format!("{level}\n"));
-                write(format!("{cache}/shared_cpu_list"), format!("{},{}\n", cpus[0], cpus[1]));
-            }
-        }
-        root
-    }
+    use crate::plan::tests::{plan, two_sockets};
 
     #[test]
     fn groups_and_nodes_follow_the_topology() {
@@ -151,11 +128,7 @@ mod tests {
                         if one.starts_with("count") { "reactors" } else { "partition" }
                     )
                 });
-            let arguments = ["tesserad".into()].into_iter().chain(flags).map(Into::into);
-            let config =
-                Config::load(None, &crate::cli::parse(arguments).unwrap().source.settings).unwrap();
-            let machine = Machine { mask: Cpus::parse(mask).unwrap(), isolated: None, quota: None };
-            let plan = Plan::new(&config, &machine).unwrap();
+            let (config, plan) = plan(&Vec::from_iter(flags).join(" "), mask, None);
             let outcome = match Sharing::new(&config, &plan, &Host::new(root.path())) {
                 Ok(Sharing { groups, nodes, notices }) => {
                     let nodes = Vec::from_iter(nodes.into_iter().flatten());

@@ -139,9 +139,8 @@ impl Handshaker {
         let Handshake { client, stream, session, .. } = self.pending.remove(key);
         let is_new = session.handshake_kind() != Some(HandshakeKind::Resumed);
         self.counters.new_sessions.fetch_add(is_new.into(), Relaxed);
-        let sleeper =
-            self.entrance.admit(client, Box::new(stream), Some(Box::new(Session(session))));
-        self.wakers.wake_any(sleeper);
+        let cipher = Box::new(Session(session));
+        crate::admit(&mut self.entrance, &self.wakers, client, stream, Some(cipher));
         Ok(())
     }
 

@@ -17,6 +17,7 @@ use tessera_reactor::{ConnectionId, Outbound, Reactor, ReactorId, Rest};
 use self::ring::Ring;
 use crate::Stream;
 use crate::completion::{Attempt, Operations, Sockets};
+use crate::express::Express;
 use crate::waking::{Alarm, Wakers};
 
 pub(crate) struct Prepared {
@@ -40,18 +41,26 @@ impl Prepared {
         let Self { mut ring, mut alarm } = self;
         ring.watch(wakers.bell(reactor.id()));
         ring.watch(alarm.as_fd());
+        let mut express = Express::new(&reactor, wakers)?;
+        express.iter().for_each(|express| ring.watch(express.as_fd()));
         let mut operations = RingOperations { ring, wakers };
         let (mut sockets, mut actions) = (Sockets::new(), Vec::new());
         loop {
             reactor.begin_turn(wakers.now_ns());
-            operations.ring.reap(|event| sockets.report(event, &mut reactor))?;
-            let is_pulling = sockets.pull(&mut reactor);
+            let reads = express.as_mut().map(|express| express.serve(&mut reactor, &mut actions));
+            let reads = reads.transpose()?.unwrap_or(usize::MAX);
+            operations.ring.reap(reads, |event| sockets.report(event, &mut reactor))?;
+            sockets.pull(&mut reactor);
             reactor.finish_turn(&mut actions);
+            express.iter_mut().for_each(|express| express.take(&mut actions, &mut reactor));
             sockets.apply(&mut actions, &mut operations, &mut reactor);
+            if operations.ring.has_more() {
+                reactor.go_on();
+            }
 
             let now_ns = wakers.now_ns();
             let rest = reactor.rest(now_ns);
-            if let (Rest::Sleep { until_ns }, false) = (rest, is_pulling) {
+            if let Rest::Sleep { until_ns } = rest {
                 alarm.set(until_ns, now_ns)?;
                 operations.ring.submit_and_wait()?;
             } else {
@@ -71,6 +80,10 @@ impl Operations for RingOperations<'_> {
     const PULLS: bool = true;
 
     fn adopt(stream: Stream) -> Stream {
+        stream
+    }
+
+    fn give_up(stream: Stream) -> Stream {
         stream
     }
 

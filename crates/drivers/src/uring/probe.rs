@@ -36,7 +36,7 @@ fn receives(ring: &mut Ring) -> io::Result<bool> {
     ring.cancel_receive(ID);
     while !has_ended {
         ring.submit_and_wait()?;
-        ring.reap(|event| match event {
+        ring.reap(usize::MAX, |event| match event {
             Event::Received(_, bytes) => received.extend_from_slice(bytes),
             _ => has_ended = true,
         })?;
@@ -52,6 +52,8 @@ fn reports_short_sends(ring: &mut Ring) -> io::Result<bool> {
     ring.send(ID, ours.as_fd(), outbound, Attempt::First { report_promptly: true });
     ring.submit_and_wait()?;
     let mut is_reported = false;
-    ring.reap(|event| is_reported |= matches!(event, Event::Sent(_, _, Some(1..BYTES))))?;
+    ring.reap(usize::MAX, |event| {
+        is_reported |= matches!(event, Event::Sent(_, _, Some(1..BYTES)))
+    })?;
     Ok(is_reported)
 }

@@ -35,6 +35,7 @@ pub(super) struct Ring {
     completions: CompletionQueue<'static>,
     /// Entries that found the submission queue full.
     backlog: Vec<Entry>,
+    /// Between turns, the receives that the last had no time for. They keep their buffers.
     reaped: Vec<cqueue::Entry>,
     buffers: Buffers,
     /// By connection.
@@ -156,12 +157,20 @@ impl Ring {
         if is_quiet { Ok(()) } else { self.enter(0) }
     }
 
-    /// Reports sends before receives, so that connections have their credit back by then.
+    /// Whether the next turn is known to have something.
     #[inline]
-    pub fn reap(&mut self, mut report: impl FnMut(Event<'_>)) -> io::Result<()> {
+    pub fn has_more(&self) -> bool {
+        !self.reaped.is_empty() || self.submissions.taskrun()
+    }
+
+    /// Reports sends before receives, so that connections have their credit back by then. Receives
+    /// beyond so many `reads` are kept for the next call.
+    #[inline]
+    pub fn reap(&mut self, mut reads: usize, mut report: impl FnMut(Event<'_>)) -> io::Result<()> {
+        let kept = self.reaped.len();
         self.take_completions()?;
         let mut reaped = std::mem::take(&mut self.reaped);
-        for completion in reaped.iter().filter(|one| one.user_data() as u32 != RECEIVE) {
+        for completion in reaped[kept..].iter().filter(|one| one.user_data() as u32 != RECEIVE) {
             let (subject, result) = ((completion.user_data() >> 32) as u32, completion.result());
             match completion.user_data() as u32 {
                 SEND => {
@@ -176,10 +185,16 @@ impl Ring {
             }
         }
         self.settle_quick_sends(&mut report);
-        for completion in reaped.drain(..).filter(|one| one.user_data() as u32 == RECEIVE) {
+        let mut done = 0;
+        while let Some(completion) = reaped.get(done).filter(|_| reads > 0) {
+            done += 1;
+            if completion.user_data() as u32 != RECEIVE {
+                continue;
+            }
             let id = ConnectionId((completion.user_data() >> 32) as u32);
             let (result, flags) = (completion.result(), completion.flags());
             if let Some(number) = cqueue::buffer_select(flags) {
+                reads -= 1;
                 let (len, read) =
                     (result.max(0) as usize, |bytes: &[u8]| report(Event::Received(id, bytes)));
                 // SAFETY: this completion named the buffer, and is looked at only once.
@@ -190,6 +205,7 @@ impl Ring {
                 report(Event::ReceiveEnded { id, input_ended: result <= 0 && !may_retry });
             }
         }
+        reaped.drain(..done);
         self.buffers.publish();
         self.reaped = reaped;
         Ok(())
@@ -246,7 +262,11 @@ impl Ring {
     #[inline]
     fn enter(&mut self, wait_for: u32) -> io::Result<()> {
         self.submissions.sync();
-        let (count, flags) = (self.submissions.len() as u32, self.enter_flags.bits());
+        // While receives are kept, more of them would only run out of buffers.
+        let holds_back = !self.reaped.is_empty() && !self.submissions.cq_overflow();
+        let flags =
+            if holds_back { self.enter_flags - EnterFlags::GETEVENTS } else { self.enter_flags };
+        let (count, flags) = (self.submissions.len() as u32, flags.bits());
         // SAFETY: no argument is passed, and `push` vouches for the entries.
         let entered =
             unsafe { self.submitter.enter::<libc::sigset_t>(count, wait_for, flags, None) };

@@ -5,9 +5,10 @@ mod replies;
 mod table;
 mod unparsed;
 mod upload;
+mod usage;
 
 use tessera_protocol::Parser;
-use tessera_steering::ReactorId;
+use tessera_steering::{LaneId, Priority};
 use tessera_store::Blob;
 
 pub(crate) use self::overlap::Overlap;
@@ -17,9 +18,11 @@ pub use self::table::ConnectionId;
 pub(crate) use self::table::{Connections, Ticket};
 use self::unparsed::Unparsed;
 pub(crate) use self::upload::Upload;
+pub(crate) use self::usage::Usage;
 use crate::dump::Dumping;
 use crate::entrance::Client;
 use crate::link::Link;
+use crate::options::{Listener, Options};
 use crate::watch::WatcherId;
 
 /// What keeps a connection's next request from being taken.
@@ -31,13 +34,17 @@ pub(crate) enum Wait {
     /// Earlier requests must be answered, or their replies sent.
     Replies,
     /// The batch for its owner is full and cannot leave yet, or earlier batches must be answered.
-    Lane(ReactorId),
+    Lane(LaneId),
     /// A partition that it needs is changing owner.
     Move,
     /// Too many large values are half received or half sent.
     Transit,
     /// It has had its share of this turn, or waits for eviction.
     NextTurn,
+    /// Its priority has used up its part of the turn.
+    Ration(Priority),
+    /// It is moving to another reactor.
+    Departure,
     /// Nothing: it stands in the queue to go on.
     Queued,
     /// There will be none.
@@ -49,6 +56,8 @@ pub(crate) enum SocketState {
     #[default]
     Receiving,
     Paused,
+    /// The driver has been told to give it up.
+    Detaching,
     /// The driver has been told to close it.
     Closing,
     /// The driver is done with it. Only requests in flight keep the connection's id in use.
@@ -79,6 +88,8 @@ pub(crate) struct Connection {
     pub upload: Option<Box<Upload>>,
     pub overlap: Overlap,
     pub replies: Replies,
+    pub priority: Priority,
+    pub usage: Usage,
     pub wait: Wait,
     pub socket: SocketState,
     /// How many more requests it may make in this turn.
@@ -86,7 +97,7 @@ pub(crate) struct Connection {
     pub input_ended: bool,
     pub is_sending: bool,
     /// On the list of connections to settle at the end of the turn.
-    is_touched: bool,
+    pub is_touched: bool,
     /// On the list of holders, whose stalls are timed.
     pub is_timed: bool,
     /// The large values that are with the driver.
@@ -104,6 +115,19 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
+    pub fn new(options: &Options, listener: usize) -> Self {
+        let Listener { protocol, priority, .. } = options.listeners[listener];
+        Self { parser: Parser::new(protocol, options.login.is_some()), priority, ..Self::default() }
+    }
+
+    /// Watchers and dumps have state that is their reactor's.
+    pub fn can_move(&self) -> bool {
+        self.socket.is_open()
+            && !matches!(self.wait, Wait::Departure | Wait::Forever)
+            && self.watcher.is_none()
+            && self.dumping.is_none()
+    }
+
     /// Lets a request join those in flight, if it may go now.
     #[inline(always)]
     pub fn admit(&mut self, next: Overlap, is_tight: bool) -> Result<(), Wait> {

@@ -99,6 +99,11 @@ impl Replies {
         self.next_request.wrapping_sub(self.next_reply)
     }
 
+    /// How many requests it has ever taken. That wraps around.
+    pub fn requests(&self) -> u32 {
+        self.next_request
+    }
+
     /// They wrap around.
     pub fn numbers_in_flight(&self) -> Range<u32> {
         self.next_reply..self.next_request

@@ -13,6 +13,8 @@ use crate::spares::Spares;
 
 /// What one connection may ask in one turn, so that a deep pipeline delays the others little.
 const REQUESTS_PER_TURN: u16 = 256;
+/// Where connections are to move after every few.
+const CHURNING_REQUESTS_PER_TURN: u16 = 3;
 const SPARE_OUTBOUND_BYTES: usize = 2 << 20;
 const SPARE_EARLY_BYTES: usize = 512 << 10;
 const SPARE_UNPARSED_BYTES: usize = 512 << 10;
@@ -48,6 +50,7 @@ pub(crate) struct Connections {
     table: Slab<Connection>,
     /// Those to settle at the end of this turn.
     touched: Vec<ConnectionId>,
+    quota: u16,
     /// Those that can go on parsing in this turn.
     pub queued: Vec<ConnectionId>,
     /// Those that go on in the next.
@@ -57,10 +60,11 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    pub fn new() -> Self {
+    pub fn new(churn: bool) -> Self {
         Self {
             table: Slab::new(),
             touched: Vec::new(),
+            quota: if churn { CHURNING_REQUESTS_PER_TURN } else { REQUESTS_PER_TURN },
             queued: Vec::new(),
             deferred: Vec::new(),
             spare_unparsed: Spares::new(SPARE_UNPARSED_BYTES),
@@ -93,12 +97,13 @@ impl Connections {
         self.spares.outbound.put(outbound);
     }
 
-    pub fn open(&mut self) -> ConnectionId {
-        ConnectionId(self.table.insert(Connection::default()) as u32)
+    pub fn insert(&mut self, connection: Connection) -> ConnectionId {
+        ConnectionId(self.table.insert(connection) as u32)
     }
 
-    pub fn remove(&mut self, id: ConnectionId) {
-        self.table.remove(id.index()).replies.write_off(&mut self.spares);
+    pub fn remove(&mut self, id: ConnectionId) -> Connection {
+        self.forgive_overdraft(id);
+        self.table.remove(id.index())
     }
 
     /// For replies that have a bound of their own.
@@ -128,7 +133,7 @@ impl Connections {
     #[inline(always)]
     pub fn touch(&mut self, id: ConnectionId) -> &mut Connection {
         let connection = &mut self.table[id.index()];
-        touch(connection, id, &mut self.touched);
+        touch(connection, id, &mut self.touched, self.quota);
         connection
     }
 
@@ -144,10 +149,13 @@ impl Connections {
 
     /// Lets connections go on that were on a list of waiters.
     pub fn release(&mut self, waiters: &mut Vec<ConnectionId>) {
-        for id in waiters.drain(..) {
-            self.touch(id).wait = Wait::Queued;
-            self.queued.push(id);
-        }
+        waiters.drain(..).for_each(|id| self.queue(id));
+    }
+
+    #[inline]
+    pub fn queue(&mut self, id: ConnectionId) {
+        self.touch(id).wait = Wait::Queued;
+        self.queued.push(id);
     }
 
     #[inline(always)]
@@ -182,7 +190,7 @@ impl Destination for Connections {
     #[inline(always)]
     fn reply(&mut self, first: Ticket, write: impl FnOnce(&mut Outbound) -> Run) {
         let (id, connection) = (first.connection, &mut self.table[first.connection.index()]);
-        touch(connection, id, &mut self.touched);
+        touch(connection, id, &mut self.touched, self.quota);
         if connection.replies.write(first.number, &mut self.spares, write) {
             replies_moved(connection, id, &mut self.queued);
         }
@@ -190,9 +198,14 @@ impl Destination for Connections {
 }
 
 #[inline(always)]
-fn touch(connection: &mut Connection, id: ConnectionId, touched: &mut Vec<ConnectionId>) {
+fn touch(
+    connection: &mut Connection,
+    id: ConnectionId,
+    touched: &mut Vec<ConnectionId>,
+    quota: u16,
+) {
     if !connection.is_touched {
-        (connection.is_touched, connection.quota) = (true, REQUESTS_PER_TURN);
+        (connection.is_touched, connection.quota) = (true, quota);
         touched.push(id);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tessera_store::{KeyHash, Loan};
 
-use crate::lanes::Mark;
+use crate::lanes::Marks;
 
 const MAX_COPIES: usize = 128;
 const FILTER_WORDS: usize = 64;
@@ -21,7 +21,7 @@ pub(crate) struct Copies {
     /// A bit for each hash, so that other keys pay one test.
     filter: [u64; FILTER_WORDS],
     /// Each with the requests that were under way when it came. A read must not overtake those.
-    held: Vec<(Lent, Mark)>,
+    held: Vec<(Lent, Marks)>,
 }
 
 impl Copies {
@@ -40,11 +40,11 @@ impl Copies {
     }
 
     #[inline]
-    pub fn find(&self, hash: KeyHash) -> Option<&(Lent, Mark)> {
+    pub fn find(&self, hash: KeyHash) -> Option<&(Lent, Marks)> {
         self.held.iter().find(|(lent, _)| lent.hash == hash)
     }
 
-    pub fn add(&mut self, lent: Lent, under_way: Mark) {
+    pub fn add(&mut self, lent: Lent, under_way: Marks) {
         if self.held.len() < MAX_COPIES && self.find(lent.hash).is_none() {
             let (word, bit) = place(lent.hash);
             self.filter[word] |= bit;

@@ -28,7 +28,8 @@ impl Reactor {
             is_usable && item.key() == key.bytes && can_read_copy(&command.operation, item, now)
         });
         let Some(item) = item else { return Ok(false) };
-        if !self.lanes.has_passed(*under_way) {
+        let under_way = under_way[self.connections[id].priority as usize];
+        if !self.lanes.has_passed(under_way) {
             return Err(Wait::Lane(under_way.lane));
         }
         self.connections.admit(id, Overlap::at_once(command.operation))?;
@@ -44,7 +45,7 @@ impl Reactor {
 
     #[cold]
     pub(super) fn add_copy(&mut self, lent: Lent, owner: ReactorId) {
-        let under_way = self.lanes.mark(owner);
+        let under_way = self.lanes.marks(owner);
         self.lanes.copies.add(lent, under_way);
     }
 

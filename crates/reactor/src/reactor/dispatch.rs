@@ -1,6 +1,6 @@
 //! Batches: sending ours, executing what we own, and taking in the answers.
 
-use tessera_steering::{Activity, ReactorId};
+use tessera_steering::{Activity, LaneId, ReactorId};
 use tessera_store::NoRoom;
 
 use super::Reactor;
@@ -11,84 +11,117 @@ use crate::stats::Counter;
 impl Reactor {
     /// Tries to get a full batch out of the way.
     #[inline(never)]
-    pub(super) fn dispatch(&mut self, owner: ReactorId) {
-        if owner == self.id() { self.execute_own_batch() } else { self.publish_batch(owner) }
+    pub(super) fn dispatch(&mut self, lane: LaneId) {
+        let is_own = self.lanes.layout.reactor(lane) == self.id();
+        if is_own { self.execute_own_batch(lane) } else { self.publish_batch(lane) }
+    }
+
+    /// Executes and publishes what has been parsed, and parses what that lets go on.
+    #[inline(always)]
+    pub(super) fn work_off(&mut self) {
+        loop {
+            self.lanes.layout.lanes_to(self.id()).for_each(|lane| {
+                if !self.lanes.filling(lane).jobs.is_empty() {
+                    self.execute_own_batch(lane);
+                }
+            });
+            self.collect_answers();
+            self.publish_batches();
+            // Ends, because each connection has a quota for the turn.
+            if self.connections.queued.is_empty() {
+                break;
+            }
+            self.resume_queued();
+        }
     }
 
     #[inline]
     pub(super) fn publish_batches(&mut self) {
-        self.mesh.peers().for_each(|peer| self.publish_batch(peer));
+        self.mesh.lanes().for_each(|lane| self.publish_batch(lane));
     }
 
     #[inline]
-    fn publish_batch(&mut self, peer: ReactorId) {
+    fn publish_batch(&mut self, lane: LaneId) {
         let requests =
-            self.lanes.publish(peer, &mut self.mesh, &mut self.shard.operations.counters);
+            self.lanes.publish(lane, &mut self.mesh, &mut self.shard.operations.counters);
         if requests > 0 {
             self.counters()[Counter::Received] += requests as u64;
             self.counters()[Counter::Forwarded] += requests as u64;
             self.counters()[Counter::BatchesForwarded] += 1;
             self.note_activity(Activity::Steered);
-            self.connections.release(self.lanes.waiters(peer));
+            self.connections.release(self.lanes.waiters(lane));
         }
     }
 
     /// Our own requests are batched too, so that their cache misses overlap.
-    pub(super) fn execute_own_batch(&mut self) {
+    #[inline(never)]
+    fn execute_own_batch(&mut self, lane: LaneId) {
         let id = self.id();
-        if self.lanes.filling(id).jobs.is_empty() {
-            return;
-        }
         while let Err(lack) = self.shard.execute(
-            self.lanes.filling(id),
+            self.lanes.filling(lane),
             id,
             &mut self.connections,
             self.clock.unix_seconds,
         ) {
-            let mut requests = std::mem::take(self.lanes.filling(id));
+            let mut requests = std::mem::take(self.lanes.filling(lane));
             let may_go_on = self.resolve(lack, &mut requests);
-            *self.lanes.filling(id) = requests;
+            *self.lanes.filling(lane) = requests;
             if !may_go_on {
                 return;
             }
         }
-        let (wanted, requests) = (self.lanes.finish_own(id), self.lanes.filling(id));
+        let (wanted, requests) = (self.lanes.finish_own(lane), self.lanes.filling(lane));
         let lent = wanted.and_then(|job| self.shard.lend(requests, job, self.clock.unix_seconds));
         self.shard.operations.counters[Counter::Received] += requests.jobs.len() as u64;
         requests.clear();
         lent.into_iter().for_each(|lent| self.add_copy(lent, id));
-        self.connections.release(self.lanes.waiters(id));
+        self.connections.release(self.lanes.waiters(lane));
         self.publish_events();
         self.pay_for_writes();
     }
 
     pub(super) fn serve_peers(&mut self) {
-        for peer in self.mesh.peers() {
+        if self.rations.is_some() {
+            return self.serve_peers_rationed();
+        }
+        for lane in self.mesh.lanes() {
             // A peer can refill its ring as fast as we answer, and our own clients are waiting.
-            let is_unfinished = self.unfinished[peer.index()].is_some();
-            for _ in 0..self.mesh.waiting(peer) + usize::from(is_unfinished) {
-                let next = self.unfinished[peer.index()].take().or_else(|| self.mesh.receive(peer));
-                let Some(mut batch) = next else { break };
-                if !self.execute_for_peer(peer, &mut batch) {
-                    self.unfinished[peer.index()] = Some(batch);
+            let is_unfinished = self.unfinished[lane.index()].is_some();
+            for _ in 0..self.mesh.waiting(lane) + usize::from(is_unfinished) {
+                if self.serve_batch(lane).is_none() {
                     break;
                 }
-                self.publish_events();
-                self.mesh.answer(peer, batch);
-                self.counters()[Counter::BatchesServed] += 1;
-                self.note_activity(Activity::Steered);
-                self.pay_for_writes();
             }
         }
     }
 
-    pub(super) fn collect_answers(&mut self) {
-        for peer in self.mesh.peers() {
-            while let Some(mut batch) = self.mesh.collect(peer) {
+    /// Gives its requests. `None` if there is no batch, or it waits for room.
+    pub(super) fn serve_batch(&mut self, lane: LaneId) -> Option<usize> {
+        let mut batch = self.unfinished[lane.index()].take().or_else(|| self.mesh.receive(lane))?;
+        if !self.execute_for_peer(self.lanes.layout.reactor(lane), &mut batch) {
+            self.unfinished[lane.index()] = Some(batch);
+            return None;
+        }
+        self.publish_events();
+        let requests = batch.requests.jobs.len();
+        self.mesh.answer(lane, batch);
+        self.counters()[Counter::BatchesServed] += 1;
+        self.meter.events += 1;
+        self.note_activity(Activity::Steered);
+        self.pay_for_writes();
+        Some(requests)
+    }
+
+    #[inline]
+    fn collect_answers(&mut self) {
+        for lane in self.mesh.lanes() {
+            while let Some(mut batch) = self.mesh.collect(lane) {
                 batch.answers.deliver(&mut self.connections);
-                batch.lent.take().into_iter().for_each(|lent| self.add_copy(lent, peer));
-                self.lanes.recycle(peer, batch);
-                self.connections.release(self.lanes.waiters(peer));
+                if let Some(lent) = batch.lent.take() {
+                    self.add_copy(lent, self.lanes.layout.reactor(lane));
+                }
+                self.lanes.recycle(lane, batch);
+                self.connections.release(self.lanes.waiters(lane));
                 self.note_activity(Activity::Steered);
             }
         }

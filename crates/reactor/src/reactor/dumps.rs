@@ -108,9 +108,9 @@ impl Reactor {
     fn list_connections(&self, SliceOrder { style, place, .. }: SliceOrder) -> Slice {
         let (mut text, end) = (Vec::new(), place.connection + CONNECTIONS_PER_SLICE);
         let mut out = StatsWriter::new(&mut text, style);
-        for (id, connection) in self.connections.within(place.connection..end) {
+        for (_, connection) in self.connections.within(place.connection..end) {
             let Some(client) = &connection.client else { continue };
-            let number = self.server.client_number(self.id(), id);
+            let number = client.number;
             let listener = &self.server.options.listeners[client.listener].name;
             let address = client.address.map_or(listener.clone(), |address| {
                 format!("{}:{address}", if address.is_ipv6() { "tcp6" } else { "tcp" })

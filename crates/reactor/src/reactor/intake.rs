@@ -1,7 +1,7 @@
 //! From a connection's bytes to requests in batches, for as long as nothing makes it wait.
 
 use tessera_protocol::{Command, Error, Parser, Reply, Request, Scratch, Style};
-use tessera_steering::{Activity, ReactorId};
+use tessera_steering::{Activity, LaneId};
 use tessera_store::{Hasher, KeyHash, PartitionId};
 
 use super::Reactor;
@@ -14,7 +14,7 @@ use crate::stats::Counter;
 pub(super) struct Seat {
     pub hash: KeyHash,
     pub partition: PartitionId,
-    pub owner: ReactorId,
+    pub lane: LaneId,
     pub ticket: Ticket,
 }
 
@@ -30,9 +30,11 @@ impl Reactor {
 
     #[inline(always)]
     pub(super) fn take_input(&mut self, id: ConnectionId, mut bytes: &[u8]) {
+        self.counters()[Counter::Reads] += 1;
         self.counters()[Counter::BytesRead] += bytes.len() as u64;
         self.note_activity(Activity::Local);
         let connection = self.connections.touch(id);
+        connection.usage.add_read(bytes.len());
         connection.heard_at = self.clock.unix_seconds;
         let (wait, is_behind) = (connection.wait, connection.unparsed.is_some());
         if wait == Wait::Input && !is_behind {
@@ -53,11 +55,15 @@ impl Reactor {
     pub(super) fn resume_queued(&mut self) {
         let mut queued = std::mem::take(&mut self.worklist);
         std::mem::swap(&mut queued, &mut self.connections.queued);
-        for id in queued.drain(..) {
-            self.connections.touch(id).wait = Wait::Input;
-            self.take_unparsed(id);
-        }
+        queued.drain(..).for_each(|id| self.resume(id));
         self.worklist = queued;
+    }
+
+    /// For a connection that has been taken off its list of waiters.
+    #[inline]
+    pub(super) fn resume(&mut self, id: ConnectionId) {
+        self.connections.touch(id).wait = Wait::Input;
+        self.take_unparsed(id);
     }
 
     fn take_unparsed(&mut self, id: ConnectionId) {
@@ -71,8 +77,16 @@ impl Reactor {
     }
 
     /// Gives the bytes taken, and leaves the connection waiting for whatever stopped it.
-    #[inline(never)]
+    #[inline(always)]
     fn take_requests(&mut self, id: ConnectionId, input: &[u8]) -> usize {
+        match self.rations {
+            None => self.take_freely(id, input),
+            Some(_) => self.take_rationed(id, input),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn take_freely(&mut self, id: ConnectionId, input: &[u8]) -> usize {
         let mut rest = input;
         let wait = loop {
             let is_tight = self.connections.is_tight();
@@ -116,8 +130,9 @@ impl Reactor {
     #[inline]
     pub(super) fn waiters(&mut self, wait: Wait) -> Option<&mut Vec<ConnectionId>> {
         match wait {
-            Wait::Input | Wait::Replies | Wait::Forever => None,
-            Wait::Lane(owner) => Some(self.lanes.waiters(owner)),
+            Wait::Input | Wait::Replies | Wait::Departure | Wait::Forever => None,
+            Wait::Lane(lane) => Some(self.lanes.waiters(lane)),
+            Wait::Ration(priority) => Some(&mut self.ration(priority).waiters),
             Wait::Move => Some(&mut self.lanes.paused),
             Wait::Transit => Some(&mut self.stalls.waiters),
             Wait::NextTurn => Some(&mut self.connections.deferred),
@@ -132,7 +147,7 @@ impl Reactor {
             return Ok(());
         }
         let seat = self.find_seat(id, command, key.hash)?;
-        self.lanes.filling(seat.owner).push(command, seat.hash, seat.partition, seat.ticket);
+        self.lanes.filling(seat.lane).push(command, seat.hash, seat.partition, seat.ticket);
         Ok(())
     }
 
@@ -147,21 +162,17 @@ impl Reactor {
         if owner == NOBODY {
             return Err(Wait::Move);
         }
-        if self.lanes.filling(owner).is_full() {
-            self.dispatch(owner);
-            if self.lanes.filling(owner).is_full() {
-                return Err(Wait::Lane(owner));
+        let lane = self.lanes.layout.lane(owner, self.connections[id].priority);
+        if self.lanes.filling(lane).is_full() {
+            self.dispatch(lane);
+            if self.lanes.filling(lane).is_full() {
+                return Err(Wait::Lane(lane));
             }
         }
         // Only now, because our own batch may just have brought one.
         self.lanes.copies.remove(hash);
         self.connections.admit(id, Overlap::of(command.operation, owner))?;
-        Ok(Seat {
-            hash,
-            partition,
-            owner,
-            ticket: self.connections.ticket(id, command.value.len()),
-        })
+        Ok(Seat { hash, partition, lane, ticket: self.connections.ticket(id, command.value.len()) })
     }
 
     #[inline(never)]
@@ -278,7 +289,7 @@ fn seat(
 ) -> Option<()> {
     let hash = Some(hasher.hash(command.key)).filter(|&hash| !lanes.copies.may_hold(hash))?;
     let (partition, owner) = lanes.route(hash);
-    let requests = lanes.open(owner)?;
+    let requests = lanes.open(lanes.layout.lane(owner, connection.priority))?;
     connection.admit(Overlap::of(command.operation, owner), is_tight).ok()?;
     requests.push(command, hash, partition, connection.ticket(id, command.value.len()));
     Some(())

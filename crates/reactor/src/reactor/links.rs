@@ -3,7 +3,7 @@
 use tessera_protocol::{Error, Reply, udp};
 
 use super::{Action, Reactor};
-use crate::connection::{ConnectionId, SocketState, Wait};
+use crate::connection::{Connection, ConnectionId, SocketState, Wait};
 use crate::link::{Datagram, Flow, Link, Sealed};
 use crate::outbound::Outbound;
 use crate::spares::Reusable;
@@ -83,7 +83,7 @@ impl Reactor {
     }
 
     pub(super) fn open_datagram(&mut self, listener: usize, requests: &[u8], datagram: Datagram) {
-        let id = self.new_connection(listener);
+        let id = self.enrol(Connection::new(&self.server.options, listener), listener as u32);
         let connection = &mut self.connections[id];
         (connection.socket, connection.link) =
             (SocketState::None, Some(Box::new(Link::Datagram(datagram))));

@@ -1,7 +1,8 @@
 //! A reactor, as its driver sees it.
 //!
 //! A turn is [`Reactor::begin_turn`], any number of reports from the sockets,
-//! [`Reactor::finish_turn`], the actions that this gives, and [`Reactor::rest`].
+//! [`Reactor::finish_turn`], the actions that this gives, and [`Reactor::rest`]. If the reactor
+//! [has priorities](Reactor::has_priorities), the reports come in two parts.
 
 mod admin;
 mod copies;
@@ -9,7 +10,10 @@ mod dispatch;
 mod dumps;
 mod intake;
 mod links;
+mod migrations;
 mod moves;
+mod priorities;
+mod scheduling;
 mod sockets;
 mod surveys;
 mod uploads;
@@ -21,8 +25,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_steering::{Activity, Awaited, Idle, Idler, ReactorId};
 
+pub(crate) use self::migrations::Arrival;
+use self::migrations::Departure;
 use self::moves::Moving;
 pub(crate) use self::moves::Step;
+use self::scheduling::Scheduler;
 pub use self::uploads::Pulled;
 pub use self::work::Work;
 use crate::batch::{Answers, Batch};
@@ -33,6 +40,7 @@ use crate::lanes::Lanes;
 use crate::note::Note;
 use crate::outbound::Outbound;
 use crate::room::{Progress, Room, Site};
+use crate::schedule::{Meter, Rations};
 use crate::server::{Mesh, Server};
 use crate::shard::Shard;
 use crate::stalls::{RETRY_EVERY_NS, Stalls};
@@ -42,7 +50,7 @@ const NOTES_PER_TURN: usize = 64;
 
 /// What the driver is to do.
 pub enum Action {
-    /// Start receiving from a new socket.
+    /// Start receiving from a socket that is new here.
     Open(ConnectionId, Socket),
     /// Send all of this, then call [`Reactor::sent`]. A connection has one send at a time.
     Send {
@@ -56,8 +64,28 @@ pub enum Action {
     Resume(ConnectionId),
     /// Give up any send, close the socket, then call [`Reactor::closed`].
     Close(ConnectionId),
+    /// Tell [`Reactor::located`] where the socket's packets come in.
+    Locate(ConnectionId),
+    /// Stop receiving, report all that has been, then give the socket to [`Reactor::detached`].
+    /// No send is under way.
+    Detach(ConnectionId),
     /// End that reactor's sleep.
     Wake(ReactorId),
+}
+
+impl Action {
+    pub fn connection(&self) -> Option<ConnectionId> {
+        match *self {
+            Self::Open(id, _)
+            | Self::Send { id, .. }
+            | Self::Pause(id)
+            | Self::Resume(id)
+            | Self::Close(id)
+            | Self::Locate(id)
+            | Self::Detach(id) => Some(id),
+            Self::Wake(_) => None,
+        }
+    }
 }
 
 /// How the driver is to wait for the next turn.
@@ -81,7 +109,7 @@ pub struct Reactor {
     connections: Connections,
     lanes: Lanes,
     shard: Shard,
-    /// By peer: its batch, while a write in it waits for room.
+    /// By lane: a peer's batch, while a write in it waits for room.
     unfinished: Vec<Option<Box<Batch>>>,
     /// Where replies to a peer are written before they go into its batch.
     draft: Answers,
@@ -92,6 +120,12 @@ pub struct Reactor {
     /// Slices of dumps that peers owe us.
     slices_out: usize,
     moving: Option<Moving>,
+    meter: Meter,
+    /// `None` if no connection ever moves.
+    scheduler: Option<Box<Scheduler>>,
+    departures: Vec<Departure>,
+    /// `None` if no listener has high priority.
+    rations: Option<Box<Rations>>,
     /// The connections here that are watchers.
     watchers: Vec<ConnectionId>,
     /// Holds a sealed connection's bytes for a moment.
@@ -113,13 +147,12 @@ pub struct Reactor {
 impl Reactor {
     pub(crate) fn new(server: Arc<Server>, mesh: Mesh) -> Self {
         let options = &server.options;
-        let reactors = options.reactor_cpus.len();
         let lanes = Lanes::new(options, mesh.id());
         Self {
             clock: Clock::new(options.started),
-            connections: Connections::new(),
+            connections: Connections::new(options.scheduling.churn),
             shard: Shard::new(Arc::clone(&server), mesh.id()),
-            unfinished: (0..reactors).map(|_| None).collect(),
+            unfinished: options.layout().all().map(|_| None).collect(),
             draft: Answers::default(),
             room: Room::new(Arc::clone(&server)),
             stalls: Stalls::default(),
@@ -127,6 +160,10 @@ impl Reactor {
             stopwatch: options.is_timed.then(Box::default),
             slices_out: 0,
             moving: None,
+            meter: Meter::default(),
+            scheduler: Scheduler::new(options, mesh.id()),
+            departures: Vec::new(),
+            rations: options.has_priorities().then(|| Rations::new(options, mesh.id()).into()),
             watchers: Vec::new(),
             plain_bytes: Vec::new(),
             overflow: Vec::new(),
@@ -157,6 +194,9 @@ impl Reactor {
             self.close_idle_connections();
             self.review_copies();
         }
+        if self.meter.begin_turn(now_ns) {
+            self.end_window();
+        }
         (self.activity, self.must_go_on, self.must_retry) = (Activity::None, false, false);
         if !self.connections.deferred.is_empty() {
             std::mem::swap(&mut self.worklist, &mut self.connections.deferred);
@@ -171,23 +211,30 @@ impl Reactor {
         self.read_notes();
         self.serve_peers();
         self.watch_stalls();
-        loop {
-            self.execute_own_batch();
-            self.collect_answers();
-            self.publish_batches();
-            // Ends, because each connection has a quota for the turn.
-            if self.connections.queued.is_empty() {
-                break;
-            }
-            self.resume_queued();
-        }
+        self.work_off();
         self.tend_moves();
         self.publish_events();
         self.feed_watchers();
         self.settle_connections();
+        if !self.departures.is_empty() {
+            self.tend_departures();
+        }
         self.keep_house();
         self.publish_events();
+        self.hand_out(actions);
+    }
 
+    /// Call before [`Self::rest`] if the driver knows of more input.
+    #[inline]
+    pub fn go_on(&mut self) {
+        self.must_go_on = true;
+    }
+
+    #[inline(always)]
+    fn hand_out(&mut self, actions: &mut Vec<Action>) {
+        if self.rations.is_some() {
+            self.charge_for_sends();
+        }
         let (own_actions, counters) = (&mut self.actions, &mut self.shard.operations.counters);
         self.mesh.ring_peers(|peer| {
             counters[Counter::Wakeups] += 1;
@@ -198,12 +245,18 @@ impl Reactor {
 
     /// Call when the actions are done. After [`Rest::Sleep`], peers will wake this reactor.
     pub fn rest(&mut self, now_ns: u64) -> Rest {
-        if self.activity != Activity::None {
-            self.counters()[Counter::BusyNs] += now_ns - self.clock.ns;
-        }
+        let rest = self.choose_rest(now_ns);
+        let stays_on_cpu = matches!(rest, Rest::None | Rest::Spin);
+        self.counters()[Counter::BusyNs] +=
+            self.meter.end_turn(now_ns, self.activity != Activity::None, stays_on_cpu);
         if let Some(stopwatch) = &mut self.stopwatch {
             stopwatch.end_turn(self.clock.ns..now_ns, self.activity != Activity::None);
         }
+        rest
+    }
+
+    #[inline(always)]
+    fn choose_rest(&mut self, now_ns: u64) -> Rest {
         let awaited = if self.mesh.awaits_answer() { Awaited::Answer } else { Awaited::Request };
         let idle = self.idler.after_turn(self.activity, awaited, self.clock.ns..now_ns);
         if self.must_go_on || self.connections.has_touched() {
@@ -212,9 +265,11 @@ impl Reactor {
         match idle {
             Idle::Spin => Rest::Spin,
             Idle::Yield => Rest::Yield,
-            Idle::Sleep if self.mesh.try_sleep(|peer| self.unfinished[peer.index()].is_none()) => {
+            Idle::Sleep if self.mesh.try_sleep(|lane| self.unfinished[lane.index()].is_none()) => {
                 let retry_ns = self.must_retry.then_some(now_ns + RETRY_EVERY_NS);
-                let deadlines = [retry_ns, self.stalls.next_check_ns()].into_iter().flatten();
+                let departure_ns = self.departures.iter().find_map(Departure::deadline_ns);
+                let deadlines = [retry_ns, self.stalls.next_check_ns(), departure_ns];
+                let deadlines = deadlines.into_iter().flatten();
                 Rest::Sleep { until_ns: deadlines.fold(self.clock.next_second_ns, u64::min) }
             }
             Idle::Sleep => Rest::None,
@@ -226,7 +281,10 @@ impl Reactor {
             let Some(note) = self.mesh.next_note() else { return };
             self.note_activity(Activity::Local);
             match note {
-                Note::Connection { client, socket, cipher } => self.open(client, socket, cipher),
+                Note::Connection { connection, socket, arrival } => {
+                    self.welcome(*connection, socket, arrival)
+                }
+                Note::Steal { thief } => self.hear_thief(thief),
                 Note::Datagram { listener, requests, datagram } => {
                     self.open_datagram(listener, &requests, datagram)
                 }
@@ -244,7 +302,7 @@ impl Reactor {
                     self.connections.answer(ticket, |out| out.bytes.extend_from_slice(&reply))
                 }
                 // Waking us was its whole purpose.
-                Note::Lines => {}
+                Note::Wake => {}
                 Note::MakeRoom { asker, need, source } => {
                     let (room, site) = self.room();
                     room.help(asker, need, source, site);

@@ -54,7 +54,9 @@ impl Reactor {
         match step {
             Step::Report => self.report_load(),
             Step::Pause(moves) => {
-                let marks = moves.iter().map(|one| self.lanes.pause(PartitionId(one.partition)));
+                self.server.balance.unsettle(self.clock.ns);
+                let marks =
+                    moves.iter().flat_map(|one| self.lanes.pause(PartitionId(one.partition)));
                 self.moving = Some(Moving { under_way: Some(marks.collect()), moves });
             }
             Step::HandOver(Move { partition, to, .. }) => {
@@ -115,6 +117,7 @@ impl Reactor {
             self.shard.holdings.homes[partition.index()] = home;
             self.lanes.resume(partition, self.server.options.route(self.id(), home));
         }
+        self.server.balance.unsettle(self.clock.ns);
         self.connections.release(&mut self.lanes.paused);
         self.start_survey();
         if self.server.balance.finish_step() {

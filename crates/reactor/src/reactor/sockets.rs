@@ -1,11 +1,7 @@
 //! A connection's life as its driver reports it, and what each turn asks of the socket.
 
-use tessera_protocol::Parser;
-
 use super::{Action, Reactor};
-use crate::connection::{ConnectionId, Farewell, SocketState, Wait};
-use crate::entrance::{Client, Socket};
-use crate::link::{Cipher, Link, Sealed};
+use crate::connection::{Connection, ConnectionId, Farewell, SocketState, Wait};
 use crate::outbound::Outbound;
 use crate::stats::Counter;
 
@@ -39,6 +35,7 @@ impl Reactor {
         self.counters()[Counter::BytesWritten] += sent_bytes as u64;
         self.connections.return_output(id, outbound);
         let connection = &mut self.connections[id];
+        connection.usage.bytes += sent_bytes as u64;
         connection.is_sending = false;
         connection.sending_blobs.clear();
         if has_failed {
@@ -56,31 +53,12 @@ impl Reactor {
         connection.sending_blobs.clear();
     }
 
-    pub(super) fn open(
-        &mut self,
-        client: Box<Client>,
-        socket: Socket,
-        cipher: Option<Box<dyn Cipher>>,
-    ) {
-        let id = self.new_connection(client.listener);
-        self.connections[id].client = Some(client);
-        self.counters()[Counter::TotalConnections] += 1;
-        self.actions.push(Action::Open(id, socket));
-        self.note_connection(id, None);
-        if let Some(cipher) = cipher {
-            let link = Link::Sealed(Sealed { cipher, plain: None, has_said_goodbye: false });
-            self.connections[id].link = Some(Box::new(link));
-            // Requests may have come with the end of the handshake.
-            self.received_sealed(id, &[]);
-        }
-    }
-
-    pub(super) fn new_connection(&mut self, listener: usize) -> ConnectionId {
-        let (id, options) = (self.connections.open(), &self.server.options);
-        let connection = &mut self.connections[id];
-        connection.parser =
-            Parser::new(options.listeners[listener].protocol, options.login.is_some());
-        connection.heard_at = self.clock.unix_seconds;
+    /// `number` is what operators know it by.
+    pub(super) fn enrol(&mut self, connection: Connection, number: u32) -> ConnectionId {
+        let requests = connection.replies.requests();
+        let id = self.connections.insert(connection);
+        self.server.roster.set_number(self.id(), id, number);
+        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.start(id, requests));
         id
     }
 
@@ -123,6 +101,7 @@ impl Reactor {
     pub(super) fn settle_connections(&mut self) {
         let mut touched = std::mem::take(&mut self.worklist);
         self.connections.swap_touched(&mut touched);
+        self.meter.events += touched.len() as u64;
         if let Some(stopwatch) = &mut self.stopwatch {
             for &id in &touched {
                 stopwatch.look(id, self.connections[id].replies.numbers_in_flight(), self.clock.ns);
@@ -133,6 +112,7 @@ impl Reactor {
                 SocketState::Receiving | SocketState::Paused => self.settle_open(id),
                 SocketState::Closing | SocketState::Closed => self.settle_closed(id),
                 SocketState::None => self.settle_datagram(id),
+                SocketState::Detaching => {}
             }
         }
         self.worklist = touched;
@@ -154,8 +134,13 @@ impl Reactor {
             if !connection.is_timed && connection.is_holder() {
                 self.note_holder(id);
             }
-        } else if let Some(outbound) = self.connections.take_output(id) {
-            self.send(id, outbound);
+        } else {
+            if connection.usage.visit_ns <= self.clock.ns {
+                self.begin_visit(id);
+            }
+            if let Some(outbound) = self.connections.take_output(id) {
+                self.send(id, outbound);
+            }
         }
         let connection = &self.connections[id];
         let is_done = connection.wait == Wait::Forever
@@ -218,19 +203,26 @@ impl Reactor {
         }
     }
 
-    pub(super) fn forget(&mut self, id: ConnectionId) {
+    pub(super) fn forget(&mut self, id: ConnectionId) -> Connection {
         if self.connections[id].is_timed {
             self.stalls.forget(id);
         }
-        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.forget(id));
-        self.connections.remove(id);
+        self.connections.remove(id)
     }
 
     pub(super) fn stop_parsing(&mut self, id: ConnectionId) {
         self.stop_watching(id);
         let connection = &mut self.connections[id];
         (connection.unparsed, connection.upload, connection.dumping) = (None, None, None);
-        let wait = std::mem::replace(&mut connection.wait, Wait::Forever);
+        if connection.wait == Wait::Departure {
+            self.cancel_departure(id);
+        }
+        self.wait_instead(id, Wait::Forever);
+    }
+
+    /// For a wait that has no list.
+    pub(super) fn wait_instead(&mut self, id: ConnectionId, wait: Wait) {
+        let wait = std::mem::replace(&mut self.connections[id].wait, wait);
         if let Some(waiters) = self.waiters(wait) {
             waiters.retain(|&waiter| waiter != id);
         }

@@ -36,6 +36,7 @@ impl Reactor {
             snapshot.partitions += 1;
         });
         if order.then_reset {
+            self.meter.forget_counts(&self.shard.operations.counters);
             *self.counters() = Counters::default();
             self.stopwatch.iter_mut().for_each(|watch| watch.durations = <_>::default());
             self.shard.observer.prefixes.clear();
@@ -85,6 +86,7 @@ impl Reactor {
         let with_hot_keys = is_asked(StatsGroup::HotKeys);
         if then_reset {
             self.server.census.rejected.store(0, Relaxed);
+            self.server.roster.homes.reset_stats();
             self.server.process.reset_stats();
         }
         let order = SnapshotOrder { then_reset, with_prefixes, with_hot_keys };

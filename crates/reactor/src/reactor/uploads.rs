@@ -60,6 +60,7 @@ impl Reactor {
         builder.advance(placed_bytes);
         let quarters = [quarters, builder.quarters_received()];
         connection.parser = connection.parser.after_value_bytes(placed_bytes);
+        connection.usage.bytes += placed_bytes as u64;
         self.counters()[Counter::BytesRead] += placed_bytes as u64;
         self.note_upload_progress(id, quarters);
         if bytes > 0 {
@@ -135,7 +136,7 @@ impl Reactor {
         let command = Command { operation: *operation, key, value: &[], style: *style, echo };
         let seat = self.find_seat(id, command, self.server.hasher.hash(key))?;
         let (blob, tail) = builder.take().map(|builder| builder.finish()).unwrap_or_default();
-        let requests = self.lanes.filling(seat.owner);
+        let requests = self.lanes.filling(seat.lane);
         requests.push(Command { value: &tail, ..command }, seat.hash, seat.partition, seat.ticket);
         if let Some(blob) = blob {
             requests.attach(blob);

@@ -55,7 +55,7 @@ impl Reactor {
         }
         let Self { server, shard, clock, mesh, must_go_on, .. } = self;
         server.watchers.publish(shard.observer.events(), clock, |reactor| {
-            if reactor == mesh.id() { *must_go_on = true } else { mesh.post(reactor, Note::Lines) }
+            if reactor == mesh.id() { *must_go_on = true } else { mesh.post(reactor, Note::Wake) }
         });
         shard.observer.clear_events();
     }
@@ -76,8 +76,7 @@ impl Reactor {
             Some(Farewell::Error) => ("conn_close", " reason=error"),
             Some(Farewell::Idle) => ("conn_close", " reason=idle_timeout"),
         };
-        let (number, observer) =
-            (self.server.client_number(self.id(), id), &mut self.shard.observer);
+        let (number, observer) = (client.number, &mut self.shard.observer);
         observer.kinds = kinds;
         observer.note(
             EventKinds::CONNECTIONS,

@@ -4,7 +4,7 @@ use super::Reactor;
 use crate::stats::Counter;
 
 /// Counts since the start.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
     pub received: u64,
     pub executed: u64,
@@ -14,6 +14,7 @@ pub struct Work {
     pub forwarded: u64,
     pub batches_forwarded: u64,
     pub batches_served: u64,
+    pub migrations: u64,
 }
 
 impl std::ops::Sub for Work {
@@ -28,6 +29,7 @@ impl std::ops::Sub for Work {
             forwarded: self.forwarded - earlier.forwarded,
             batches_forwarded: self.batches_forwarded - earlier.batches_forwarded,
             batches_served: self.batches_served - earlier.batches_served,
+            migrations: self.migrations - earlier.migrations,
         }
     }
 }
@@ -43,6 +45,7 @@ impl Reactor {
             forwarded: counters[Counter::Forwarded],
             batches_forwarded: counters[Counter::BatchesForwarded],
             batches_served: counters[Counter::BatchesServed],
+            migrations: counters[Counter::Migrations],
         }
     }
 

@@ -105,7 +105,7 @@ impl Execution<'_> {
                 },
                 expired => Before { had_expired: expired.is_some(), ..Before::default() },
             };
-            let client = self.server.client_number(self.origin, job.ticket.connection);
+            let client = self.server.roster.number(self.origin, job.ticket.connection);
             let mut outcome = Ok(Reply::Ok);
             destination.reply(job.ticket, |out| {
                 let bytes_before = out.total_bytes();

@@ -6,6 +6,8 @@ use tessera_store::Band;
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
     GetHits,
+    /// Of sockets.
+    Reads,
     BytesRead,
     BytesWritten,
     /// Key operations parsed here.
@@ -21,6 +23,10 @@ pub(crate) enum Counter {
     CopyReads,
     /// Partitions taken over.
     PartitionMoves,
+    /// Connections taken over.
+    Migrations,
+    /// Among those.
+    Steals,
     /// Sent to peers.
     Wakeups,
     BusyNs,

@@ -88,7 +88,7 @@ impl<'a> Report<'a> {
     }
 
     fn general_figures(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let Server { options, process, census, pool, watchers, .. } = self.server;
+        let Server { options, process, census, pool, watchers, roster, .. } = self.server;
         let count = |counter| self.counters[counter];
         let (stores, items) = (self.counters.all_stores(), self.tally.total());
         let own = [
@@ -138,7 +138,10 @@ impl<'a> Report<'a> {
             ("evictions", items.evicted),
             ("reclaimed", items.expired),
         ];
-        own.into_iter().chain(watchers.stats()).chain(process.other_stats())
+        own.into_iter()
+            .chain(watchers.stats())
+            .chain(roster.homes.stats())
+            .chain(process.other_stats())
     }
 
     fn settings(&self, out: &mut StatsWriter<'_>) {
@@ -164,12 +167,16 @@ impl<'a> Report<'a> {
             ("lru_crawler", crawler_is_on.load(Relaxed)),
             ("partition_rebalance", options.rebalance),
             ("partition_hot_keys", options.hot_keys),
+            ("scheduler_stealing", options.scheduling.stealing),
         ] {
             out.stat(name, if is_on { "yes" } else { "no" });
         }
         out.stat("partition_mode", options.partition_mode.name());
         out.stat("partition_count", options.partitions);
-        out.stat("scheduler_policy", "queue-affinity");
+        out.stat("scheduler_policy", options.scheduling.policy.name());
+        out.stat("scheduler_rtshare", options.scheduling.rtshare);
+        out.stat("scheduler_rtfreq", options.scheduling.rtfreq);
+        out.stat("num_napi_ids", options.scheduling.napi_ids);
         for (name, value) in self.server.process.other_settings() {
             out.stat(name, value);
         }
@@ -255,14 +262,14 @@ impl<'a> Report<'a> {
             ("executed", count(Counter::Executed)),
             ("forwarded", count(Counter::Forwarded)),
             ("wakeups", count(Counter::Wakeups)),
-            // A connection stays where it was first placed.
-            ("migrations", 0),
+            ("migrations", count(Counter::Migrations)),
             ("busy_us", count(Counter::BusyNs) / 1000),
             ("group", self.server.options.reactor_groups[id.index()].into()),
             ("partition_moves", count(Counter::PartitionMoves)),
             ("copies", snapshot.copies as i64),
             ("copy_reads", count(Counter::CopyReads)),
             ("ring_stalls", count(Counter::RingStalls)),
+            ("steals", count(Counter::Steals)),
         ]
     }
 

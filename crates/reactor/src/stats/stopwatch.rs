@@ -39,11 +39,16 @@ struct Cohort {
 }
 
 impl Stopwatch {
-    /// Call for each connection that the turn has touched. The numbers wrap around.
-    pub fn look(&mut self, id: ConnectionId, in_flight: Range<u32>, turn_ns: u64) {
+    /// For a connection that comes with nothing in flight, after so many requests.
+    pub fn start(&mut self, id: ConnectionId, requests: u32) {
         if id.index() >= self.laps.len() {
             self.laps.resize_with(id.index() + 1, Laps::default);
         }
+        self.laps[id.index()] = Laps { in_flight: requests..requests, ..Laps::default() };
+    }
+
+    /// Call for each connection that the turn has touched. The numbers wrap around.
+    pub fn look(&mut self, id: ConnectionId, in_flight: Range<u32>, turn_ns: u64) {
         let laps = &mut self.laps[id.index()];
         let mut answered = in_flight.start.wrapping_sub(laps.in_flight.start);
         let parsed = in_flight.end.wrapping_sub(laps.in_flight.end);
@@ -64,10 +69,6 @@ impl Stopwatch {
         }
     }
 
-    pub fn forget(&mut self, id: ConnectionId) {
-        self.laps.get_mut(id.index()).map(std::mem::take);
-    }
-
     #[inline(never)]
     pub fn end_turn(&mut self, turn_ns: Range<u64>, did_work: bool) {
         for Cohort { started_ns, requests } in self.finished.drain(..) {
@@ -86,13 +87,14 @@ mod tests {
     #[test]
     fn each_request_is_timed_from_its_own_turn() {
         let (mut stopwatch, id) = (Stopwatch::default(), ConnectionId(2));
+        stopwatch.start(id, 0);
         // Turns of 1 µs: when each starts, and what is then in flight.
         for (start_us, in_flight) in [(0, 1..3), (20, 2..5), (200, 5..5)] {
             stopwatch.look(id, in_flight, start_us * 1000);
             stopwatch.end_turn(start_us * 1000..(start_us + 1) * 1000, true);
         }
-        stopwatch.forget(id);
-        stopwatch.look(id, 1..1, 300_000);
+        stopwatch.start(id, 70);
+        stopwatch.look(id, 71..71, 300_000);
         stopwatch.end_turn(300_000..302_000, false);
         let Durations { requests, turns } = stopwatch.durations;
         assert_eq!(requests.sum_ns / 1000, 1 + 21 + 201 + 2 * 181 + 2);

@@ -49,7 +49,8 @@ const LONE: Load = Load { connections: 1, depth: 1, bursts: LONE_REQUESTS, ..DEE
 
 impl Rigs {
     pub fn new(items: u64) -> Self {
-        let steady = Options { rebalance: false, ..crate::options(2) };
+        let steady =
+            Options { rebalance: false, scheduling: crate::in_rotation(), ..crate::options(2) };
         let (hasher, partitions) = (Hasher::new(steady.hash_seed), steady.partitions);
         let is_foreign = |id: &u64| {
             let key = format!("{id:0width$}", width = KEY_BYTES as usize);

@@ -17,7 +17,7 @@ pub(super) struct Prices {
 }
 
 /// Receives and sends.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub(super) struct Sockets {
     calls: usize,
     bytes: usize,
@@ -29,9 +29,11 @@ pub(super) struct Price {
 }
 
 impl Sockets {
-    pub fn add(&mut self, bytes: usize) {
+    /// Gives the bytes back: the network is perfect.
+    pub fn add(&mut self, bytes: usize) -> usize {
         self.calls += usize::from(bytes > 0);
         self.bytes += bytes;
+        bytes
     }
 }
 
@@ -66,6 +68,8 @@ impl Prices {
             + sockets.calls as f64 / 2.0 * (costs.socket + costs.connection)
             + sockets.bytes as f64 / 1024.0 * costs.socket_kib
             + wakeups as f64 * costs.wakeup_call
+            // Not calibrated: cancelling a receive and starting one are priced as two socket calls.
+            + work.migrations as f64 * costs.socket
             + local as f64 * costs.get
             + work.copy_reads as f64 * costs.copy_read
             + work.forwarded as f64 * (costs.forward + self.crossing_ns)

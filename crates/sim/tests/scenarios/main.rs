@@ -1,6 +1,8 @@
 //! Behaviour that depends on time or on memory running out, played in virtual time.
 
 mod cache;
+mod priorities;
+mod scheduling;
 mod skew;
 
 use std::time::Duration;

@@ -28,7 +28,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(role: Role, id: usize, rng: &mut Rng, simulation: &mut Simulation) -> Self {
-        let wire = simulation.connect();
+        let wire = simulation.connect_to(rng.usize(..2), None);
         simulation.wire(wire).window_bytes = rng.bool().then(|| rng.usize(2000..100_000));
         Self {
             vanishes: matches!(role, Role::Private | Role::Evicted) && rng.bool(),

@@ -1,6 +1,6 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
-//! two slots, and clients that vanish with requests in flight, in any mode and with or without
-//! churn. A failure names its seed.
+//! two slots, and clients that vanish with requests in flight, in any mode, and with or without
+//! priorities and forced moves. A failure names its seed.
 
 mod client;
 mod script;
@@ -9,7 +9,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tessera_reactor::PartitionMode;
+use tessera_reactor::{PartitionMode, Priority, Scheduling};
 use tessera_sim::Simulation;
 
 use crate::client::{Client, Witness};
@@ -44,6 +44,8 @@ fn run(seed: u64, memory_bytes: usize, roles: &[Role]) {
 fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
     let reactors = rng.u16(1..=4);
     let mut simulation = Simulation::new(tessera_reactor::Options {
+        listeners: tessera_sim::listeners(Priority::BOTH[rng.usize(..2)]),
+        scheduling: Scheduling { churn: rng.bool(), rtfreq: 100_000, ..Scheduling::default() },
         partitions: NonZeroU16::new(reactors * rng.u16(1..=4)).unwrap(),
         reactor_groups: PartitionMode::NAMED[rng.usize(..3)].1.groups(reactors, 2),
         churn: rng.bool(),

@@ -11,6 +11,8 @@ pub struct Flag {
 pub enum Takes {
     /// A value for this key, and its name in the help.
     Value(&'static str, &'static str),
+    /// The same for a number above zero.
+    Positive(&'static str, &'static str),
     /// Values that add up to a list.
     Values(&'static str, &'static str),
     /// Nothing, and sets the key to this.
@@ -22,7 +24,7 @@ pub enum Takes {
     Ignored(&'static str, Option<f64>, &'static str),
 }
 
-use Takes::{Count, Ignored, Nothing, Value, Values};
+use Takes::{Count, Ignored, Nothing, Positive, Value, Values};
 
 pub const NO_SLABS: &str = "there are no slab classes";
 
@@ -50,6 +52,8 @@ pub const FLAGS: &[Flag] = &[
         "Connections that may wait to be accepted [default: 1024]"),
     flag('t', "threads", Value("reactors.count", "N"),
         "Reactors, or \"all\" for one per CPU [default: by CPUs and memory, at most 8]"),
+    flag('N', "napi-ids", Positive("scheduler.napi_ids", "N"),
+        "Pair this many receive queues with reactors, and serve each connection on its queue's"),
     flag('m', "memory-limit", Value("memory.limit", "SIZE"),
         "Memory for items and index, in MiB or with a unit [default: 64]"),
     flag('I', "max-item-size", Value("memory.max_item_size", "SIZE"),
@@ -92,8 +96,6 @@ pub const FLAGS: &[Flag] = &[
     flag('n', "slab-min-size", Ignored("BYTES", Some(0.0), NO_SLABS), "Has no effect"),
     flag('R', "max-reqs-per-event",
         Ignored("N", Some(0.0), "each connection gets up to 256 requests a turn"), "Has no effect"),
-    flag('N', "napi-ids",
-        Ignored("N", Some(0.0), "connections are placed in rotation"), "Has no effect"),
     flag('e', "memory-file",
         Ignored("FILE", None, "the cache is not kept, and starts empty after a restart"),
         "Has no effect: the cache starts empty"),

@@ -102,6 +102,15 @@ fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it must not be empty") } else { Ok(text.into()) }
 }
 
+fn above(floor: Option<f64>) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| match floor {
+        Some(floor) if !text.trim().parse().is_ok_and(|number: f64| number > floor) => {
+            Err(format!("it must be a number above {floor}"))
+        }
+        _ => Ok(text.into()),
+    }
+}
+
 /// A value may be written as in TOML, but a string needs no quotes.
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
@@ -154,16 +163,8 @@ impl Flag {
                 .action(ArgAction::Append)
                 .value_parser(|list: &str| not_empty(list.trim_matches([',', ';', ' ']))),
             Takes::Nothing(..) | Takes::Count(_) => argument.action(ArgAction::Count),
-            Takes::Ignored(name, floor, _) => {
-                argument.value_name(name).value_parser(move |text: &str| {
-                    match floor.filter(|&floor| {
-                        !text.trim().parse().is_ok_and(|number: f64| number > floor)
-                    }) {
-                        Some(floor) => Err(format!("it must be a number above {floor}")),
-                        None => Ok(text.to_string()),
-                    }
-                })
-            }
+            Takes::Positive(_, name) => argument.value_name(name).value_parser(above(Some(0.0))),
+            Takes::Ignored(name, floor, _) => argument.value_name(name).value_parser(above(floor)),
         }
     }
 
@@ -173,7 +174,7 @@ impl Flag {
         }
         let name = format!("-{}", self.short);
         let (key, text) = match self.takes {
-            Takes::Value(key, _) | Takes::Values(key, _) => {
+            Takes::Value(key, _) | Takes::Positive(key, _) | Takes::Values(key, _) => {
                 let values = matches.get_many::<String>(self.long).into_iter().flatten();
                 (key, values.cloned().collect::<Vec<_>>().join(","))
             }

@@ -85,13 +85,14 @@ impl Source<'_> {
             match value.get_ref() {
                 DeValue::Array(listeners) if key == "listener" => {
                     for listener in listeners.iter() {
-                        let Some(table) = listener.get_ref().as_table().filter(|t| !t.is_empty())
-                        else {
-                            let problem = format!("each [[listener]] needs {LISTENER_ADDRESS}");
-                            return Err(self.origin(listener.span().start).failure(problem));
-                        };
-                        self.collect(&inner_prefix, table, settings)?;
+                        let start = listener.span().start;
+                        let table =
+                            listener.get_ref().as_table().ok_or_else(|| self.no_address(start))?;
+                        self.collect_listener(table, start, settings)?;
                     }
+                }
+                DeValue::Table(table) if key == "listener" && !table.is_empty() => {
+                    self.collect_listener(table, offset, settings)?;
                 }
                 DeValue::Table(inner) if is_section || (prefix.is_empty() && !inner.is_empty()) => {
                     self.collect(&inner_prefix, inner, settings)?;
@@ -107,6 +108,23 @@ impl Source<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The address begins a listener, so it is put first wherever in the table it stands.
+    fn collect_listener(
+        &self,
+        table: &DeTable<'_>,
+        start: usize,
+        settings: &mut Vec<(usize, Setting)>,
+    ) -> Result<(), Failure> {
+        let first = settings.len();
+        self.collect("listener.", table, settings)?;
+        let address = settings[first..].iter_mut().find(|(_, one)| one.key == LISTENER_ADDRESS);
+        address.map(|(offset, _)| *offset = start).ok_or_else(|| self.no_address(start))
+    }
+
+    fn no_address(&self, offset: usize) -> Failure {
+        self.origin(offset).failure(format_args!("each [[listener]] needs {LISTENER_ADDRESS}"))
     }
 
     /// Shows the line, and what its key allows if that can be told: most often quotes are missing.

@@ -4,6 +4,7 @@
 mod address;
 mod file;
 mod keys;
+mod listener;
 mod values;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,15 +13,15 @@ use std::path::{Path, PathBuf};
 
 use tessera_drivers::Backend;
 use tessera_host::Cpus;
-use tessera_reactor::{Features, PartitionMode, Protocol, SteeringMode};
+use tessera_reactor::{
+    Features, PartitionMode, Policy, Priority, Protocol, Scheduling, SteeringMode,
+};
 
 pub use self::address::{Address, TlsPrefix};
 pub use self::file::plain_text;
+pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
 pub use self::values::{ClientCerts, Group, ReactorCount, STEERING_MODES, Size, name_of};
 use crate::failure::Failure;
-
-/// The one key that lives in an array of tables, and so adds up.
-pub const LISTENER_ADDRESS: &str = "listener.address";
 
 pub struct Setting {
     pub key: String,
@@ -46,7 +47,7 @@ pub struct Config {
     pub rejects_surplus: bool,
     /// Empty for all addresses.
     pub listen: Vec<Address>,
-    pub listeners: Vec<Address>,
+    pub listeners: Vec<ListenerTable>,
     pub backlog: i32,
     pub max_connections: u64,
     pub memory: Size,
@@ -66,6 +67,9 @@ pub struct Config {
     pub steering: SteeringMode,
     pub spin_us: u32,
     pub ring_slots: usize,
+    /// What depends on the machine is left at its default, and so is `stealing`.
+    pub scheduling: Scheduling,
+    pub stealing: Option<bool>,
     pub user: String,
     pub is_daemon: bool,
     pub pid_file: String,
@@ -136,6 +140,8 @@ impl Default for Config {
             steering: SteeringMode::Adaptive,
             spin_us: 50,
             ring_slots: 16,
+            scheduling: Scheduling::default(),
+            stealing: None,
             user: String::new(),
             is_daemon: false,
             pid_file: String::new(),
@@ -174,6 +180,9 @@ impl Config {
         if config.udp_port != 0 && !config.is_given("network.port") {
             config.port = config.udp_port;
         }
+        if config.scheduling.napi_ids > 0 && !config.is_given("scheduler.policy") {
+            config.scheduling.policy = Policy::CpuAffinity;
+        }
         Ok(config)
     }
 
@@ -182,6 +191,10 @@ impl Config {
         self.listeners.is_empty()
             || self.is_given("network.port")
             || self.is_given("network.listen")
+    }
+
+    pub fn has_high_priority(&self) -> bool {
+        self.listeners.iter().any(|table| table.priority == Priority::High)
     }
 
     pub fn is_given(&self, key: &str) -> bool {
@@ -225,13 +238,14 @@ impl Config {
         let (mut text, mut current_section) = (String::new(), "");
         for key in keys::all() {
             let (section, name) = key.name.split_once('.').expect("a key has a section");
-            let header = if key.name == LISTENER_ADDRESS { "\n[[listener]]\n" } else { "" };
-            for value in (key.show)(self) {
-                if header.is_empty() && std::mem::replace(&mut current_section, section) != section
-                {
+            if key.name == LISTENER_ADDRESS {
+                self.listeners.iter().for_each(|table| _ = write!(text, "\n{table}"));
+            }
+            for value in (key.show)(self).into_iter().filter(|_| section != "listener") {
+                if std::mem::replace(&mut current_section, section) != section {
                     let _ = writeln!(text, "\n[{section}]");
                 }
-                let _ = writeln!(text, "{header}{name} = {value}");
+                let _ = writeln!(text, "{name} = {value}");
             }
         }
         text.trim_start().into()
@@ -239,6 +253,9 @@ impl Config {
 
     fn apply(&mut self, Setting { key: name, text, origin }: &Setting) -> Result<(), Failure> {
         let key = keys::find(name).map_err(|problem| origin.failure(problem))?;
+        if name.starts_with("listener.") && name != LISTENER_ADDRESS && self.listeners.is_empty() {
+            return Err(origin.failure(format_args!("{name} needs a {LISTENER_ADDRESS} before it")));
+        }
         let is_in_file = matches!(self.origins.get(key.name), Some(Origin::File { .. }));
         let files_value = is_in_file.then(|| (key.show)(self));
         // Charts pass "-m 8192" as one argument, which leaves a space before the value.
@@ -248,13 +265,16 @@ impl Config {
         if matches!(origin, Origin::Flag(_)) && files_value.is_some_and(|v| v != (key.show)(self)) {
             self.overruled.insert(key.name, origin.clone());
         }
+        if let Some(table) = self.listeners.last_mut().filter(|_| name == "listener.reactor") {
+            table.pin_origin = Some(origin.clone());
+        }
         self.origins.insert(key.name, origin.clone());
         Ok(())
     }
 }
 
 impl Origin {
-    fn failure(&self, problem: impl Display) -> Failure {
+    pub fn failure(&self, problem: impl Display) -> Failure {
         Failure::Usage(format!("{self}: {problem}"))
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use tessera_drivers::Backend;
 use tessera_host::Domain;
-use tessera_reactor::{Protocol, SteeringMode};
+use tessera_reactor::{Priority, Protocol, SteeringMode};
 
 pub const BACKENDS: &[(&str, Backend)] = &[
     ("io-uring", Backend::IoUring),
@@ -19,6 +19,9 @@ pub const STEERING_MODES: &[(&str, SteeringMode)] = &[
     ("eventfd", SteeringMode::Eventfd),
     ("busy-poll", SteeringMode::BusyPoll),
 ];
+
+pub const PRIORITIES: &[(&str, Priority)] =
+    &[("normal", Priority::Normal), ("high", Priority::High)];
 
 pub const PROTOCOLS: &[(&str, Protocol)] = &[
     ("auto", Protocol::Either),

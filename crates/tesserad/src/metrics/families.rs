@@ -65,6 +65,8 @@ const BY_REACTOR: &[(&str, &str, &str)] = &[
     ("tessera_reactor_ring_stalls_total", "Batches that found a peer's ring full.", "ring_stalls"),
     ("tessera_reactor_wakeups_total", "Times that it woke a sleeping peer.", "wakeups"),
     ("tessera_reactor_partition_moves_total", "Partitions that it took over.", "partition_moves"),
+    ("tessera_reactor_migrations_total", "Connections that it took over.", "migrations"),
+    ("tessera_reactor_steals_total", "Those among them that it had asked for.", "steals"),
     ("tessera_reactor_copy_reads_total", "Reads that a hot key's copy answered.", "copy_reads"),
 ];
 

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use tessera_reactor::PartitionMode;
+use tessera_reactor::{PartitionMode, Policy};
+use tessera_sim::Weight;
 
 /// Simulates Tessera's real reactors on more cores than you have.
 #[derive(Parser)]
@@ -30,6 +31,41 @@ pub enum Command {
     },
     /// Simulate the highest throughput of each mode at each number of reactors
     Run(Run),
+    /// Simulate the latency and balance of each scheduler.policy, with light and heavy connections
+    Schedule(Schedule),
+}
+
+#[derive(Args)]
+pub struct Schedule {
+    /// What `calibrate` printed
+    #[arg(long, value_name = "FILE")]
+    pub costs: PathBuf,
+    /// Requests a second over all connections, as in 300k,600k
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', default_value = "600k", value_parser = rate)]
+    pub rates: Vec<f64>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "queue-affinity,cpu-affinity,best-of-two,hybrid", value_parser = policy)]
+    pub policies: Vec<Policy>,
+    /// As scheduler.stealing [default: by the policy]
+    #[arg(long)]
+    pub stealing: Option<bool>,
+    /// Each has a core of its own
+    #[arg(short = 't', long, default_value = "12", value_parser = value_parser!(u16).range(1..=512))]
+    pub reactors: u16,
+    /// In all
+    #[arg(short, long, default_value = "1440", value_parser = value_parser!(u16).range(1..=10_000))]
+    pub connections: u16,
+    /// Shares of the connections, each with the keys of its multigets
+    #[arg(long, value_name = "SHARE:KEYS,...", value_delimiter = ',', default_value = "95:10,4:50,1:200", value_parser = weight)]
+    pub mix: Vec<Weight>,
+    /// Virtual milliseconds before counting begins
+    #[arg(long, default_value = "1000", value_name = "MILLISECONDS", value_parser = value_parser!(u64).range(..=60_000))]
+    pub warm_up: u64,
+    /// Virtual milliseconds to count over
+    #[arg(long, default_value = "500", value_parser = value_parser!(u64).range(1..=60_000))]
+    pub milliseconds: u64,
+    /// The same seed gives the same run
+    #[arg(long, default_value = "1")]
+    pub seed: u64,
 }
 
 #[derive(Args)]
@@ -94,6 +130,28 @@ pub struct Workload {
 fn mode(text: &str) -> Result<PartitionMode, &'static str> {
     let named = PartitionMode::NAMED.iter().find(|(name, _)| *name == text);
     Ok(named.ok_or("give shared-nothing, shared-something or shared-everything")?.1)
+}
+
+fn policy(text: &str) -> Result<Policy, &'static str> {
+    let named = Policy::NAMED.iter().find(|(name, _)| *name == text);
+    Ok(named.ok_or("give hybrid, queue-affinity, cpu-affinity or best-of-two")?.1)
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = tessera_load::parse_count(text).filter(|rate| (1000..=10_000_000).contains(rate));
+    rate.map(|rate| rate as f64).ok_or("give a rate from 1k to 10M")
+}
+
+fn weight(text: &str) -> Result<Weight, &'static str> {
+    let parse = |(share, keys): (&str, &str)| {
+        Some(Weight { share: share.parse().ok()?, keys: keys.parse().ok()? })
+    };
+    let is_sound =
+        |weight: &Weight| (1e-6..=1e6).contains(&weight.share) && (1..=1000).contains(&weight.keys);
+    text.split_once(':')
+        .and_then(parse)
+        .filter(is_sound)
+        .ok_or("give a share above 0 and 1 to 1000 keys, as in 95:10")
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -1,24 +1,31 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod schedule;
 mod study;
 
-use std::io::{ErrorKind, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
 use indicatif::ProgressIterator;
 use tessera_host::Cpus;
+use tessera_reactor::{Options, SteeringMode};
 use tessera_sim::{Calibrator, Costs};
 
 use crate::args::{Cli, Command};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const MAX_COSTS_BYTES: u64 = 1 << 16;
+
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Calibrate { cpus, items, rounds } => calibrate(cpus.as_deref(), items, rounds),
         Command::Run(run) => study::run(&run),
+        Command::Schedule(schedule) => schedule::run(&schedule),
     };
     let Err(problem) = outcome else { return ExitCode::SUCCESS };
     eprintln!("tessera-sim: {problem}");
@@ -38,6 +45,21 @@ fn calibrate(named: Option<&str>, items: u64, rounds: u16) -> Result<()> {
     print(
         &Costs::median(&rounds.map_err(|cause| format!("cannot calibrate: {cause}"))?).to_string(),
     )
+}
+
+fn read_costs(path: &Path) -> Result<Costs> {
+    let read = || -> Result<Costs> {
+        let mut text = String::new();
+        File::open(path)?.take(MAX_COSTS_BYTES).read_to_string(&mut text)?;
+        Ok(Costs::parse(&text)?)
+    };
+    let remedy = "`tessera-sim calibrate > FILE` makes such a file";
+    read().map_err(|problem| format!("cannot use {}: {problem}; {remedy}", path.display()).into())
+}
+
+/// The server's defaults.
+fn spinning(reactors: u16) -> Options {
+    Options { steering: SteeringMode::Adaptive, spin_us: 50, ..tessera_sim::options(reactors) }
 }
 
 fn print(text: &str) -> Result<()> {

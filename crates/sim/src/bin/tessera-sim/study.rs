@@ -1,19 +1,16 @@
 //! Each mode at each number of reactors, as a table and a plot.
 
-use std::fs::File;
-use std::io::Read;
 use std::num::NonZeroU16;
 
 use indicatif::ProgressIterator;
 use tessera_load::Keys;
 use tessera_load::report::{Axis, Curve, Plot, Table, number};
-use tessera_reactor::{Options, PartitionMode, SteeringMode};
-use tessera_sim::{Costs, Forecast, Scenario, Traffic};
+use tessera_reactor::{Options, PartitionMode};
+use tessera_sim::{Forecast, Scenario, Traffic};
 
 use crate::Result;
 use crate::args::{Run, Workload};
 
-const MAX_COSTS_BYTES: u64 = 1 << 16;
 const MAX_MEMORY_BYTES: u64 = 16 << 30;
 const MAX_IN_FLIGHT: usize = 1 << 22;
 /// The model is not more exact than this, so fewer reactors that come as close are as good.
@@ -22,10 +19,7 @@ const NEARLY: f64 = 0.95;
 type Row = (u16, PartitionMode, Forecast);
 
 pub fn run(run: &Run) -> Result<()> {
-    let costs = read_costs(run).map_err(|problem| {
-        let path = run.costs.display();
-        format!("cannot use {path}: {problem}; `tessera-sim calibrate > FILE` makes such a file")
-    })?;
+    let costs = crate::read_costs(&run.costs)?;
     let traffic = traffic(run)?;
     let misfit = run.reactors.iter().find(|&&count| count > run.group && count % run.group != 0);
     if let Some(count) = misfit.filter(|_| run.modes.contains(&PartitionMode::SharedSomething)) {
@@ -38,12 +32,6 @@ pub fn run(run: &Run) -> Result<()> {
     let rows = Vec::from_iter(Vec::from_iter(cases).into_iter().progress().map(simulate));
     crate::print(&report(&rows, run.group))?;
     Ok(run.plot.as_ref().map_or(Ok(()), |path| plot(run, &rows).write(path))?)
-}
-
-fn read_costs(run: &Run) -> Result<Costs> {
-    let mut text = String::new();
-    File::open(&run.costs)?.take(MAX_COSTS_BYTES).read_to_string(&mut text)?;
-    Ok(Costs::parse(&text)?)
 }
 
 fn traffic(run: &Run) -> Result<Traffic> {
@@ -75,9 +63,7 @@ fn scenario(run: &Run, traffic: &Traffic, reactors: u16, mode: PartitionMode) ->
         partitions: NonZeroU16::new(reactors * each).expect("both are 1 at least"),
         rebalance: !run.no_rebalance,
         hot_keys: !run.no_hot_keys,
-        steering: SteeringMode::Adaptive,
-        spin_us: 50,
-        ..tessera_sim::options(reactors)
+        ..crate::spinning(reactors)
     };
     Scenario {
         options,

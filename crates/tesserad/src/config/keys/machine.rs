@@ -1,7 +1,7 @@
 //! How the server uses the machine.
 
 use tessera_host::Cpus;
-use tessera_reactor::PartitionMode;
+use tessera_reactor::{PartitionMode, Policy};
 
 use super::{KIB, Key, MIB, integer, one, one_of, or_auto, switch, text};
 use crate::config::values::{BACKENDS, Group, ReactorCount, STEERING_MODES, Size};
@@ -83,6 +83,33 @@ pub const KEYS: &[Key] = &[
     one_of!("steering.mode", steering, STEERING_MODES, "adaptive, eventfd, busy-poll"),
     integer!("steering.spin_us", spin_us, 0..=1_000_000, "0 to 1000000"),
     integer!("steering.ring_slots", ring_slots, 1..=4096, "1 to 4096"),
+    one_of!(
+        "scheduler.policy",
+        scheduling.policy,
+        Policy::NAMED,
+        "hybrid, queue-affinity, cpu-affinity, best-of-two"
+    ),
+    Key {
+        name: "scheduler.stealing",
+        allowed: "auto, true, false",
+        set: |config, text| {
+            auto_or(text, |text| text.parse().ok()).map(|is_on| config.stealing = is_on)
+        },
+        show: |config| or_auto(config.stealing),
+    },
+    Key {
+        name: "scheduler.napi_ids",
+        allowed: "a number of receive queues, or 0 to go by CPUs",
+        set: |config, text| {
+            let count = text.parse::<f64>().ok().filter(|&count| count >= 0.0);
+            // As lenient as memcached's -N, and the cast saturates.
+            count.map(|count| config.scheduling.napi_ids = count as u16)
+        },
+        show: |config| one(i64::from(config.scheduling.napi_ids)),
+    },
+    integer!("scheduler.rtshare", scheduling.rtshare, 1..=100, "1 to 100, in percent"),
+    integer!("scheduler.rtfreq", scheduling.rtfreq, 1..=100_000, "1 to 100000 turns a second"),
+    switch!("scheduler.churn", scheduling.churn),
     text!("process.user", user, "the name of a user"),
     switch!("process.daemon", is_daemon),
     text!("process.pid_file", pid_file, "the path of a file, or \"\" for none"),

@@ -1,6 +1,6 @@
-use super::{Key, integer, one, one_of, switch, text};
-use crate::config::values::{PROTOCOLS, choice, name_of, number};
-use crate::config::{Address, LISTENER_ADDRESS};
+use super::{Key, integer, one, one_of, or_auto, switch, text};
+use crate::config::values::{PRIORITIES, PROTOCOLS, auto_or, choice, name_of, number};
+use crate::config::{Address, LISTENER_ADDRESS, ListenerTable};
 
 const PORTS: &str = "1 to 65535, 0 for none, or -1 for any free port";
 
@@ -54,8 +54,30 @@ pub const KEYS: &[Key] = &[
         allowed: "a host name or address with a port, such as \"127.0.0.1:11212\"",
         set: |config, text| {
             let address = Address::parse(text).filter(|address| address.port.is_some());
-            address.map(|address| config.listeners.push(address))
+            address.map(|address| config.listeners.push(ListenerTable::new(address)))
         },
-        show: |config| config.listeners.iter().map(|one| one.to_string().into()).collect(),
+        show: |config| config.listeners.iter().map(|one| one.address.to_string().into()).collect(),
+    },
+    Key {
+        name: "listener.priority",
+        allowed: "normal, high",
+        set: |config, text| {
+            config.listeners.last_mut()?.priority = choice(text, PRIORITIES)?;
+            Some(())
+        },
+        show: |config| {
+            config.listeners.iter().map(|one| name_of(one.priority, PRIORITIES).into()).collect()
+        },
+    },
+    Key {
+        name: "listener.reactor",
+        allowed: "auto, or the number of a reactor, from 0 to one less than reactors.count",
+        set: |config, text| {
+            config.listeners.last_mut()?.pin = auto_or(text, |text| text.parse().ok())?;
+            Some(())
+        },
+        show: |config| {
+            config.listeners.iter().flat_map(|one| or_auto(one.pin.map(i64::from))).collect()
+        },
     },
 ];

@@ -1,31 +1,29 @@
-//! The driver for where io_uring is blocked. Level-triggered, so one `recv` per socket per turn
-//! is enough, and `epoll_ctl` is called only when a connection stalls or recovers.
+//! A set of sockets under epoll. Level-triggered, so one `recv` per socket per turn is enough, and
+//! `epoll_ctl` is called only when a connection stalls, recovers or moves.
 
-use std::convert::Infallible;
 use std::io::{self, IoSlice};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use arrayvec::ArrayVec;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
-use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, Rest};
+use tessera_reactor::{Action, ConnectionId, Outbound, Reactor};
 
+use crate::inlet::inlet;
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
-use crate::waking::{Alarm, Wakers};
+use crate::waking::Wakers;
 use crate::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, into_stream, place};
 
 const EVENTS_PER_TURN: usize = 256;
-/// The token of the two descriptors that only end a sleep.
+/// The token of the descriptors that only end a sleep.
 const WAKEUP: u64 = u64::MAX;
 
-pub(crate) struct Prepared {
+pub(crate) struct Sockets {
     epoll: Epoll,
-    alarm: Alarm,
-}
-
-struct Sockets {
-    epoll: Epoll,
+    events: Box<[EpollEvent]>,
+    /// How many of them the last poll brought.
+    ready: usize,
     table: Vec<Option<Socket>>,
     buffer: Box<[u8]>,
     pulls: Pulls,
@@ -43,55 +41,49 @@ struct Socket {
     unsent: Option<Box<Outbound>>,
 }
 
-impl Prepared {
+impl Sockets {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, alarm: Alarm::new()? })
-    }
-
-    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Infallible> {
-        let Self { epoll, mut alarm } = self;
-        let wakeup = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKEUP);
-        epoll.add(wakers.bell(reactor.id()), wakeup)?;
-        epoll.add(&alarm, wakeup)?;
-        let mut sockets = Sockets {
-            epoll,
+        Ok(Self {
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            events: [EpollEvent::empty(); EVENTS_PER_TURN].into(),
+            ready: 0,
             table: Vec::new(),
             buffer: vec![0; RECEIVE_BYTES].into(),
             pulls: Pulls::default(),
-        };
-        let mut events = [EpollEvent::empty(); EVENTS_PER_TURN];
-        let (mut actions, mut timeout) = (Vec::new(), EpollTimeout::ZERO);
-        loop {
-            let ready = match sockets.epoll.wait(&mut events, timeout) {
-                Err(Errno::EINTR) => 0,
-                ready => ready?,
-            };
-            reactor.begin_turn(wakers.now_ns());
-            for event in events[..ready].iter().filter(|event| event.data() != WAKEUP) {
-                sockets.serve(ConnectionId(event.data() as u32), event.events(), &mut reactor);
-            }
-            sockets.pull(&mut reactor);
-            reactor.finish_turn(&mut actions);
-            actions.drain(..).for_each(|action| sockets.apply(action, &mut reactor, wakers));
+        })
+    }
 
-            let now_ns = wakers.now_ns();
-            timeout = EpollTimeout::ZERO;
-            match reactor.rest(now_ns) {
-                Rest::None | Rest::Spin => {}
-                Rest::Sleep { .. } if !sockets.pulls.is_empty() => {}
-                Rest::Yield => std::thread::yield_now(),
-                Rest::Sleep { until_ns } => {
-                    alarm.set(until_ns, now_ns)?;
-                    timeout = EpollTimeout::NONE;
-                }
+    /// From now on, each signal on this descriptor ends a wait.
+    pub fn wake_on(&self, wakeup: impl AsFd) -> io::Result<()> {
+        Ok(self
+            .epoll
+            .add(wakeup, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKEUP))?)
+    }
+
+    /// Gives the number of events, for [`Self::serve`]. Those beyond `most` come first next time.
+    #[inline]
+    pub fn poll(&mut self, most: usize, timeout: EpollTimeout) -> io::Result<usize> {
+        let events = &mut self.events[..most.min(EVENTS_PER_TURN)];
+        self.ready = match (most > 0).then(|| self.epoll.wait(events, timeout)) {
+            None | Some(Err(Errno::EINTR)) => 0,
+            Some(ready) => ready?,
+        };
+        Ok(self.ready)
+    }
+
+    #[inline]
+    pub fn serve(&mut self, reactor: &mut Reactor) {
+        for place in 0..self.ready {
+            let event = self.events[place];
+            if event.data() != WAKEUP {
+                self.serve_one(ConnectionId(event.data() as u32), event.events(), reactor);
             }
         }
+        self.pull(reactor);
     }
-}
 
-impl Sockets {
     #[inline]
-    fn serve(&mut self, id: ConnectionId, events: EpollFlags, reactor: &mut Reactor) {
+    fn serve_one(&mut self, id: ConnectionId, events: EpollFlags, reactor: &mut Reactor) {
         let socket = self.table[id.index()].as_mut().expect(IS_OPEN);
         if events != EpollFlags::EPOLLIN
             && let Some(outbound) = socket.unsent.take()
@@ -127,7 +119,7 @@ impl Sockets {
 
     #[inline]
     fn pull(&mut self, reactor: &mut Reactor) {
-        self.pulls.serve(|id| {
+        self.pulls.serve(reactor, |id, reactor| {
             let socket = self.table[id.index()].as_mut().expect(IS_OPEN);
             let pulled = pull(id, &socket.stream, reactor);
             socket.is_pulling = pulled.wants_more;
@@ -137,7 +129,7 @@ impl Sockets {
     }
 
     #[inline]
-    fn apply(&mut self, action: Action, reactor: &mut Reactor, wakers: &Wakers) {
+    pub fn apply(&mut self, action: Action, reactor: &mut Reactor, wakers: &Wakers) {
         let id = match action {
             Action::Send { id, outbound, .. } => {
                 self.socket(id).send(id, outbound, reactor);
@@ -163,6 +155,18 @@ impl Sockets {
                 self.table[id.index()] = None;
                 self.pulls.forget(id);
                 return reactor.closed(id);
+            }
+            Action::Locate(id) => {
+                let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
+                return reactor.located(id, inlet);
+            }
+            Action::Detach(id) => {
+                let Socket { stream, watched, .. } = self.table[id.index()].take().expect(IS_OPEN);
+                if !watched.is_empty() {
+                    self.epoll.delete(&stream).expect("it is registered");
+                }
+                self.pulls.forget(id);
+                return reactor.detached(id, Box::new(stream));
             }
             Action::Wake(peer) => return wakers.wake(peer),
         };
@@ -198,6 +202,12 @@ impl Sockets {
     #[inline]
     fn socket(&mut self, id: ConnectionId) -> &mut Socket {
         self.table[id.index()].as_mut().expect(IS_OPEN)
+    }
+}
+
+impl AsFd for Sockets {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
     }
 }
 

@@ -1,0 +1,156 @@
+//! What is known of a reactor's load, and of a connection's part in it.
+
+use crate::Average;
+
+/// The weight of a new figure for the service time, as in SKQ.
+const SERVICE_WEIGHT: f64 = 0.05;
+/// A count has to lead by this many standard errors, and by this many times a connection's own.
+/// Above one, so that the count leads no less after a move.
+const COUNT_ERRORS: f64 = 2.0;
+const COUNT_MARGIN: f64 = 1.5;
+/// Less is within what moving partitions leaves uneven.
+const EXECUTION_MARGIN: f64 = 0.12;
+
+/// Work by its counts, which the host's noise does not touch. In a gauge they are per second.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Demand<T = f64> {
+    /// Of sockets.
+    pub reads: T,
+    /// Received and sent.
+    pub bytes: T,
+    pub keys_parsed: T,
+    pub keys_executed: T,
+}
+
+impl Demand {
+    /// Roughly what it takes on today's machines. Only ratios of this matter.
+    pub fn nominal_ns(&self) -> f64 {
+        self.reads * 6000.0
+            + self.bytes * 0.1
+            + self.keys_parsed * 60.0
+            + self.keys_executed * 170.0
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        self.map(|count| count * factor)
+    }
+}
+
+impl<T> Demand<T> {
+    pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Demand<U> {
+        self.zip(Demand::<()>::default(), |count, ()| change(count))
+    }
+
+    pub fn zip<U, V>(self, other: Demand<U>, mut join: impl FnMut(T, U) -> V) -> Demand<V> {
+        Demand {
+            reads: join(self.reads, other.reads),
+            bytes: join(self.bytes, other.bytes),
+            keys_parsed: join(self.keys_parsed, other.keys_parsed),
+            keys_executed: join(self.keys_executed, other.keys_executed),
+        }
+    }
+}
+
+/// One reactor over a short time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sample {
+    /// A share of the time.
+    pub busy: f64,
+    /// The events in its hands, averaged over the time. An event is a connection or a peer's
+    /// batch that a turn attends to.
+    pub queue_length: f64,
+    /// For each event, if there was any.
+    pub service_ns: Option<f64>,
+    pub demand: Demand,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    pub(crate) busy: Average,
+    queue_length: Average,
+    service_ns: f64,
+    demand: Demand<Average>,
+    /// How long it has been awake without turning.
+    pub stalled_ns: f64,
+}
+
+/// What a connection takes along when it moves.
+#[derive(Clone, Copy, Debug)]
+pub struct Burden {
+    pub(crate) busy: f64,
+    queue_length: f64,
+    demand: Demand,
+}
+
+impl Gauge {
+    pub fn steady(sample: Sample) -> Self {
+        Self {
+            busy: Average::steady(sample.busy),
+            queue_length: Average::steady(sample.queue_length),
+            service_ns: sample.service_ns.unwrap_or(0.0),
+            demand: sample.demand.map(Average::steady),
+            stalled_ns: 0.0,
+        }
+    }
+
+    pub fn add(&mut self, sample: Sample) {
+        self.busy.add(sample.busy);
+        self.queue_length.add(sample.queue_length);
+        if let Some(service_ns) = sample.service_ns {
+            let weight = if self.service_ns == 0.0 { 1.0 } else { SERVICE_WEIGHT };
+            self.service_ns += (service_ns - self.service_ns) * weight;
+        }
+        self.change_demand(sample.demand, Average::add);
+    }
+
+    /// Of one of its connections.
+    pub fn burden(&self, demand: Demand) -> Burden {
+        let whole_ns = self.demand.map(|count| count.mean()).nominal_ns();
+        let share = (demand.nominal_ns() / whole_ns.max(1.0)).min(1.0);
+        let (busy, queue_length) = (self.busy.mean() * share, self.queue_length.mean() * share);
+        Burden { busy, queue_length, demand }
+    }
+
+    /// So that the next decision need not wait for samples to show the move.
+    pub fn take_on(&mut self, burden: &Burden) {
+        self.shift(burden, 1.0);
+    }
+
+    pub fn shed(&mut self, burden: &Burden) {
+        self.shift(burden, -1.0);
+    }
+
+    /// A stalled thread shows a short queue, because it shows nothing new. SKQ's guard keeps its
+    /// expected start from lying in the past; a connection stays, so we expect as long again.
+    pub(crate) fn expected_wait_ns(&self) -> Average {
+        self.queue_length.scaled(self.service_ns, self.stalled_ns)
+    }
+
+    pub(crate) fn wait_due_to(&self, burden: &Burden) -> f64 {
+        burden.queue_length * self.service_ns
+    }
+
+    /// Time alone is a poor witness: a noisy host makes one of two equal reactors look busier, and
+    /// then the other. So a connection leaves only a reactor that leads by some count too.
+    pub(crate) fn has_more_to_do(&self, other: &Self, burden: &Burden, by_execution: bool) -> bool {
+        let leads = self.demand.zip(other.demand, |own, its| own.lead_over(&its, COUNT_ERRORS));
+        let Demand { reads, bytes, keys_parsed, .. } =
+            leads.zip(burden.demand, |lead, own| lead > own * COUNT_MARGIN);
+        let executes_more =
+            leads.keys_executed > other.demand.keys_executed.mean() * EXECUTION_MARGIN;
+        reads || bytes || keys_parsed || (by_execution && executes_more)
+    }
+
+    fn shift(&mut self, burden: &Burden, sign: f64) {
+        self.busy.shift(burden.busy * sign);
+        self.queue_length.shift(burden.queue_length * sign);
+        self.change_demand(burden.demand.times(sign), Average::shift);
+    }
+
+    fn change_demand(&mut self, by: Demand, change: fn(&mut Average, f64)) {
+        self.demand = self.demand.zip(by, |mut average, by| {
+            change(&mut average, by);
+            average
+        });
+    }
+}

@@ -1,0 +1,125 @@
+//! How a reactor spends its time, summed over short windows.
+//!
+//! Under io_uring most socket work happens in the kernel between two turns. If the reactor did not
+//! sleep there, that time is simply counted. If it did, only the thread's CPU time can tell.
+
+use tessera_policy::{Demand, Sample};
+
+use crate::clock::MILLISECOND_NS;
+use crate::stats::{Counter, Counters};
+
+pub(crate) const WINDOW_NS: u64 = 20 * MILLISECOND_NS;
+
+#[derive(Default)]
+pub(crate) struct Meter {
+    /// The connections and peers' batches that this turn has attended to.
+    pub events: u64,
+    /// All time before this is accounted for.
+    accounted_ns: u64,
+    /// The last turn left the CPU, or may have.
+    has_slept: bool,
+    /// The last turn left the kernel work to do, and stayed for it.
+    has_submitted: bool,
+    window: Window,
+    /// As they were at the window's start.
+    thread_ns: u64,
+    counts: Demand,
+}
+
+#[derive(Default)]
+struct Window {
+    start_ns: u64,
+    busy_ns: u64,
+    asleep_ns: u64,
+    events: u64,
+    /// Each turn's time, once for each of its events.
+    event_ns: u64,
+}
+
+impl Meter {
+    /// True if the window is to be ended.
+    #[inline(always)]
+    pub fn begin_turn(&mut self, now_ns: u64) -> bool {
+        if self.has_slept {
+            self.window.asleep_ns += now_ns - std::mem::replace(&mut self.accounted_ns, now_ns);
+        }
+        self.accounted_ns >= self.window.start_ns + WINDOW_NS
+    }
+
+    /// Gives the busy time to add.
+    #[inline(always)]
+    pub fn end_turn(&mut self, now_ns: u64, did_work: bool, stays_on_cpu: bool) -> u64 {
+        let spent_ns = now_ns - std::mem::replace(&mut self.accounted_ns, now_ns);
+        let busy_ns = if did_work || self.has_submitted { spent_ns } else { 0 };
+        (self.has_slept, self.has_submitted) = (!stays_on_cpu, did_work && stays_on_cpu);
+        let events = std::mem::take(&mut self.events);
+        self.window.busy_ns += busy_ns;
+        self.window.events += events;
+        self.window.event_ns += events * busy_ns;
+        busy_ns
+    }
+
+    /// Adds the busy time that turns could not see to the counters. Gives the window's length too.
+    pub fn end_window(&mut self, thread_ns: u64, counters: &mut Counters) -> (Sample, u64) {
+        let next = Window { start_ns: self.accounted_ns, ..Window::default() };
+        let Window { start_ns, busy_ns, asleep_ns, events, event_ns } =
+            std::mem::replace(&mut self.window, next);
+        let length_ns = self.accounted_ns - start_ns;
+        let on_cpu_ns = thread_ns - std::mem::replace(&mut self.thread_ns, thread_ns);
+        let unseen_ns = on_cpu_ns.saturating_sub(length_ns - asleep_ns).min(asleep_ns);
+        let unseen_ns = if events > 0 { unseen_ns } else { 0 };
+        counters[Counter::BusyNs] += unseen_ns;
+
+        let all_busy_ns = (busy_ns + unseen_ns) as f64;
+        let busy = all_busy_ns / length_ns as f64;
+        let before = std::mem::replace(&mut self.counts, counts(counters));
+        let sample = Sample {
+            busy,
+            queue_length: busy * event_ns as f64 / busy_ns.max(1) as f64,
+            service_ns: (events > 0).then(|| all_busy_ns / events as f64),
+            demand: self.counts.zip(before, |now, then| (now - then) * 1e9 / length_ns as f64),
+        };
+        (sample, length_ns)
+    }
+
+    /// Call before the counters go back to zero.
+    pub fn forget_counts(&mut self, counters: &Counters) {
+        self.counts = self.counts.zip(counts(counters), |then, now| then - now);
+    }
+}
+
+fn counts(counters: &Counters) -> Demand {
+    let counts = Demand {
+        reads: counters[Counter::Reads],
+        bytes: counters[Counter::BytesRead] + counters[Counter::BytesWritten],
+        keys_parsed: counters[Counter::Received],
+        keys_executed: counters[Counter::Executed],
+    };
+    counts.map(|count| count as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn busy_time_has_the_kernels_part_and_no_spinning() {
+        const US: u64 = 1000;
+        // Each 100 µs: a turn of 10 µs with two events, then the kernel takes 30 µs.
+        for (case, stays_on_cpu, cpu_us) in [("spinning", true, 100), ("sleeping", false, 40)] {
+            let (mut meter, mut counters, mut now_ns) = (Meter::default(), Counters::default(), 0);
+            while !meter.begin_turn(now_ns) {
+                meter.events = 2;
+                counters[Counter::BusyNs] += meter.end_turn(now_ns + 10 * US, true, stays_on_cpu);
+                for spin_us in [40, 100].into_iter().filter(|_| stays_on_cpu) {
+                    meter.begin_turn(now_ns + spin_us * US);
+                    counters[Counter::BusyNs] += meter.end_turn(now_ns + spin_us * US, false, true);
+                }
+                now_ns += 100 * US;
+            }
+            let (sample, length_ns) = meter.end_window(now_ns / 100 * cpu_us, &mut counters);
+            assert_eq!((sample.busy, sample.service_ns), (0.4, Some(20_000.0)), "{case}");
+            assert_eq!(counters[Counter::BusyNs], length_ns / 10 * 4, "{case}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What each reactor shows of its load and its connections.
+//!
+//! No request takes these locks. They are for a window's end, a visit, a new connection and
+//! `watch`, and are held for a copy.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+
+use crossbeam::utils::CachePadded;
+use tessera_policy::{Burden, Candidate, Gauge, Home, Sample};
+use tessera_steering::ReactorId;
+
+use super::WINDOW_NS;
+use super::homes::Homes;
+use crate::connection::ConnectionId;
+use crate::options::Options;
+use crate::server::Server;
+
+/// A reactor that has ended no window for this long is asleep or stalled.
+const STALE_NS: u64 = 2 * WINDOW_NS;
+/// What came before a window as long as this says nothing of the present.
+const FORGOTTEN_NS: u64 = 10 * WINDOW_NS;
+
+pub(crate) struct Roster {
+    pub homes: Homes,
+    entries: Box<[CachePadded<Entry>]>,
+}
+
+#[derive(Default)]
+struct Entry {
+    /// Those on their way here included.
+    connections: AtomicU32,
+    /// With the end of its latest window.
+    gauge: Mutex<(Gauge, u64)>,
+    /// By connection: its client's number, which stays the same across moves.
+    numbers: Mutex<Vec<u32>>,
+}
+
+/// How one client is counted.
+#[derive(Default)]
+pub(crate) struct Placement {
+    reactor: Option<ReactorId>,
+    pub(super) home: Option<u16>,
+    pub(super) steady_visits: u32,
+    pub follows: u8,
+    /// From its home, for the sake of balance. Going back would undo that.
+    pub was_sent_away: bool,
+}
+
+impl Roster {
+    pub fn new(options: &Options) -> Self {
+        let entries = options.reactor_cpus.iter().map(|_| CachePadded::default()).collect();
+        Self { homes: Homes::new(options), entries }
+    }
+
+    pub fn assign(&self, placement: &mut Placement, reactor: Option<ReactorId>) {
+        let count = |reactor: ReactorId| &self.entries[reactor.index()].connections;
+        reactor.map(|new| count(new).fetch_add(1, Relaxed));
+        std::mem::replace(&mut placement.reactor, reactor)
+            .map(|old| count(old).fetch_sub(1, Relaxed));
+    }
+
+    /// The first of those with the fewest connections.
+    pub fn emptiest(&self, among: impl Iterator<Item = u16>) -> ReactorId {
+        let connections = |&one: &u16| self.entries[usize::from(one)].connections.load(Relaxed);
+        ReactorId(among.min_by_key(connections).expect("there is a reactor to choose from"))
+    }
+
+    pub fn is_at_home(&self, placement: &Placement) -> bool {
+        let both = placement.home.zip(placement.reactor);
+        both.is_some_and(|(home, reactor)| self.homes.reactors(home).contains(&reactor.0))
+    }
+
+    pub fn show(&self, reactor: ReactorId, sample: Sample, length_ns: u64, now_ns: u64) {
+        let (gauge, shown_ns) = &mut *self.gauge(reactor);
+        if length_ns < FORGOTTEN_NS {
+            gauge.add(sample)
+        } else {
+            *gauge = Gauge::steady(sample)
+        }
+        *shown_ns = now_ns;
+    }
+
+    pub fn is_stale(&self, reactor: ReactorId, now_ns: u64) -> bool {
+        self.gauge(reactor).1 + STALE_NS < now_ns
+    }
+
+    pub fn shift(&self, burden: &Burden, from: ReactorId, to: ReactorId) {
+        self.gauge(from).0.shed(burden);
+        self.gauge(to).0.take_on(burden);
+    }
+
+    pub fn set_number(&self, reactor: ReactorId, id: ConnectionId, number: u32) {
+        let mut numbers = lock(&self.entries[reactor.index()].numbers);
+        let length = numbers.len().max(id.index() + 1);
+        numbers.resize(length, 0);
+        numbers[id.index()] = number;
+    }
+
+    /// For the owner of a request, who knows its connection only by its origin's id.
+    pub fn number(&self, origin: ReactorId, id: ConnectionId) -> usize {
+        lock(&self.entries[origin.index()].numbers)[id.index()] as usize
+    }
+
+    fn gauge(&self, reactor: ReactorId) -> MutexGuard<'_, (Gauge, u64)> {
+        lock(&self.entries[reactor.index()].gauge)
+    }
+}
+
+/// The reactors as `policy` sees them.
+impl Server {
+    pub fn candidate(&self, reactor: ReactorId, now_ns: u64) -> Candidate {
+        let (mut gauge, shown_ns) = *self.roster.gauge(reactor);
+        match now_ns.saturating_sub(shown_ns + STALE_NS) {
+            0 => {}
+            _ if self.is_asleep(reactor) => gauge = Gauge::default(),
+            overdue_ns => gauge.stalled_ns = overdue_ns as f64,
+        }
+        let connections = self.roster.entries[reactor.index()].connections.load(Relaxed);
+        Candidate { reactor: reactor.0, connections, gauge }
+    }
+
+    /// They differ, if there are two.
+    pub fn draw_two(&self, rng: &mut fastrand::Rng, now_ns: u64) -> [Candidate; 2] {
+        let reactors = self.reactors() as u16;
+        let first = rng.u16(..reactors);
+        let second = (first + rng.u16(1..reactors.max(2))) % reactors;
+        [first, second].map(|one| self.candidate(ReactorId(one), now_ns))
+    }
+
+    /// `None` if it has none to go to.
+    pub fn home(&self, placement: &Placement, now_ns: u64) -> Option<Home> {
+        let roster = &self.roster;
+        let home =
+            placement.home.filter(|_| !placement.was_sent_away && !roster.is_at_home(placement))?;
+        let reactor = roster.emptiest(roster.homes.reactors(home).iter().copied());
+        let is_crowded = roster.homes.is_crowded(home);
+        let Placement { steady_visits, follows, .. } = *placement;
+        Some(Home {
+            candidate: self.candidate(reactor, now_ns),
+            is_crowded,
+            steady_visits,
+            follows,
+        })
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}

@@ -1,0 +1,33 @@
+use std::fmt::{self, Display};
+
+use tessera_reactor::Priority;
+use toml::Value;
+
+use super::values::{PRIORITIES, name_of};
+use super::{Address, Origin};
+
+/// Begins a table, so these add up. The other keys of a listener belong to the latest.
+pub const LISTENER_ADDRESS: &str = "listener.address";
+
+/// One `[[listener]]`.
+#[derive(Clone)]
+pub struct ListenerTable {
+    pub address: Address,
+    pub priority: Priority,
+    pub pin: Option<u16>,
+    pub pin_origin: Option<Origin>,
+}
+
+impl ListenerTable {
+    pub fn new(address: Address) -> Self {
+        Self { address, priority: Priority::Normal, pin: None, pin_origin: None }
+    }
+}
+
+impl Display for ListenerTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "[[listener]]\naddress = {}", Value::from(self.address.to_string()))?;
+        writeln!(f, "priority = {}", Value::from(name_of(self.priority, PRIORITIES)))?;
+        self.pin.map_or(Ok(()), |reactor| writeln!(f, "reactor = {reactor}"))
+    }
+}

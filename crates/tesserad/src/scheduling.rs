@@ -1,0 +1,103 @@
+//! Settles the `[scheduler]` keys and the listeners' pins for this machine.
+
+use tessera_host::Host;
+use tessera_reactor::{Policy, Scheduling};
+
+use crate::config::Config;
+use crate::failure::Failure;
+use crate::plan::Plan;
+
+/// Adds a notice for each setting that does less than one might expect.
+pub fn resolve(
+    config: &Config,
+    plan: &Plan,
+    host: &Host,
+    notices: &mut Vec<String>,
+) -> Result<Scheduling, Failure> {
+    check_pins(config, plan)?;
+    let Scheduling { policy, napi_ids, churn, .. } = config.scheduling;
+    let goes_by_cpu = policy.has_homes() && napi_ids == 0 && plan.reactors > 1;
+    let scheduling = Scheduling {
+        stealing: config.stealing.unwrap_or(policy.balances()),
+        napi_ids: napi_ids.min(plan.reactors as u16),
+        nearest_reactors: if goes_by_cpu && plan.pinned {
+            nearest_reactors(plan, host)
+        } else {
+            Vec::new()
+        },
+        ..config.scheduling.clone()
+    };
+    let default = Scheduling::default();
+    let is_rationed = (scheduling.rtshare, scheduling.rtfreq) != (default.rtshare, default.rtfreq);
+    let would_move = policy != Policy::QueueAffinity || scheduling.stealing || churn;
+    let surprises = [
+        (
+            policy == Policy::CpuAffinity && goes_by_cpu && !plan.pinned,
+            "cpu-affinity has no effect on unpinned reactors; name their CPUs in reactors.cpus",
+        ),
+        (napi_ids > 0 && !policy.has_homes(), "-N has no effect under this scheduler.policy"),
+        (napi_ids > scheduling.napi_ids, "-N is above -t, so some receive queues share a reactor"),
+        (
+            is_rationed && !config.has_high_priority(),
+            "scheduler.rtshare and rtfreq have no effect: no [[listener]] has priority = \"high\"",
+        ),
+        (
+            would_move
+                && plan.reactors > 1
+                && config.backend.is_some_and(|one| !one.can_move_connections()),
+            "under tokio-uring, scheduler.policy only places new connections: none moves",
+        ),
+        (churn, "scheduler.churn is for tests, and makes the server slow"),
+    ];
+    notices
+        .extend(surprises.iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_string()));
+    Ok(scheduling)
+}
+
+pub fn check_pins(config: &Config, plan: &Plan) -> Result<(), Failure> {
+    let mut pins =
+        config.listeners.iter().filter_map(|table| table.pin.zip(table.pin_origin.as_ref()));
+    pins.find(|&(pin, _)| usize::from(pin) >= plan.reactors).map_or(Ok(()), |(pin, origin)| {
+        Err(origin.failure(format_args!(
+            "listener.reactor is {pin}, but there is no such reactor; allowed: 0 to {}, or raise -t",
+            plan.reactors - 1
+        )))
+    })
+}
+
+/// By CPU.
+fn nearest_reactors(plan: &Plan, host: &Host) -> Vec<Vec<u16>> {
+    let (used, reactor_cpus) = (plan.used_cpus(), plan.reactor_cpus());
+    let last = host.online_cpus().iter().flat_map(|online| online.iter()).chain(used.iter()).max();
+    let nearest = |cpu| {
+        let cpus = host.nearest_cpus(cpu, &used);
+        let is_near = |&reactor: &u16| {
+            reactor_cpus[usize::from(reactor)].is_some_and(|one| cpus.contains(one))
+        };
+        (0..plan.reactors as u16).filter(is_near).collect()
+    };
+    (0..=last.unwrap_or(0)).map(nearest).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::tests::{plan, two_sockets};
+
+    #[test]
+    fn a_cpu_without_a_reactor_takes_the_nearest() {
+        let root = two_sockets();
+        for (cpus, expected) in [
+            ("0-3", "[0] [1] [2] [3] [0, 2] [1, 3] [0, 2] [1, 3]"),
+            ("2,4,6", "[0] [0, 1, 2] [0] [0, 1, 2] [1] [0, 1, 2] [2] [0, 1, 2]"),
+            ("2-3 -t 3", "[0, 2] [1] [0, 2] [1] [0, 2] [1] [0, 2] [1]"),
+        ] {
+            let (_, plan) = plan(&format!("--set reactors.cpus={cpus}"), "0-7", None);
+            let nearest = nearest_reactors(&plan, &Host::new(root.path()));
+            assert_eq!(
+                Vec::from_iter(nearest.iter().map(|set| format!("{set:?}"))).join(" "),
+                expected
+            );
+        }
+    }
+}
