@@ -84,6 +84,10 @@ pub fn host_note<'a>(all: impl IntoIterator<Item = &'a Series>) -> String {
     )
 }
 
+pub fn list(figures: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(figures.into_iter().map(|figure| figure.to_string())).join(", ")
+}
+
 fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }

@@ -2,8 +2,10 @@
 //!
 //! Servers run on one CPU and the client on another. Nothing else may run meanwhile.
 
+mod balance;
 mod cpu;
 mod findings;
+mod flood;
 #[allow(unsafe_code)]
 mod floor;
 mod latency;
@@ -153,7 +155,7 @@ impl Bench {
             Section::Prediction => prediction::measure(self),
             Section::Priorities => priorities::measure(self),
             Section::Scheduling => scheduling::measure(self),
-            Section::Balance => scheduling::simulate(),
+            Section::Balance => balance::simulate(self),
         }
     }
 

@@ -1,16 +1,14 @@
-//! The default policy: over sockets on two reactors, and simulated on twelve.
+//! The default policy on two reactors, over sockets.
 
 use std::net::TcpStream;
 use std::time::Duration;
 
 use tessera_load::report::Table;
 use tessera_load::{Clients, Keys, Limit, Session, Workload};
-use tessera_reactor::{Options, SteeringMode};
-use tessera_sim::{Costs, Mix, Traffic, Weight};
 
-use crate::findings::Findings;
+use crate::findings::{Findings, list};
 use crate::servers::{CONNECTIONS, Kind, Server, clients, free_port};
-use crate::{Bench, KEY_BYTES, Result, VALUE_BYTES, gets};
+use crate::{Bench, Result, gets};
 
 const KEYS: Keys = Keys::Uniform { count: 100_000 };
 const HEAVY: usize = 8;
@@ -18,7 +16,6 @@ const STEP: Duration = Duration::from_millis(50);
 const SPREAD_WITHIN: Duration = Duration::from_secs(1);
 const SETTLING: Duration = Duration::from_secs(2);
 const COUNTED: Duration = Duration::from_secs(5);
-const MAX_BUSY_SPREAD: f64 = 0.02;
 
 pub fn measure(bench: &Bench) -> Result<Findings> {
     let (mut findings, rounds) = (Findings::new(), bench.rounds().div_ceil(8));
@@ -40,54 +37,17 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     Ok(findings)
 }
 
-pub fn simulate() -> Result<Findings> {
-    let costs = Costs::parse(include_str!("../costs.toml"))?;
-    let (mut findings, mut table) =
-        (Findings::new(), Table::new(["Simulated", "By seed", "Target"]));
-    for (name, scheduling) in
-        [("queue-affinity", tessera_sim::in_rotation()), ("hybrid", <_>::default())]
-    {
-        let is_judged = scheduling.policy.balances();
-        let options = Options {
-            scheduling,
-            steering: SteeringMode::Adaptive,
-            spin_us: 50,
-            ..tessera_sim::options(12)
-        };
-        let (key_bytes, value_bytes) = (KEY_BYTES, VALUE_BYTES);
-        let mix = |seed| Mix {
-            options: options.clone(),
-            traffic: Traffic { keys: KEYS, key_bytes, value_bytes, set_share: 0.0, depth: 1 },
-            connections: 1440,
-            weights: [(95.0, 10), (4.0, 50), (1.0, 200)]
-                .map(|(share, keys)| Weight { share, keys })
-                .into(),
-            requests_per_second: 600_000.0,
-            warm_up_ns: if is_judged { 3_000_000_000 } else { 0 },
-            measured_ns: 2_000_000_000,
-            seed,
-        };
-        let spreads = [1, 2, 3].map(|seed| mix(seed).run(&costs).busy_spread);
-        let is_met = spreads.iter().all(|&spread| spread <= MAX_BUSY_SPREAD);
-        let verdict =
-            is_judged.then(|| findings.judge(format!("{}%", MAX_BUSY_SPREAD * 100.0), is_met));
-        let cells = list(spreads.map(|spread| format!("{:.1}%", spread * 100.0)));
-        table.push([
-            format!("Busiest over least busy, `{name}`"),
-            cells,
-            verdict.unwrap_or_default(),
-        ]);
-    }
-    findings.table("balance", table, Vec::new());
-    Ok(findings)
-}
-
-/// Idle connections that are pinned to the second reactor make new ones go to the first.
+/// Idle connections that are pinned to the second reactor make new ones go to the first, if
+/// reactors are unpinned and so nobody's home.
 fn time_to_spread(bench: &Bench, driver: &str) -> Result<Duration> {
     let pinned = format!("127.0.0.1:{}", free_port()?);
     let listener = format!("--set listener.address={pinned} --set listener.reactor=1");
     let workload = Workload { keys: KEYS, keys_per_get: 200, ..gets() };
-    let server = start(bench, &format!("--set io.backend={driver} {listener}"), &workload)?;
+    let server = start(
+        bench,
+        &format!("--set io.backend={driver} --set reactors.pin=false {listener}"),
+        &workload,
+    )?;
     let idle =
         (0..2 * HEAVY).map(|_| TcpStream::connect(&pinned)).collect::<std::io::Result<Vec<_>>>()?;
     std::thread::sleep(10 * STEP);
@@ -127,8 +87,4 @@ fn start(bench: &Bench, flags: &str, workload: &Workload) -> Result<Server> {
     Session::connect(&server.target, filler)?
         .fill(&Workload { depth: 16, ..workload.clone() }, &|_| ())?;
     Ok(server)
-}
-
-fn list(figures: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(figures.into_iter().map(|figure| figure.to_string())).join(", ")
 }

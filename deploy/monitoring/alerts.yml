@@ -53,8 +53,8 @@ groups:
           summary: "Reactor {{ $labels.reactor }} of {{ $labels.instance }} is over 80% busy. See `stats hotkeys`, or add reactors."
 
       - alert: TesseraShortOfCpu
-        # The kernel's socket work is in this, and not always in a reactor's busy time. Polling
-        # reactors use all their CPU at any load.
+        # Handshakes and spinning are in this, and not in a reactor's busy time. Polling reactors
+        # use all their CPU at any load.
         expr: >-
           rate(process_cpu_seconds_total[5m]) / count without (reactor) (tessera_reactor_up) > 0.85
           and tessera_polling == 0

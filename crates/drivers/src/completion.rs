@@ -1,6 +1,7 @@
 //! What both io_uring drivers have to track: which operations are under way on each socket, and
 //! so what to start next and when the socket may be closed or given up.
 
+use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
@@ -8,6 +9,10 @@ use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
 use crate::inlet::inlet;
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::{RECEIVE_BYTES, Stream, into_stream, place};
+
+/// If all receives that ran out of buffers were started again at once, most would fail again, and
+/// so on in every turn.
+const RESTARTS_PER_TURN: usize = 32;
 
 /// Starts operations whose results come back as [`Event`]s.
 pub(crate) trait Operations {
@@ -43,6 +48,8 @@ pub(crate) enum Event<'a> {
         id: ConnectionId,
         input_ended: bool,
     },
+    /// A receive has ended for lack of buffers.
+    Starved(ConnectionId),
     /// `None` if the socket has failed, else the bytes that it took.
     Sent(ConnectionId, Box<Outbound>, Option<usize>),
 }
@@ -52,6 +59,8 @@ pub(crate) struct Sockets<O: Operations> {
     /// Looked at after the turn's actions, which may change what is wanted.
     changed: Vec<ConnectionId>,
     pulls: Pulls,
+    /// First come first. Some may have gone since.
+    starved: VecDeque<ConnectionId>,
 }
 
 struct Socket<S> {
@@ -71,12 +80,18 @@ enum Receiving {
     Yes,
     Cancelled,
     Pulling,
+    Starved,
     NeverAgain,
 }
 
 impl<O: Operations> Sockets<O> {
     pub fn new() -> Self {
-        Self { table: Vec::new(), changed: Vec::new(), pulls: Pulls::default() }
+        Self {
+            table: Vec::new(),
+            changed: Vec::new(),
+            pulls: Pulls::default(),
+            starved: VecDeque::new(),
+        }
     }
 
     #[inline(always)]
@@ -92,6 +107,12 @@ impl<O: Operations> Sockets<O> {
                     self.socket(id).receiving = Receiving::Pulling;
                     self.pulls.push(id);
                 }
+                self.changed.push(id);
+            }
+            Event::Starved(id) => {
+                self.socket(id).receiving = Receiving::Starved;
+                self.starved.push_back(id);
+                // It may be all that a close or a move was waiting for.
                 self.changed.push(id);
             }
             Event::Sent(id, mut outbound, taken) => {
@@ -184,6 +205,22 @@ impl<O: Operations> Sockets<O> {
 }
 
 impl<O: Operations<Stream = Stream>> Sockets<O> {
+    /// Call before [`Self::apply`], if buffers are free.
+    #[inline]
+    pub fn feed_starved(&mut self, reactor: &mut Reactor) {
+        if self.starved.is_empty() {
+            return;
+        }
+        for id in self.starved.drain(..self.starved.len().min(RESTARTS_PER_TURN)) {
+            let socket = self.table[id.index()].as_mut();
+            if let Some(socket) = socket.filter(|socket| socket.receiving == Receiving::Starved) {
+                socket.receiving = Receiving::No;
+                self.changed.push(id);
+            }
+        }
+        reactor.go_on();
+    }
+
     /// Call after a turn's events.
     #[inline]
     pub fn pull(&mut self, reactor: &mut Reactor) {

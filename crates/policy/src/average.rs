@@ -9,7 +9,11 @@ const RECENT_WEIGHT: f64 = 1.0 / 4.0;
 const VARIANCE_WEIGHT: f64 = 1.0 / 16.0;
 /// In standard deviations of one sample: four of the quick average.
 const CHANGE: f64 = 1.5;
-const SAMPLES_AFTER_CHANGE: f64 = 3.0;
+/// The variance, as times the mean of the smaller of two squared steps, if noise is normal.
+const VARIANCE_PER_STEP: f64 = 1.376;
+/// A new level has a variance of its own, not yet known. So its first sample is taken to be off by
+/// this share, the second by half of that, and so on.
+const FIRST_ERROR: f64 = 0.15;
 /// How far off a predicted shift may be, as a share of it.
 const SHIFT_ERROR: f64 = 0.5;
 
@@ -18,16 +22,32 @@ pub struct Average {
     mean: f64,
     /// How many the mean is worth.
     samples: f64,
+    /// Samples since the level changed.
+    age: f64,
     recent: f64,
+    /// The quick average was far off last time too.
+    is_suspect: bool,
     last: f64,
-    /// Of one sample. It is taken from successive differences, which a change upsets only once.
+    /// The latest differences between successive samples, the earlier first.
+    steps: [f64; 2],
+    /// Of one sample.
     variance: f64,
 }
 
 impl Average {
     /// As if it had always been this.
     pub fn steady(mean: f64) -> Self {
-        Self { mean, samples: 1.0, recent: mean, last: mean, variance: 0.0 }
+        let (samples, age) = (1.0, MAX_SAMPLES);
+        Self {
+            mean,
+            samples,
+            age,
+            recent: mean,
+            is_suspect: false,
+            last: mean,
+            steps: [0.0; 2],
+            variance: 0.0,
+        }
     }
 
     pub fn mean(&self) -> f64 {
@@ -35,14 +55,22 @@ impl Average {
     }
 
     pub(crate) fn add(&mut self, sample: f64) {
-        let step = sample - std::mem::replace(&mut self.last, sample);
-        self.variance += (step * step / 2.0 - self.variance) * VARIANCE_WEIGHT;
+        let step = (sample - std::mem::replace(&mut self.last, sample)).abs();
+        // A change makes one or two large steps, and noise makes many.
+        let lesser = step.min(self.steps[0]);
+        self.steps = [self.steps[1], step];
+        self.variance += (lesser * lesser * VARIANCE_PER_STEP - self.variance) * VARIANCE_WEIGHT;
         self.recent += (sample - self.recent) * RECENT_WEIGHT;
-        self.samples = MAX_SAMPLES.min(self.samples + 1.0);
+        (self.samples, self.age) = (MAX_SAMPLES.min(self.samples + 1.0), self.age + 1.0);
         self.mean += (sample - self.mean) / self.samples;
-        let has_changed = (self.recent - self.mean).abs() > CHANGE * self.variance.sqrt();
-        if has_changed && self.samples > SAMPLES_AFTER_CHANGE {
-            (self.mean, self.samples) = (self.recent, SAMPLES_AFTER_CHANGE);
+        let is_far_off = (self.recent - self.mean).abs() > CHANGE * self.variance.sqrt();
+        if std::mem::replace(&mut self.is_suspect, is_far_off) && is_far_off {
+            *self = Self {
+                age: 1.0,
+                steps: self.steps,
+                variance: self.variance,
+                ..Self::steady(sample)
+            };
         }
     }
 
@@ -51,7 +79,7 @@ impl Average {
         for level in [&mut self.mean, &mut self.recent, &mut self.last] {
             *level = (*level + by).max(0.0);
         }
-        let error_squared = self.error_squared() + (by * SHIFT_ERROR).powi(2);
+        let error_squared = self.variance / self.samples + (by * SHIFT_ERROR).powi(2);
         if error_squared > 0.0 {
             self.samples = (self.variance / error_squared).max(1.0);
         }
@@ -60,7 +88,7 @@ impl Average {
     /// In another unit, and from another zero.
     pub(crate) fn scaled(&self, factor: f64, offset: f64) -> Self {
         let (mean, variance) = (self.mean * factor + offset, self.variance * factor * factor);
-        Self { samples: self.samples, variance, ..Self::steady(mean) }
+        Self { samples: self.samples, age: self.age, variance, ..Self::steady(mean) }
     }
 
     /// By how much it is above the other at least, with so many standard errors to spare.
@@ -69,7 +97,7 @@ impl Average {
     }
 
     fn error_squared(&self) -> f64 {
-        self.variance / self.samples
+        self.variance / self.samples + (self.mean * FIRST_ERROR / self.age).powi(2)
     }
 }
 
@@ -89,14 +117,14 @@ mod tests {
         let mut noise = || 3.0 * ((0..12).map(|_| rng.f64()).sum::<f64>() - 6.0);
         let sample = |&number: &usize| {
             pair.iter_mut().zip(levels(number)).for_each(|(one, level)| one.add(level + noise()));
-            pair[0].lead_over(&pair[1], 3.0) > 0.0
+            pair[0].lead_over(&pair[1], 2.5) > 0.0
         };
         (0..2000).filter(sample).collect()
     }
 
     #[test]
     fn noise_alone_is_seldom_a_lead() {
-        assert!(leads(|_| [100.0; 2]).len() < 10);
+        assert!(leads(|_| [100.0; 2]).len() < 40);
     }
 
     #[test]

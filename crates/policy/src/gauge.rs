@@ -6,8 +6,10 @@ use crate::Average;
 const SERVICE_WEIGHT: f64 = 0.05;
 /// A count has to lead by this many standard errors, and by this many times a connection's own.
 /// Above one, so that the count leads no less after a move.
-const COUNT_ERRORS: f64 = 2.0;
+const COUNT_ERRORS: f64 = 2.5;
 const COUNT_MARGIN: f64 = 1.5;
+/// Clients that wait for each reply ask faster where they are served faster, up to this factor.
+const MAX_SPEED_UP: f64 = 2.5;
 /// Less is within what moving partitions leaves uneven.
 const EXECUTION_MARGIN: f64 = 0.12;
 
@@ -61,6 +63,8 @@ pub struct Sample {
     pub queue_length: f64,
     /// For each event, if there was any.
     pub service_ns: Option<f64>,
+    /// The connections that it has read from.
+    pub active: f64,
     pub demand: Demand,
 }
 
@@ -69,6 +73,7 @@ pub struct Gauge {
     pub(crate) busy: Average,
     queue_length: Average,
     service_ns: f64,
+    active: Average,
     demand: Demand<Average>,
     /// How long it has been awake without turning.
     pub stalled_ns: f64,
@@ -79,6 +84,7 @@ pub struct Gauge {
 pub struct Burden {
     pub(crate) busy: f64,
     queue_length: f64,
+    active: f64,
     demand: Demand,
 }
 
@@ -88,6 +94,7 @@ impl Gauge {
             busy: Average::steady(sample.busy),
             queue_length: Average::steady(sample.queue_length),
             service_ns: sample.service_ns.unwrap_or(0.0),
+            active: Average::steady(sample.active),
             demand: sample.demand.map(Average::steady),
             stalled_ns: 0.0,
         }
@@ -96,6 +103,7 @@ impl Gauge {
     pub fn add(&mut self, sample: Sample) {
         self.busy.add(sample.busy);
         self.queue_length.add(sample.queue_length);
+        self.active.add(sample.active);
         if let Some(service_ns) = sample.service_ns {
             let weight = if self.service_ns == 0.0 { 1.0 } else { SERVICE_WEIGHT };
             self.service_ns += (service_ns - self.service_ns) * weight;
@@ -108,7 +116,8 @@ impl Gauge {
         let whole_ns = self.demand.map(|count| count.mean()).nominal_ns();
         let share = (demand.nominal_ns() / whole_ns.max(1.0)).min(1.0);
         let (busy, queue_length) = (self.busy.mean() * share, self.queue_length.mean() * share);
-        Burden { busy, queue_length, demand }
+        let active = (demand.reads / self.reads_each()).min(1.0);
+        Burden { busy, queue_length, active, demand }
     }
 
     /// So that the next decision need not wait for samples to show the move.
@@ -133,17 +142,28 @@ impl Gauge {
     /// Time alone is a poor witness: a noisy host makes one of two equal reactors look busier, and
     /// then the other. So a connection leaves only a reactor that leads by some count too.
     pub(crate) fn has_more_to_do(&self, other: &Self, burden: &Burden, by_execution: bool) -> bool {
-        let leads = self.demand.zip(other.demand, |own, its| own.lead_over(&its, COUNT_ERRORS));
+        let is_ordinary = burden.demand.reads < other.reads_each() * MAX_SPEED_UP;
+        let most = if is_ordinary { MAX_SPEED_UP } else { 1.0 };
+        let speed_up = (self.reads_each() / other.reads_each()).clamp(1.0, most);
+        let lead =
+            |own: Average, its: Average| own.lead_over(&its.scaled(speed_up, 0.0), COUNT_ERRORS);
+        let leads = self.demand.zip(other.demand, lead);
         let Demand { reads, bytes, keys_parsed, .. } =
             leads.zip(burden.demand, |lead, own| lead > own * COUNT_MARGIN);
-        let executes_more =
-            leads.keys_executed > other.demand.keys_executed.mean() * EXECUTION_MARGIN;
+        let [own, its] = [self, other].map(|gauge| gauge.demand.keys_executed);
+        let executes_more = own.lead_over(&its, COUNT_ERRORS) > its.mean() * EXECUTION_MARGIN;
         reads || bytes || keys_parsed || (by_execution && executes_more)
+    }
+
+    /// Of an active connection.
+    fn reads_each(&self) -> f64 {
+        (self.demand.reads.mean() + 1.0) / self.active.mean().max(0.01)
     }
 
     fn shift(&mut self, burden: &Burden, sign: f64) {
         self.busy.shift(burden.busy * sign);
         self.queue_length.shift(burden.queue_length * sign);
+        self.active.shift(burden.active * sign);
         self.change_demand(burden.demand.times(sign), Average::shift);
     }
 

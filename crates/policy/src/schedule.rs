@@ -10,13 +10,15 @@ const MOVE_NS: f64 = 20_000.0;
 /// A lead in time has to be this many standard errors.
 const TIME_ERRORS: f64 = 2.5;
 /// Stealing has to shorten a queue by this much, which takes less imbalance the busier it is.
-const MIN_QUEUE_GAIN: f64 = 0.04;
+const MIN_QUEUE_GAIN: f64 = 0.02;
 const MIN_BUSY_GAIN: f64 = 0.003;
 /// Times a connection's busy time. At one, a move would only swap the two reactors' roles.
 const BUSY_MARGIN: f64 = 1.25;
 /// Before `hybrid` follows to a new home. That doubles with each time, up to a limit.
 const STEADY_VISITS: u32 = 8;
 const MAX_DOUBLINGS: u8 = 10;
+/// A shorter one is no reason to send a whole burst of new connections elsewhere.
+const LONG_STALL_NS: f64 = 100e6;
 /// Above this share of its time, a reactor is as busy as it can look.
 const SATURATED: f64 = 0.95;
 
@@ -110,6 +112,7 @@ impl Policy {
             }
             Self::Hybrid => {
                 let home = home.filter(|home| !home.is_crowded).map(|home| home.candidate);
+                let home = home.filter(|home| has_room(home, &emptiest));
                 place_unless_beaten(home.unwrap_or(emptiest), best_of_two(drawn), MOVE_NS)
             }
         }
@@ -141,10 +144,13 @@ fn best_of_two([first, second]: [Candidate; 2]) -> Candidate {
 
 /// Gauges do not show new connections yet, so a burst of them must not all take the same hint.
 fn place_unless_beaten(preferred: Candidate, rival: Candidate, penalty_ns: f64) -> u16 {
-    let has_room = rival.connections <= preferred.connections + preferred.connections / 4
-        || preferred.gauge.stalled_ns > 0.0;
-    let wins = has_room && wait_lead_ns(&preferred.gauge, &rival.gauge) > penalty_ns;
+    let may_have_it = has_room(&rival, &preferred) || preferred.gauge.stalled_ns > LONG_STALL_NS;
+    let wins = may_have_it && wait_lead_ns(&preferred.gauge, &rival.gauge) > penalty_ns;
     if wins { rival.reactor } else { preferred.reactor }
+}
+
+fn has_room(one: &Candidate, other: &Candidate) -> bool {
+    one.connections <= other.connections + other.connections / 8
 }
 
 /// A NIC seldom changes a connection's CPU. A local client does so all the time, and may do it
@@ -153,7 +159,8 @@ fn way_home(Sight { here, home, .. }: &Sight) -> Option<(u16, Reason)> {
     let lasts =
         |home: &Home| home.steady_visits >= STEADY_VISITS << home.follows.min(MAX_DOUBLINGS);
     let home = home.filter(|home| !home.is_crowded && lasts(home))?.candidate;
-    (wait_lead_ns(&home.gauge, &here.gauge) <= MOVE_NS).then_some((home.reactor, Reason::Affinity))
+    (has_room(&home, here) && wait_lead_ns(&home.gauge, &here.gauge) <= MOVE_NS)
+        .then_some((home.reactor, Reason::Affinity))
 }
 
 fn shorter_wait(sight: &Sight, penalty_ns: f64) -> Option<(u16, Reason)> {

@@ -10,17 +10,18 @@ const CONNECTION: Demand =
 
 /// With connections that are all alike, and events of 10 µs.
 fn reactor(reactor: u16, connections: u32, busy: f64, wait_us: f64) -> Candidate {
-    executing(reactor, connections, busy, wait_us, 10_000.0)
+    let demand = Demand { keys_executed: 10_000.0, ..CONNECTION.times(connections.into()) };
+    doing(demand, reactor, connections, busy, wait_us)
 }
 
-fn executing(reactor: u16, connections: u32, busy: f64, wait_us: f64, keys: f64) -> Candidate {
-    let demand = Demand { keys_executed: keys, ..CONNECTION.times(connections.into()) };
-    let sample = Sample { busy, queue_length: wait_us / 10.0, service_ns: Some(10_000.0), demand };
+fn doing(demand: Demand, reactor: u16, connections: u32, busy: f64, wait_us: f64) -> Candidate {
+    let (queue_length, active) = (wait_us / 10.0, connections.into());
+    let sample = Sample { busy, queue_length, service_ns: Some(10_000.0), active, demand };
     Candidate { reactor, connections, gauge: Gauge::steady(sample) }
 }
 
 fn stalled(mut candidate: Candidate) -> Candidate {
-    candidate.gauge.stalled_ns = 5e6;
+    candidate.gauge.stalled_ns = 5e8;
     candidate
 }
 
@@ -47,7 +48,10 @@ fn where_a_connection_moves() {
     let away = Sight { home: home(peer), ..sight(even, peer) };
     let with_home = |change: fn(Home) -> Home| Sight { home: away.home.map(change), ..away };
     let robbed = |here, thief| Sight { thief: Some(thief), drawn: [here; 2], ..sight(here, thief) };
-    let hot = robbed(executing(0, 40, 0.8, 9.0, 50_000.0), peer);
+    let with = |demand| robbed(doing(demand, 0, 40, 0.8, 9.0), peer);
+    let hot = with(Demand { keys_executed: 50_000.0, ..CONNECTION.times(40.0) });
+    let faster = with(CONNECTION.times(60.0));
+    let eager = faster.here.gauge.burden(CONNECTION.times(5.0));
     let (follows, waits_less) = (Some((1, Affinity)), Some((1, ShorterWait)));
     let (only_cpu, stolen) = ([None, follows, None, None], [Some((1, Stolen)); 4]);
     let by_wait = [None, None, waits_less, waits_less];
@@ -57,7 +61,8 @@ fn where_a_connection_moves() {
         ("a crowded home", with_home(|home| Home { is_crowded: true, ..home }), only_cpu),
         ("a new home", with_home(|home| Home { steady_visits: 2, ..home }), only_cpu),
         ("a restless one", with_home(|home| Home { follows: 1, ..home }), only_cpu),
-        ("a slow home", Sight { home: home(reactor(1, 80, 0.8, 90.0)), ..away }, only_cpu),
+        ("a slow home", Sight { home: home(reactor(1, 40, 0.8, 90.0)), ..away }, only_cpu),
+        ("a full home", Sight { home: home(reactor(1, 46, 0.4, 8.0)), ..away }, only_cpu),
         ("a stalled home", Sight { home: home(stalled(peer)), ..away }, only_cpu),
         ("a much shorter wait", sight(busy, light), by_wait),
         ("less than a move costs", sight(even, light), [None, None, waits_less, None]),
@@ -69,6 +74,13 @@ fn where_a_connection_moves() {
         ("a stalled thief", robbed(even, stalled(light)), [None; 4]),
         ("one more than the thief", robbed(reactor(0, 41, 0.45, 8.0), peer), [None; 4]),
         ("both idle", robbed(reactor(0, 40, 0.02, 0.2), reactor(1, 0, 0.0, 0.0)), [None; 4]),
+        ("as many, served faster", faster, [None; 4]),
+        ("one of them asks far more often", Sight { burden: eager, ..faster }, stolen),
+        (
+            "as many, with more keys",
+            with(Demand { keys_parsed: 9e4, ..CONNECTION.times(40.0) }),
+            stolen,
+        ),
         ("a hot partition that may move", hot, [None; 4]),
         ("one that cannot", Sight { by_execution: true, ..hot }, stolen),
     ] {

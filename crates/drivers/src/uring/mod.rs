@@ -53,6 +53,9 @@ impl Prepared {
             sockets.pull(&mut reactor);
             reactor.finish_turn(&mut actions);
             express.iter_mut().for_each(|express| express.take(&mut actions, &mut reactor));
+            if !operations.ring.keeps_enough() {
+                sockets.feed_starved(&mut reactor);
+            }
             sockets.apply(&mut actions, &mut operations, &mut reactor);
             if operations.ring.has_more() {
                 reactor.go_on();

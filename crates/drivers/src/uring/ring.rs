@@ -37,6 +37,8 @@ pub(super) struct Ring {
     backlog: Vec<Entry>,
     /// Between turns, the receives that the last had no time for. They keep their buffers.
     reaped: Vec<cqueue::Entry>,
+    /// They are enough for the next turn, and more would only run out of buffers.
+    keeps_enough: bool,
     buffers: Buffers,
     /// By connection.
     lent: ManuallyDrop<Vec<Option<Lent>>>,
@@ -72,6 +74,7 @@ impl Ring {
             completions,
             backlog: Vec::new(),
             reaped: Vec::new(),
+            keeps_enough: false,
             buffers,
             lent: ManuallyDrop::default(),
             quick_sends: Vec::new(),
@@ -157,6 +160,11 @@ impl Ring {
         if is_quiet { Ok(()) } else { self.enter(0) }
     }
 
+    #[inline]
+    pub fn keeps_enough(&self) -> bool {
+        self.keeps_enough
+    }
+
     /// Whether the next turn is known to have something.
     #[inline]
     pub fn has_more(&self) -> bool {
@@ -167,7 +175,7 @@ impl Ring {
     /// beyond so many `reads` are kept for the next call.
     #[inline]
     pub fn reap(&mut self, mut reads: usize, mut report: impl FnMut(Event<'_>)) -> io::Result<()> {
-        let kept = self.reaped.len();
+        let (kept, granted) = (self.reaped.len(), reads);
         self.take_completions()?;
         let mut reaped = std::mem::take(&mut self.reaped);
         for completion in reaped[kept..].iter().filter(|one| one.user_data() as u32 != RECEIVE) {
@@ -200,12 +208,15 @@ impl Ring {
                 // SAFETY: this completion named the buffer, and is looked at only once.
                 unsafe { self.buffers.consume(number, len, read) };
             }
-            if !cqueue::more(flags) {
-                let may_retry = matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR);
+            if result == -libc::ENOBUFS {
+                report(Event::Starved(id));
+            } else if !cqueue::more(flags) {
+                let may_retry = matches!(-result, libc::ECANCELED | libc::EINTR);
                 report(Event::ReceiveEnded { id, input_ended: result <= 0 && !may_retry });
             }
         }
         reaped.drain(..done);
+        self.keeps_enough = reaped.len() > granted;
         self.buffers.publish();
         self.reaped = reaped;
         Ok(())
@@ -262,8 +273,7 @@ impl Ring {
     #[inline]
     fn enter(&mut self, wait_for: u32) -> io::Result<()> {
         self.submissions.sync();
-        // While receives are kept, more of them would only run out of buffers.
-        let holds_back = !self.reaped.is_empty() && !self.submissions.cq_overflow();
+        let holds_back = self.keeps_enough && !self.submissions.cq_overflow();
         let flags =
             if holds_back { self.enter_flags - EnterFlags::GETEVENTS } else { self.enter_flags };
         let (count, flags) = (self.submissions.len() as u32, flags.bits());

@@ -9,6 +9,8 @@ pub(crate) struct Usage {
     /// The connection's count of requests at that time.
     first_request: u32,
     reads: u32,
+    /// The window of its latest read.
+    epoch: u32,
     /// Received and sent.
     pub bytes: u64,
 }
@@ -17,14 +19,20 @@ impl Usage {
     pub const NEVER: u64 = u64::MAX;
 
     pub fn starting(now_ns: u64, first_request: u32, visit_ns: u64) -> Self {
-        Self { visit_ns, since_ns: now_ns, first_request, reads: 0, bytes: 0 }
+        Self { visit_ns, since_ns: now_ns, first_request, reads: 0, epoch: u32::MAX, bytes: 0 }
     }
 
+    /// True for its first read in this window.
     #[inline(always)]
-    pub fn add_read(&mut self, bytes: usize) {
+    pub fn add_read(&mut self, bytes: usize, epoch: u32) -> bool {
         // One that is never visited may count for ever.
         self.reads = self.reads.wrapping_add(1);
         self.bytes += bytes as u64;
+        std::mem::replace(&mut self.epoch, epoch) != epoch
+    }
+
+    pub fn restart(&mut self, now_ns: u64, first_request: u32) {
+        *self = Self { epoch: self.epoch, ..Self::starting(now_ns, first_request, self.visit_ns) };
     }
 
     pub fn requests(&self, next_request: u32) -> u32 {

@@ -34,7 +34,7 @@ impl Reactor {
         self.counters()[Counter::BytesRead] += bytes.len() as u64;
         self.note_activity(Activity::Local);
         let connection = self.connections.touch(id);
-        connection.usage.add_read(bytes.len());
+        self.meter.active += u32::from(connection.usage.add_read(bytes.len(), self.meter.epoch));
         connection.heard_at = self.clock.unix_seconds;
         let (wait, is_behind) = (connection.wait, connection.unparsed.is_some());
         if wait == Wait::Input && !is_behind {

@@ -144,7 +144,7 @@ impl Reactor {
         let (server, now_ns) = (&*self.server, self.clock.ns);
         let (scheduler, connection) = (self.scheduler.as_mut()?, &mut self.connections[id]);
         let (usage, requests) = (connection.usage, connection.replies.requests());
-        connection.usage = Usage::starting(now_ns, requests, usage.visit_ns);
+        connection.usage.restart(now_ns, requests);
         let demand = usage.demand(now_ns, requests, scheduler.executed_share);
         let placement = &mut connection.client.as_mut()?.placement;
         server.roster.homes.locate(placement, inlet);

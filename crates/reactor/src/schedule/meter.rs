@@ -14,6 +14,10 @@ pub(crate) const WINDOW_NS: u64 = 20 * MILLISECOND_NS;
 pub(crate) struct Meter {
     /// The connections and peers' batches that this turn has attended to.
     pub events: u64,
+    /// Tells this window from the ones before it.
+    pub epoch: u32,
+    /// The connections that this window has read from.
+    pub active: u32,
     /// All time before this is accounted for.
     accounted_ns: u64,
     /// The last turn left the CPU, or may have.
@@ -64,6 +68,7 @@ impl Meter {
         let next = Window { start_ns: self.accounted_ns, ..Window::default() };
         let Window { start_ns, busy_ns, asleep_ns, events, event_ns } =
             std::mem::replace(&mut self.window, next);
+        self.epoch = self.epoch.wrapping_add(1);
         let length_ns = self.accounted_ns - start_ns;
         let on_cpu_ns = thread_ns - std::mem::replace(&mut self.thread_ns, thread_ns);
         let unseen_ns = on_cpu_ns.saturating_sub(length_ns - asleep_ns).min(asleep_ns);
@@ -77,6 +82,7 @@ impl Meter {
             busy,
             queue_length: busy * event_ns as f64 / busy_ns.max(1) as f64,
             service_ns: (events > 0).then(|| all_busy_ns / events as f64),
+            active: std::mem::take(&mut self.active).into(),
             demand: self.counts.zip(before, |now, then| (now - then) * 1e9 / length_ns as f64),
         };
         (sample, length_ns)

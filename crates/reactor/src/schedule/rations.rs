@@ -62,10 +62,13 @@ impl Rations {
         let high_ns = turn_ns * self.high_share.min(1.0 - MIN_SHARE);
         match priority {
             Priority::High => {
-                high.grant(high_ns);
+                high.grant(high_ns, 0.0);
                 normal.granted_ns = 0.0;
             }
-            Priority::Normal => normal.grant(turn_ns - high_ns + high.left_ns.max(0.0)),
+            // The kernel may have shown it less than was waiting, so it can save one share up.
+            Priority::Normal => {
+                normal.grant(turn_ns - high_ns + high.left_ns.max(0.0), turn_ns - high_ns)
+            }
         }
     }
 
@@ -108,7 +111,8 @@ impl Ration {
         if self.read_ns == 0.0 { 1 } else { (self.left_ns / self.read_ns) as usize + 1 }
     }
 
-    fn grant(&mut self, granted_ns: f64) {
-        (self.granted_ns, self.left_ns) = (granted_ns, granted_ns + self.left_ns.min(0.0));
+    fn grant(&mut self, granted_ns: f64, most_saved_ns: f64) {
+        (self.granted_ns, self.left_ns) =
+            (granted_ns, granted_ns + self.left_ns.min(most_saved_ns));
     }
 }

@@ -19,6 +19,8 @@ use crate::server::Server;
 
 /// A reactor that has ended no window for this long is asleep or stalled.
 const STALE_NS: u64 = 2 * WINDOW_NS;
+/// One that has only just been woken looks stalled too, but not for this long.
+const WAKING_NS: u64 = WINDOW_NS / 4;
 /// What came before a window as long as this says nothing of the present.
 const FORGOTTEN_NS: u64 = 10 * WINDOW_NS;
 
@@ -31,10 +33,18 @@ pub(crate) struct Roster {
 struct Entry {
     /// Those on their way here included.
     connections: AtomicU32,
-    /// With the end of its latest window.
-    gauge: Mutex<(Gauge, u64)>,
+    shown: Mutex<Shown>,
     /// By connection: its client's number, which stays the same across moves.
     numbers: Mutex<Vec<u32>>,
+}
+
+#[derive(Default)]
+struct Shown {
+    gauge: Gauge,
+    /// The end of its latest window.
+    at_ns: u64,
+    /// When it was first found awake with a stale gauge.
+    suspected_ns: Option<u64>,
 }
 
 /// How one client is counted.
@@ -73,22 +83,22 @@ impl Roster {
     }
 
     pub fn show(&self, reactor: ReactorId, sample: Sample, length_ns: u64, now_ns: u64) {
-        let (gauge, shown_ns) = &mut *self.gauge(reactor);
+        let Shown { gauge, at_ns, suspected_ns } = &mut *self.shown(reactor);
         if length_ns < FORGOTTEN_NS {
             gauge.add(sample)
         } else {
             *gauge = Gauge::steady(sample)
         }
-        *shown_ns = now_ns;
+        (*at_ns, *suspected_ns) = (now_ns, None);
     }
 
     pub fn is_stale(&self, reactor: ReactorId, now_ns: u64) -> bool {
-        self.gauge(reactor).1 + STALE_NS < now_ns
+        self.shown(reactor).at_ns + STALE_NS < now_ns
     }
 
     pub fn shift(&self, burden: &Burden, from: ReactorId, to: ReactorId) {
-        self.gauge(from).0.shed(burden);
-        self.gauge(to).0.take_on(burden);
+        self.shown(from).gauge.shed(burden);
+        self.shown(to).gauge.take_on(burden);
     }
 
     pub fn set_number(&self, reactor: ReactorId, id: ConnectionId, number: u32) {
@@ -103,19 +113,22 @@ impl Roster {
         lock(&self.entries[origin.index()].numbers)[id.index()] as usize
     }
 
-    fn gauge(&self, reactor: ReactorId) -> MutexGuard<'_, (Gauge, u64)> {
-        lock(&self.entries[reactor.index()].gauge)
+    fn shown(&self, reactor: ReactorId) -> MutexGuard<'_, Shown> {
+        lock(&self.entries[reactor.index()].shown)
     }
 }
 
 /// The reactors as `policy` sees them.
 impl Server {
     pub fn candidate(&self, reactor: ReactorId, now_ns: u64) -> Candidate {
-        let (mut gauge, shown_ns) = *self.roster.gauge(reactor);
-        match now_ns.saturating_sub(shown_ns + STALE_NS) {
-            0 => {}
-            _ if self.is_asleep(reactor) => gauge = Gauge::default(),
-            overdue_ns => gauge.stalled_ns = overdue_ns as f64,
+        let shown = &mut *self.roster.shown(reactor);
+        let mut gauge = shown.gauge;
+        if shown.at_ns + STALE_NS < now_ns {
+            gauge = Gauge::default();
+            if !self.is_asleep(reactor) {
+                let since_ns = *shown.suspected_ns.get_or_insert(now_ns) + WAKING_NS;
+                gauge.stalled_ns = now_ns.saturating_sub(since_ns) as f64;
+            }
         }
         let connections = self.roster.entries[reactor.index()].connections.load(Relaxed);
         Candidate { reactor: reactor.0, connections, gauge }

@@ -41,7 +41,10 @@ enum State {
     Working {
         since_ns: u64,
     },
+    /// In a turn that finds nothing.
     Looking,
+    /// In the turns of that kind that are left out.
+    Spinning,
     Asleep,
 }
 
@@ -83,7 +86,11 @@ impl Machine {
             self.simulation.now_ns = now_ns + self.skipped_ns;
             let delay_ns = match self.cpus[cpu].state {
                 State::BetweenTurns | State::Asleep => Some(self.turn(cpu, now_ns)),
-                State::Looking => self.end_turn(cpu, now_ns).then_some(self.spin_ns),
+                State::Looking if self.spin_ns > 0 => self.end_turn(cpu, now_ns).then(|| {
+                    self.cpus[cpu].state = State::Spinning;
+                    self.spin_ns
+                }),
+                State::Looking | State::Spinning => self.end_turn(cpu, now_ns).then_some(0),
                 State::Working { since_ns } => {
                     self.locks.advance(cpu, &mut self.cpus[cpu].stretches, now_ns).or_else(|| {
                         self.cpus[cpu].busy_ns += now_ns - since_ns;

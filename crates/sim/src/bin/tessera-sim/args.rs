@@ -41,7 +41,7 @@ pub struct Schedule {
     #[arg(long, value_name = "FILE")]
     pub costs: PathBuf,
     /// Requests a second over all connections, as in 300k,600k
-    #[arg(short, long, value_name = "LIST", value_delimiter = ',', default_value = "600k", value_parser = rate)]
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', default_value = "450k", value_parser = rate)]
     pub rates: Vec<f64>,
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "queue-affinity,cpu-affinity,best-of-two,hybrid", value_parser = policy)]
     pub policies: Vec<Policy>,
