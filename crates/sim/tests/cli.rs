@@ -70,12 +70,14 @@ fn calibration_prints_a_file_of_costs_or_asks_for_two_cpus() {
 
 #[test]
 fn each_policy_gets_a_row_at_each_rate() {
-    let run = "schedule --costs COSTS -t 2 -c 20 --warm-up 0 --milliseconds 5";
+    let run = "schedule --costs COSTS -t 2 -c 100 --warm-up 0 --milliseconds 5";
     let table = sim(&format!("{run} -r 20k,10M --policies hybrid,cpu-affinity")).unwrap();
     let rows = Vec::from_iter(table.lines().filter(|line| line.contains('%')));
     let overloaded = Vec::from_iter(rows.iter().map(|row| row.contains("overloaded")));
     assert!(table.starts_with("Simulated") && overloaded == [false, false, true, true], "{table}");
-    for (arguments, expected) in [("--mix 95:0", "1 to 1000 keys"), ("-r 5", "1k to 10M")] {
+    for (arguments, expected) in
+        [("--mix 95:0", "1 to 1000 keys"), ("-r 5", "1k to 10M"), ("--mix 999:1,1:9", "raise -c")]
+    {
         assert!(sim(&format!("{run} {arguments}")).unwrap_err().contains(expected));
     }
 }

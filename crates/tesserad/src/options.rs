@@ -11,6 +11,8 @@ use crate::setup::Setup;
 
 pub fn options(setup: &Setup, listeners: &Listeners, backend: Backend) -> Options {
     let Setup { config, plan, sharing, .. } = setup;
+    let can_move = backend.can_move_connections();
+    let stealing = setup.scheduling.stealing && can_move;
     Options {
         reactor_cpus: plan.reactor_cpus(),
         reactor_nodes: sharing.nodes.clone(),
@@ -20,10 +22,7 @@ pub fn options(setup: &Setup, listeners: &Listeners, backend: Backend) -> Option
         rebalance: config.rebalance,
         hot_keys: config.hot_keys,
         churn: config.churn,
-        scheduling: Scheduling {
-            can_move: backend.can_move_connections(),
-            ..setup.scheduling.clone()
-        },
+        scheduling: Scheduling { can_move, stealing, ..setup.scheduling.clone() },
         memory_bytes: config.memory.0,
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,

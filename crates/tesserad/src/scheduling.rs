@@ -35,6 +35,14 @@ pub fn resolve(
             policy == Policy::CpuAffinity && goes_by_cpu && !plan.pinned,
             "cpu-affinity has no effect on unpinned reactors; name their CPUs in reactors.cpus",
         ),
+        (
+            plan.reactors == 1 && (policy != default.policy || config.stealing.is_some()),
+            "scheduler.policy and stealing have no effect on one reactor",
+        ),
+        (
+            policy == Policy::CpuAffinity && (1..plan.reactors).contains(&napi_ids.into()),
+            "-N is below -t, so only that many reactors get connections from a NIC",
+        ),
         (napi_ids > 0 && !policy.has_homes(), "-N has no effect under this scheduler.policy"),
         (napi_ids > scheduling.napi_ids, "-N is above -t, so some receive queues share a reactor"),
         (
@@ -45,7 +53,7 @@ pub fn resolve(
             would_move
                 && plan.reactors > 1
                 && config.backend.is_some_and(|one| !one.can_move_connections()),
-            "under tokio-uring, scheduler.policy only places new connections: none moves",
+            "under tokio-uring, scheduler.policy only places new connections: none moves or is stolen",
         ),
         (churn, "scheduler.churn is for tests, and makes the server slow"),
     ];

@@ -91,7 +91,10 @@ impl Setup {
         };
         let surprises = [
             (!is_unix && self.addresses.is_empty(), "nothing is listening, because the port is 0"),
-            (is_unix && has_addresses, "-l and -U have no effect: -s turns TCP and UDP off"),
+            (
+                is_unix && has_addresses,
+                "-l, -U and [[listener]] have no effect: -s turns TCP and UDP off",
+            ),
             (is_unix && tls.enabled, "-Z has no effect: there is no TLS on a unix socket"),
             (has_tag, "a listener's tag has no effect: there is no proxy"),
             (

@@ -30,11 +30,12 @@ impl Reactor {
 
     #[inline(always)]
     pub(super) fn take_input(&mut self, id: ConnectionId, mut bytes: &[u8]) {
-        self.counters()[Counter::Reads] += 1;
         self.counters()[Counter::BytesRead] += bytes.len() as u64;
         self.note_activity(Activity::Local);
         let connection = self.connections.touch(id);
-        self.meter.active += u32::from(connection.usage.add_read(bytes.len(), self.meter.epoch));
+        if self.scheduler.is_some() {
+            self.meter.add_read(connection.usage.add_read(bytes.len(), self.meter.epoch));
+        }
         connection.heard_at = self.clock.unix_seconds;
         let (wait, is_behind) = (connection.wait, connection.unparsed.is_some());
         if wait == Wait::Input && !is_behind {

@@ -11,6 +11,9 @@ use super::{Action, Reactor};
 use crate::connection::{ConnectionId, Wait};
 use crate::schedule::{Ration, Rations};
 
+/// A socket takes about this much at once, and its client may never read the rest.
+const MAX_SEND_BYTES: usize = 512 << 10;
+
 impl Reactor {
     pub fn has_priorities(&self) -> bool {
         self.rations.is_some()
@@ -77,8 +80,8 @@ impl Reactor {
         let rations = self.rations.as_mut().expect(HAS_PRIORITIES);
         for action in &self.actions {
             if let Action::Send { id, outbound, .. } = action {
-                let work = Demand { bytes: outbound.unsent_bytes() as f64, ..Demand::default() };
-                rations.charge(self.connections[*id].priority, work);
+                let bytes = outbound.unsent_bytes().min(MAX_SEND_BYTES);
+                rations.charge_bytes(self.connections[*id].priority, bytes);
             }
         }
         self.must_go_on |= rations.by_priority.iter().any(|ration| !ration.waiters.is_empty());
@@ -101,6 +104,8 @@ impl Reactor {
                 passed_over = 0;
             }
         }
+        // Among those not looked at may be a batch that waits for room, which keeps nobody awake.
+        self.must_go_on |= passed_over < reactors;
     }
 
     fn rations(&mut self) -> &mut Rations {

@@ -60,6 +60,7 @@ impl Reactor {
         builder.advance(placed_bytes);
         let quarters = [quarters, builder.quarters_received()];
         connection.parser = connection.parser.after_value_bytes(placed_bytes);
+        self.rations.iter_mut().for_each(|all| all.charge_bytes(connection.priority, placed_bytes));
         connection.usage.bytes += placed_bytes as u64;
         self.counters()[Counter::BytesRead] += placed_bytes as u64;
         self.note_upload_progress(id, quarters);

@@ -16,8 +16,6 @@ pub(crate) struct Meter {
     pub events: u64,
     /// Tells this window from the ones before it.
     pub epoch: u32,
-    /// The connections that this window has read from.
-    pub active: u32,
     /// All time before this is accounted for.
     accounted_ns: u64,
     /// The last turn left the CPU, or may have.
@@ -38,6 +36,9 @@ struct Window {
     events: u64,
     /// Each turn's time, once for each of its events.
     event_ns: u64,
+    reads: u64,
+    /// The connections that those were from.
+    active: u32,
 }
 
 impl Meter {
@@ -48,6 +49,12 @@ impl Meter {
             self.window.asleep_ns += now_ns - std::mem::replace(&mut self.accounted_ns, now_ns);
         }
         self.accounted_ns >= self.window.start_ns + WINDOW_NS
+    }
+
+    #[inline(always)]
+    pub fn add_read(&mut self, is_connections_first: bool) {
+        self.window.reads += 1;
+        self.window.active += u32::from(is_connections_first);
     }
 
     /// Gives the busy time to add.
@@ -66,7 +73,7 @@ impl Meter {
     /// Adds the busy time that turns could not see to the counters. Gives the window's length too.
     pub fn end_window(&mut self, thread_ns: u64, counters: &mut Counters) -> (Sample, u64) {
         let next = Window { start_ns: self.accounted_ns, ..Window::default() };
-        let Window { start_ns, busy_ns, asleep_ns, events, event_ns } =
+        let Window { start_ns, busy_ns, asleep_ns, events, event_ns, reads, active } =
             std::mem::replace(&mut self.window, next);
         self.epoch = self.epoch.wrapping_add(1);
         let length_ns = self.accounted_ns - start_ns;
@@ -78,12 +85,14 @@ impl Meter {
         let all_busy_ns = (busy_ns + unseen_ns) as f64;
         let busy = all_busy_ns / length_ns as f64;
         let before = std::mem::replace(&mut self.counts, counts(counters));
+        let counts =
+            Demand { reads: reads as f64, ..self.counts.zip(before, |now, then| now - then) };
         let sample = Sample {
             busy,
             queue_length: busy * event_ns as f64 / busy_ns.max(1) as f64,
             service_ns: (events > 0).then(|| all_busy_ns / events as f64),
-            active: std::mem::take(&mut self.active).into(),
-            demand: self.counts.zip(before, |now, then| (now - then) * 1e9 / length_ns as f64),
+            active: active.into(),
+            demand: counts.times(1e9 / length_ns as f64),
         };
         (sample, length_ns)
     }
@@ -94,9 +103,10 @@ impl Meter {
     }
 }
 
+/// But for reads, which only scheduling has a use for.
 fn counts(counters: &Counters) -> Demand {
     let counts = Demand {
-        reads: counters[Counter::Reads],
+        reads: 0,
         bytes: counters[Counter::BytesRead] + counters[Counter::BytesWritten],
         keys_parsed: counters[Counter::Received],
         keys_executed: counters[Counter::Executed],

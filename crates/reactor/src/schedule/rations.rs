@@ -14,6 +14,8 @@ use crate::options::Options;
 const WEIGHT: f64 = 1.0 / 8.0;
 /// A stall of the host must not shrink turns to nothing.
 const MAX_SLOWNESS: f64 = 8.0;
+/// Beyond so many rations a debt is forgiven, which bounds the wait that it causes for others.
+const MAX_DEBT: f64 = 32.0;
 /// What normal priority gets even if `rtshare` is 100.
 const MIN_SHARE: f64 = 0.01;
 
@@ -80,6 +82,10 @@ impl Rations {
         nominal_ns
     }
 
+    pub fn charge_bytes(&mut self, priority: Priority, bytes: usize) {
+        self.charge(priority, Demand { bytes: bytes as f64, ..Demand::default() });
+    }
+
     pub fn charge_read(&mut self, priority: Priority, work: Demand) {
         let nominal_ns = self.charge(priority, work);
         let read_ns = &mut self.by_priority[priority as usize].read_ns;
@@ -113,6 +119,6 @@ impl Ration {
 
     fn grant(&mut self, granted_ns: f64, most_saved_ns: f64) {
         (self.granted_ns, self.left_ns) =
-            (granted_ns, granted_ns + self.left_ns.min(most_saved_ns));
+            (granted_ns, granted_ns + self.left_ns.clamp(-MAX_DEBT * granted_ns, most_saved_ns));
     }
 }

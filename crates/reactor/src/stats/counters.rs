@@ -6,8 +6,6 @@ use tessera_store::Band;
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
     GetHits,
-    /// Of sockets.
-    Reads,
     BytesRead,
     BytesWritten,
     /// Key operations parsed here.

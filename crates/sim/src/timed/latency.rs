@@ -94,7 +94,9 @@ impl Mix {
         machine.cpus.iter_mut().for_each(|cpu| cpu.busy_ns = 0);
         crowd.play(&mut machine, self.warm_up_ns + self.measured_ns);
 
-        let busy = || machine.cpus.iter().map(|cpu| cpu.busy_ns as f64 / self.measured_ns as f64);
+        let busy = || {
+            machine.cpus.iter().map(|cpu| (cpu.busy_ns as f64 / self.measured_ns as f64).min(1.0))
+        };
         let latencies_ns = &mut crowd.latencies_ns;
         latencies_ns.sort_unstable();
         let percentile = |percent| latencies_ns[latencies_ns.len() * percent / 100];

@@ -3,6 +3,8 @@
 use tessera_reactor::{Listener, Options, Priority, ReactorId, Scheduling};
 use tessera_sim::{Simulation, WireId};
 
+use crate::cache::set;
+
 const MISS: &[u8] = b"END\r\n";
 const DEPTH: usize = 32;
 const NORMAL: usize = 0;
@@ -70,6 +72,24 @@ fn a_request_of_high_priority_overtakes_in_the_turn_on_the_ring_and_at_the_owner
         }
         assert!(flood.answered[NORMAL] > 2 * CONNECTIONS * DEPTH);
     }
+}
+
+#[test]
+fn large_replies_that_nobody_reads_hold_up_no_other_client_for_long() {
+    let mut flood = Flood::new(1, 100, [0, 100]);
+    let [writer, reader] =
+        [HIGH, NORMAL].map(|listener| flood.simulation.connect_to(listener, None));
+    flood.simulation.wire(writer).send(set("large", 1_000_000, 0).as_bytes());
+    flood.simulation.settle();
+    for _ in 0..20 {
+        let stalled = flood.simulation.connect_to(NORMAL, None);
+        flood.simulation.wire(stalled).window_bytes = Some(0);
+        flood.simulation.wire(stalled).send(b"get large\r\n");
+        (0..40).for_each(|_| flood.turn());
+    }
+    flood.simulation.wire(reader).send(&gets(1));
+    (0..40).for_each(|_| flood.turn());
+    assert_eq!(flood.simulation.wire(reader).replies, MISS);
 }
 
 #[test]

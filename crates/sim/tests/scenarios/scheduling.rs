@@ -9,9 +9,17 @@ use tessera_sim::{Costs, Mix, MixForecast, Traffic, Weight, WireId};
 use crate::cache::Cache;
 
 fn forecast(policy: Policy, stealing: bool, weights: &[(f64, usize)]) -> MixForecast {
+    // A slow machine, so that few requests load it.
+    let (socket, forward, serve) = (60_000.0, 1500.0, 500.0);
+    let costs =
+        Costs { turn: 100.0, get: forward + serve, socket, forward, serve, ..Costs::default() };
+    mix(policy, stealing, weights).run(&costs)
+}
+
+fn mix(policy: Policy, stealing: bool, weights: &[(f64, usize)]) -> Mix {
     let scheduling = Scheduling { policy, stealing, ..Scheduling::default() };
     let keys = Keys::Uniform { count: 5000 };
-    let mix = Mix {
+    Mix {
         options: Options { scheduling, ..tessera_sim::options(4) },
         traffic: Traffic { keys, key_bytes: 10, value_bytes: 10, set_share: 0.0, depth: 1 },
         connections: 100,
@@ -20,17 +28,7 @@ fn forecast(policy: Policy, stealing: bool, weights: &[(f64, usize)]) -> MixFore
         warm_up_ns: 4_000_000_000,
         measured_ns: 2_000_000_000,
         seed: 1,
-    };
-    // A slow machine, so that few requests load it.
-    let (socket, forward, serve) = (60_000.0, 1500.0, 500.0);
-    mix.run(&Costs {
-        turn: 100.0,
-        get: forward + serve,
-        socket,
-        forward,
-        serve,
-        ..Costs::default()
-    })
+    }
 }
 
 #[test]
@@ -57,6 +55,20 @@ fn on_uniform_load_connections_come_to_rest() {
             "{policy:?}: {outcome:?}"
         );
     }
+}
+
+#[test]
+fn uneven_execution_is_left_to_partitions_while_they_can_move() {
+    let costs =
+        Costs { turn: 100.0, get: 5000.0, socket: 40_000.0, serve: 5000.0, ..Costs::default() };
+    let [partitions, connections] = [true, false].map(|rebalance| {
+        let mut mix = mix(Policy::QueueAffinity, true, &[(1.0, 10)]);
+        (mix.options.rebalance, mix.options.hot_keys) = (rebalance, false);
+        (mix.traffic.keys, mix.warm_up_ns) = (Keys::Uniform { count: 40 }, 0);
+        mix.run(&costs)
+    });
+    assert!(partitions.migrations == 0, "{partitions:?}");
+    assert!(connections.migrations > 5, "{connections:?}");
 }
 
 /// Connects one client for each inlet, then gives them the others. Gives where they were each time.

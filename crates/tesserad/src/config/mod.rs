@@ -194,7 +194,8 @@ impl Config {
     }
 
     pub fn has_high_priority(&self) -> bool {
-        self.listeners.iter().any(|table| table.priority == Priority::High)
+        self.unix_socket.is_empty()
+            && self.listeners.iter().any(|table| table.priority == Priority::High)
     }
 
     pub fn is_given(&self, key: &str) -> bool {

@@ -4,7 +4,7 @@ use indicatif::ProgressIterator;
 use tessera_load::Keys;
 use tessera_load::report::{Table, number};
 use tessera_reactor::{Options, Policy, Scheduling};
-use tessera_sim::{Mix, MixForecast, Traffic};
+use tessera_sim::{Mix, MixForecast, Traffic, Weight};
 
 use crate::Result;
 use crate::args::Schedule;
@@ -13,6 +13,14 @@ const ITEMS: u64 = 100_000;
 
 pub fn run(schedule: &Schedule) -> Result<()> {
     let costs = crate::read_costs(&schedule.costs)?;
+    let whole: f64 = schedule.mix.iter().map(|weight| weight.share).sum();
+    let is_absent = |weight: &&Weight| weight.share * f64::from(schedule.connections) < whole;
+    if let Some(Weight { share, keys }) = schedule.mix.iter().find(is_absent) {
+        return Err(format!(
+            "{share}:{keys} is less than one connection; raise -c or change --mix"
+        )
+        .into());
+    }
     let heading = ["requests/s", "policy", "simulated p50 µs", "p99 µs", "busy", "spread", "moves"];
     let mut table = Table::new(heading);
     let policies = |&rate| schedule.policies.iter().map(move |&policy| (rate, policy));

@@ -102,8 +102,8 @@ pub const KEYS: &[Key] = &[
         allowed: "a number of receive queues, or 0 to go by CPUs",
         set: |config, text| {
             let count = text.parse::<f64>().ok().filter(|&count| count >= 0.0);
-            // As lenient as memcached's -N, and the cast saturates.
-            count.map(|count| config.scheduling.napi_ids = count as u16)
+            // -N takes any number above zero, and the cast saturates.
+            count.map(|count| config.scheduling.napi_ids = count.ceil() as u16)
         },
         show: |config| one(i64::from(config.scheduling.napi_ids)),
     },
