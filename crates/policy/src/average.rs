@@ -12,8 +12,8 @@ const CHANGE: f64 = 1.5;
 /// The variance, as times the mean of the smaller of two squared steps, if noise is normal.
 const VARIANCE_PER_STEP: f64 = 1.376;
 /// A new level has a variance of its own, not yet known. So its first sample is taken to be off by
-/// this share, the second by half of that, and so on.
-const FIRST_ERROR: f64 = 0.15;
+/// this many times its size, the second by a quarter of that, and so on. That outlasts a hiccup.
+const FIRST_ERROR: f64 = 2.0;
 /// How far off a predicted shift may be, as a share of it.
 const SHIFT_ERROR: f64 = 0.5;
 
@@ -97,7 +97,7 @@ impl Average {
     }
 
     fn error_squared(&self) -> f64 {
-        self.variance / self.samples + (self.mean * FIRST_ERROR / self.age).powi(2)
+        self.variance / self.samples + (self.mean * FIRST_ERROR / self.age.powi(2)).powi(2)
     }
 }
 
@@ -131,6 +131,6 @@ mod tests {
     fn a_small_lead_shows_in_time_and_a_large_one_at_once() {
         assert!(leads(|_| [101.5, 100.0]).len() > 1500);
         let leads = leads(|number| [if number < 1000 { 90.0 } else { 150.0 }, 100.0]);
-        assert!((1000..1005).contains(&leads[0]), "{}", leads[0]);
+        assert!((1000..1008).contains(&leads[0]), "{}", leads[0]);
     }
 }

@@ -193,16 +193,19 @@ impl Ring {
             }
         }
         self.settle_quick_sends(&mut report);
-        let mut done = 0;
-        while let Some(completion) = reaped.get(done).filter(|_| reads > 0) {
-            done += 1;
+        let (mut done, mut last) = (0, None);
+        // Cutting between two buffers of one socket would cost it a second send.
+        while let Some(completion) =
+            reaped.get(done).filter(|next| reads > 0 || last == Some(next.user_data()))
+        {
+            (done, last) = (done + 1, Some(completion.user_data()));
             if completion.user_data() as u32 != RECEIVE {
                 continue;
             }
             let id = ConnectionId((completion.user_data() >> 32) as u32);
             let (result, flags) = (completion.result(), completion.flags());
             if let Some(number) = cqueue::buffer_select(flags) {
-                reads -= 1;
+                reads = reads.saturating_sub(1);
                 let (len, read) =
                     (result.max(0) as usize, |bytes: &[u8]| report(Event::Received(id, bytes)));
                 // SAFETY: this completion named the buffer, and is looked at only once.

@@ -137,6 +137,11 @@ impl Connections {
         connection
     }
 
+    /// For one that is touched: whether it has had a request taken since.
+    pub fn has_begun(&self, id: ConnectionId) -> bool {
+        self[id].quota < self.quota
+    }
+
     pub fn has_touched(&self) -> bool {
         !self.touched.is_empty()
     }

@@ -55,6 +55,8 @@ impl Reactor {
     #[inline(never)]
     pub(super) fn take_rationed(&mut self, id: ConnectionId, input: &[u8]) -> usize {
         let priority = self.priority(id);
+        // Its socket costs once a turn, in however many buffers its bytes have come.
+        let reads = f64::from(!self.connections.has_begun(id));
         if !self.ration(priority).may_overdraw() {
             self.ration(priority).waiters.push(id);
             self.connections[id].wait = Wait::Ration(priority);
@@ -64,7 +66,7 @@ impl Reactor {
         let taken_bytes = self.take_freely(id, input);
         let keys_parsed = f64::from(self.connections[id].replies.requests().wrapping_sub(before));
         let keys_executed = keys_parsed * self.rations().own_share;
-        let work = Demand { reads: 1.0, bytes: taken_bytes as f64, keys_parsed, keys_executed };
+        let work = Demand { reads, bytes: taken_bytes as f64, keys_parsed, keys_executed };
         self.rations().charge_read(priority, work);
         taken_bytes
     }
