@@ -40,10 +40,15 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             ("High", normal, high),
         ];
         let mut rounds = Vec::new();
-        for _ in 0..bench.rounds() {
+        for number in 0..bench.rounds() {
+            // Each arm takes each place in a round equally often.
+            let mut order = arms;
+            order.rotate_left(number % arms.len());
             let round =
-                arms.map(|(_, bulk, light)| flood.run(&[(bulk, CONNECTIONS)], light, TIMES));
-            rounds.push(round.into_iter().collect::<Result<Vec<_>>>()?);
+                order.map(|(_, bulk, light)| flood.run(&[(bulk, CONNECTIONS)], light, TIMES));
+            let mut round = round.into_iter().collect::<Result<Vec<_>>>()?;
+            round.rotate_right(number % arms.len());
+            rounds.push(round);
         }
         let median = |figure: &dyn Fn(&[Tally]) -> f64| {
             Spread::of(rounds.iter().map(|round| figure(round))).map_or(f64::NAN, |all| all.median)
@@ -58,19 +63,26 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             [0, 1].map(|arm| median(&|round| figure(&round[2]) / figure(&round[arm])))
         };
         let gains = [P50, P99].map(|figure| 1.0 / ratios(figure).into_iter().fold(0.0, f64::max));
-        let kept = ratios(THOUSANDS).into_iter().fold(f64::MAX, f64::min);
+        let kept = ratios(THOUSANDS).map(|kept| {
+            format!(
+                "{kept:.3} times ({})",
+                findings.judge(THROUGHPUT_KEPT, kept >= THROUGHPUT_KEPT)
+            )
+        });
         let halves = [normal, high].map(|address| (address.as_str(), CONNECTIONS / 2));
         let rates = flood.run(&halves, normal, TIMES.map(|time| 5 * time))?.per_second;
         let share = rates[0] / (rates[0] + rates[1]);
         notes.push(format!(
             "{driver}: latency is {:.0} times lower at p50 ({}) and {:.0} times at p99 ({}). \
-             Throughput is {kept:.3} times ({}). When half of the flood has high priority, the \
-             other half gets {:.0}% ({}). In {} of {} rounds the client lost over 1% to the host.",
+             Throughput is {} that at normal priority, and {} that without a high listener. \
+             When half of the flood has high priority, the other half gets {:.0}% ({}). \
+             In {} of {} rounds the client lost over 1% to the host.",
             gains[0],
             findings.judge(LATENCY_GAIN, gains[0] >= LATENCY_GAIN),
             gains[1],
             findings.judge(LATENCY_GAIN, gains[1] >= LATENCY_GAIN),
-            findings.judge(THROUGHPUT_KEPT, kept >= THROUGHPUT_KEPT),
+            kept[1],
+            kept[0],
             share * 100.0,
             findings.judge(format!("about {}%", NORMAL_SHARE * 100.0), share >= NORMAL_SHARE * 0.9),
             rounds.iter().flatten().filter(|tally| tally.stalled > DISTURBED).count(),

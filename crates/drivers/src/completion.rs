@@ -12,7 +12,7 @@ use crate::{RECEIVE_BYTES, Stream, into_stream, place};
 
 /// If all receives that ran out of buffers were started again at once, most would fail again, and
 /// so on in every turn.
-const RESTARTS_PER_TURN: usize = 32;
+const RESTARTS_PER_TURN: usize = 12;
 
 /// Starts operations whose results come back as [`Event`]s.
 pub(crate) trait Operations {

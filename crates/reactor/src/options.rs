@@ -158,7 +158,7 @@ impl Default for Scheduling {
             nearest_reactors: Vec::new(),
             napi_ids: 0,
             rtshare: 75,
-            rtfreq: 5000,
+            rtfreq: 2000,
         }
     }
 }

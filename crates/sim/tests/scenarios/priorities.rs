@@ -26,7 +26,7 @@ impl Flood {
         listeners.push(Listener { pin: Some(ReactorId(0)), ..listeners[HIGH].clone() });
         let mut simulation = Simulation::new(Options {
             listeners,
-            scheduling: Scheduling { rtshare, ..Scheduling::default() },
+            scheduling: Scheduling { rtshare, rtfreq: 5000, ..Scheduling::default() },
             hot_keys: false,
             ..tessera_sim::options(reactors)
         });
