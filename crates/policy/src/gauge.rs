@@ -10,6 +10,8 @@ const COUNT_ERRORS: f64 = 2.5;
 const COUNT_MARGIN: f64 = 1.5;
 /// Clients that wait for each reply ask faster where they are served faster, up to this factor.
 const MAX_SPEED_UP: f64 = 2.5;
+/// Among equal numbers of connections, so many times more have to be active.
+const ACTIVE_MARGIN: f64 = 1.5;
 /// Less is within what moving partitions leaves uneven.
 const EXECUTION_MARGIN: f64 = 0.12;
 
@@ -141,10 +143,13 @@ impl Gauge {
 
     /// Time alone is a poor witness: a noisy host makes one of two equal reactors look busier, and
     /// then the other. So a connection leaves only a reactor that leads by some count too.
-    pub(crate) fn has_more_to_do(&self, other: &Self, burden: &Burden, by_execution: bool) -> bool {
-        let is_ordinary = burden.demand.reads < other.reads_each() * MAX_SPEED_UP;
-        let most = if is_ordinary { MAX_SPEED_UP } else { 1.0 };
-        let speed_up = (self.reads_each() / other.reads_each()).clamp(1.0, most);
+    pub(crate) fn has_more_to_do(
+        &self,
+        other: &Self,
+        burden: &Burden,
+        speed_up: f64,
+        by_execution: bool,
+    ) -> bool {
         let lead =
             |own: Average, its: Average| own.lead_over(&its.scaled(speed_up, 0.0), COUNT_ERRORS);
         let leads = self.demand.zip(other.demand, lead);
@@ -153,6 +158,24 @@ impl Gauge {
         let [own, its] = [self, other].map(|gauge| gauge.demand.keys_executed);
         let executes_more = own.lead_over(&its, COUNT_ERRORS) > its.mean() * EXECUTION_MARGIN;
         reads || bytes || keys_parsed || (by_execution && executes_more)
+    }
+
+    /// By how much its counts may exceed the other's merely because it serves its clients faster.
+    pub(crate) fn speed_up(
+        &self,
+        other: &Self,
+        burden: &Burden,
+        has_more_connections: bool,
+    ) -> f64 {
+        // The slower one also gets to fewer of its connections in a window.
+        let has_as_many =
+            !has_more_connections && self.active.mean() < other.active.mean() * ACTIVE_MARGIN;
+        let ratio = match has_as_many {
+            true => (self.demand.reads.mean() + 1.0) / (other.demand.reads.mean() + 1.0),
+            false => self.reads_each() / other.reads_each(),
+        };
+        let is_ordinary = burden.demand.reads < other.reads_each() * MAX_SPEED_UP;
+        if is_ordinary { ratio.clamp(1.0, MAX_SPEED_UP) } else { 1.0 }
     }
 
     /// Of an active connection.

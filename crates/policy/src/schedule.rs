@@ -183,11 +183,13 @@ fn evens_out(Sight { here, burden, .. }: &Sight, other: &Gauge) -> bool {
 
 fn may_relieve(sight: &Sight, other: &Candidate) -> bool {
     let Sight { here, burden, .. } = sight;
+    let has_more_connections = here.connections > other.connections + 1;
     // Saturated reactors do the same amount, however many connections wait for each.
-    let has_more_waiting =
-        other.gauge.busy.mean() > SATURATED && here.connections > other.connections + 1;
-    sight.may_balance
-        && (has_more_waiting || here.gauge.has_more_to_do(&other.gauge, burden, sight.by_execution))
+    let has_more_waiting = has_more_connections && other.gauge.busy.mean() > SATURATED;
+    let speed_up = here.gauge.speed_up(&other.gauge, burden, has_more_connections);
+    let has_more_to_do =
+        here.gauge.has_more_to_do(&other.gauge, burden, speed_up, sight.by_execution);
+    sight.may_balance && (has_more_waiting || has_more_to_do)
 }
 
 fn busy_lead(one: &Gauge, other: &Gauge) -> f64 {
