@@ -178,6 +178,11 @@ impl Gauge {
         if is_ordinary { ratio.clamp(1.0, MAX_SPEED_UP) } else { 1.0 }
     }
 
+    /// Moving that one would only swap two reactors' roles, however light it looks just now.
+    pub(crate) fn has_one_active(&self) -> bool {
+        self.active.mean() < 1.5
+    }
+
     /// Of an active connection.
     fn reads_each(&self) -> f64 {
         (self.demand.reads.mean() + 1.0) / self.active.mean().max(0.01)

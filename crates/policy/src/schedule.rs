@@ -189,7 +189,7 @@ fn may_relieve(sight: &Sight, other: &Candidate) -> bool {
     let speed_up = here.gauge.speed_up(&other.gauge, burden, has_more_connections);
     let has_more_to_do =
         here.gauge.has_more_to_do(&other.gauge, burden, speed_up, sight.by_execution);
-    sight.may_balance && (has_more_waiting || has_more_to_do)
+    sight.may_balance && !here.gauge.has_one_active() && (has_more_waiting || has_more_to_do)
 }
 
 fn busy_lead(one: &Gauge, other: &Gauge) -> f64 {

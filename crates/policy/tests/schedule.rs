@@ -50,6 +50,7 @@ fn where_a_connection_moves() {
     let robbed = |here, thief| Sight { thief: Some(thief), drawn: [here; 2], ..sight(here, thief) };
     let with = |demand| robbed(doing(demand, 0, 40, 0.8, 9.0), peer);
     let hot = with(Demand { keys_executed: 50_000.0, ..CONNECTION.times(40.0) });
+    let alone = robbed(reactor(0, 1, 0.8, 9.0), reactor(1, 0, 0.1, 1.0));
     let faster = with(CONNECTION.times(60.0));
     let eager = faster.here.gauge.burden(CONNECTION.times(5.0));
     let (follows, waits_less) = (Some((1, Affinity)), Some((1, ShorterWait)));
@@ -80,6 +81,11 @@ fn where_a_connection_moves() {
             "as many, with more keys",
             with(Demand { keys_parsed: 9e4, ..CONNECTION.times(40.0) }),
             stolen,
+        ),
+        (
+            "alone, and lately slow",
+            Sight { burden: alone.here.gauge.burden(CONNECTION.times(0.3)), ..alone },
+            [None; 4],
         ),
         ("a hot partition that may move", hot, [None; 4]),
         ("one that cannot", Sight { by_execution: true, ..hot }, stolen),
