@@ -148,6 +148,13 @@ pub struct Scheduling {
     pub rtfreq: u32,
 }
 
+impl Scheduling {
+    /// Whether it has any reason to move a connection, if the driver can.
+    pub fn would_move(&self) -> bool {
+        self.policy != Policy::QueueAffinity || self.stealing || self.churn
+    }
+}
+
 impl Default for Scheduling {
     fn default() -> Self {
         Self {

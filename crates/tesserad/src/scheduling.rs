@@ -29,7 +29,6 @@ pub fn resolve(
     };
     let default = Scheduling::default();
     let is_rationed = (scheduling.rtshare, scheduling.rtfreq) != (default.rtshare, default.rtfreq);
-    let would_move = policy != Policy::QueueAffinity || scheduling.stealing || churn;
     let surprises = [
         (
             policy == Policy::CpuAffinity && goes_by_cpu && !plan.pinned,
@@ -50,7 +49,7 @@ pub fn resolve(
             "scheduler.rtshare and rtfreq have no effect: no [[listener]] has priority = \"high\"",
         ),
         (
-            would_move
+            scheduling.would_move()
                 && plan.reactors > 1
                 && config.backend.is_some_and(|one| !one.can_move_connections()),
             "under tokio-uring, scheduler.policy only places new connections: none moves or is stolen",

@@ -36,12 +36,8 @@ struct Theft {
 impl Scheduler {
     pub(super) fn new(options: &Options, reactor: ReactorId) -> Option<Box<Self>> {
         let (scheduling, reactors) = (&options.scheduling, options.reactor_cpus.len());
-        let has_reason = scheduling.policy.balances()
-            || scheduling.policy.has_homes()
-            || scheduling.stealing
-            || scheduling.churn;
         let is_shared = options.group_size(reactor) > 1;
-        (reactors > 1 && scheduling.can_move && has_reason).then(|| {
+        (reactors > 1 && scheduling.can_move && scheduling.would_move()).then(|| {
             Box::new(Self {
                 visits_left: VISITS_PER_WINDOW,
                 theft: None,
