@@ -46,14 +46,22 @@ impl Cpus {
 
     /// The calling thread's affinity mask.
     pub fn of_this_thread() -> io::Result<Self> {
-        let mask = sched_getaffinity(THIS_THREAD)?;
+        Self::of_thread(THIS_THREAD)
+    }
+
+    pub fn of_thread(thread: Pid) -> io::Result<Self> {
+        let mask = sched_getaffinity(thread)?;
         Ok(Self((0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect()))
     }
 
     pub fn confine_this_thread(&self) -> io::Result<()> {
+        self.confine_thread(THIS_THREAD)
+    }
+
+    pub fn confine_thread(&self, thread: Pid) -> io::Result<()> {
         let mut mask = CpuSet::new();
         self.iter().try_for_each(|cpu| mask.set(cpu))?;
-        Ok(sched_setaffinity(THIS_THREAD, &mask)?)
+        Ok(sched_setaffinity(thread, &mask)?)
     }
 
     pub fn count(&self) -> usize {

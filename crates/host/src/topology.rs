@@ -64,8 +64,13 @@ impl Host {
         self.cpu_list("present").is_some_and(|present| present.contains(cpu))
     }
 
+    /// `None` if the kernel does not say.
+    pub fn socket_of(&self, cpu: usize) -> Option<usize> {
+        self.read(format!("{CPUS}/cpu{cpu}/topology/physical_package_id"))?.trim().parse().ok()
+    }
+
     /// The hyperthreads of its core, itself included.
-    pub(crate) fn siblings(&self, cpu: usize) -> Cpus {
+    pub fn siblings(&self, cpu: usize) -> Cpus {
         let siblings = self.cpu_list(&format!("cpu{cpu}/topology/thread_siblings_list"));
         siblings.or(Cpus::of([cpu])).expect("there is the CPU itself")
     }
