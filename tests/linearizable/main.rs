@@ -1,5 +1,5 @@
-//! Each key is linearizable in every mode, while partitions and connections move and keys are
-//! copied all the time.
+//! Each key is linearizable in every mode, while partitions and connections move, keys are
+//! copied and reactors are parked all the time.
 
 mod checker;
 mod session;
@@ -11,7 +11,7 @@ use std::num::NonZeroU16;
 use std::sync::atomic::AtomicU64;
 
 use fastrand::Rng;
-use tessera_reactor::{Options, PartitionMode, Priority, Scheduling};
+use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling};
 use tessera_sim::Simulation;
 
 use crate::session::{Session, check};
@@ -28,11 +28,16 @@ fn in_the_simulation() {
         for is_lossy in [false, true] {
             let runs = (0..60).map(|seed| simulate(mode, is_lossy, seed));
             let stats: String = runs.collect();
-            for stat in ["partition_moves", "copy_reads", "migrations"] {
+            for (stat, least) in [
+                ("partition_moves", 1000),
+                ("copy_reads", 1000),
+                ("migrations", 1000),
+                ("parks", 100),
+            ] {
                 let counts = stats
                     .lines()
                     .filter_map(|line| line.split_once(stat)?.1.trim().parse::<u64>().ok());
-                assert!(counts.sum::<u64>() > 1000, "hardly any {stat} in {name}");
+                assert!(counts.sum::<u64>() > least, "hardly any {stat} in {name}");
             }
         }
     }
@@ -49,6 +54,7 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
         partitions: NonZeroU16::new(reactors * rng.u16(1..=2)).unwrap(),
         memory_bytes: 2 << 20,
         churn: true,
+        elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(200_000), ..Elastic::new(1) }),
         ring_slots: 2,
         hash_seed: seed,
         ..tessera_sim::options(reactors)

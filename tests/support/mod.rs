@@ -35,6 +35,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_tesserad");
 
 /// Connections move after every few requests.
 pub const MOVING: &str = "-t 3 --set scheduler.churn=true";
+/// Reactors are added or parked every 2 ms.
+pub const RESIZING: &str = "--set cores.elastic=true --set cores.churn=true";
 /// A second address, of high priority, and turns so short that most requests have to wait.
 pub const RATIONED: &str =
     "--set listener.address=127.0.0.1:0 --set listener.priority=high --set scheduler.rtfreq=100000";
@@ -46,10 +48,12 @@ pub const CHURNING_MODES: [&str; 3] = [
     "-t 3 --set partition.churn=true --set partition.mode=shared-everything",
 ];
 
-/// Those, and servers whose connections move: alone, and with all else that might get in the way.
+/// Those, and servers whose connections move or that resize: alone, and with all else that might
+/// get in the way.
 pub fn restless_servers() -> impl Iterator<Item = String> {
-    let everything = format!("{MOVING} {RATIONED} -Z --set partition.churn=true");
-    CHURNING_MODES.into_iter().chain([MOVING]).map(String::from).chain([everything])
+    let everything = format!("{MOVING} {RESIZING} {RATIONED} -Z --set partition.churn=true");
+    let others = [format!("-t 3 {RESIZING}"), everything];
+    CHURNING_MODES.into_iter().chain([MOVING]).map(String::from).chain(others)
 }
 
 /// `TESSERAD` names another binary to test, such as an installed one.
@@ -108,7 +112,9 @@ impl Server {
     pub fn assert_restless(&self, flags: &str, often: i64) {
         let can_move = flags.contains("scheduler.churn") && !flags.contains("tokio-uring");
         let churns = flags.contains("partition.churn");
-        for (stat, is_forced) in [("migrations", can_move), ("partition_moves", churns)] {
+        let resizes = flags.contains("cores.churn");
+        let forced = [("migrations", can_move), ("partition_moves", churns), ("parks", resizes)];
+        for (stat, is_forced) in forced {
             let count: i64 = self.connect().by_reactor(stat).iter().sum();
             assert!(!is_forced || count > often, "only {count} {stat} with {flags}");
         }

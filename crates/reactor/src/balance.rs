@@ -74,6 +74,11 @@ impl Load {
         self.total += 1;
     }
 
+    pub fn clear(&mut self) {
+        self.by_partition.fill(0);
+        self.total = 0;
+    }
+
     #[inline]
     pub fn is_worth_a_review(&self) -> bool {
         self.total >= self.worth_a_review
@@ -102,6 +107,16 @@ impl Balance {
         let due_ns = self.next_review_ns.load(Relaxed);
         due_ns <= now_ns
             && self.next_review_ns.compare_exchange(due_ns, UNDER_WAY, SeqCst, Relaxed).is_ok()
+    }
+
+    /// Takes the place of a review, due or not. What was known of the load no longer holds.
+    pub fn begin_resize(&self) -> bool {
+        let has_begun = self.next_review_ns.load(SeqCst) != UNDER_WAY
+            && self.next_review_ns.swap(UNDER_WAY, SeqCst) != UNDER_WAY;
+        if has_begun {
+            self.ledger().history = History::default();
+        }
+        has_begun
     }
 
     pub fn end_review(&self, now_ns: u64) {
@@ -144,12 +159,12 @@ impl Balance {
         loads.fixed[reactor.index()] = fixed;
     }
 
-    /// Call when all have reported.
-    pub fn decide(&self, homes: &[ReactorId]) -> Arc<[Move]> {
+    /// Call when all the active `reactors` have reported.
+    pub fn decide(&self, homes: &[ReactorId], reactors: u16) -> Arc<[Move]> {
         let Ledger { loads, history, rng } = &mut *self.ledger();
         let homes = Vec::from_iter(homes.iter().map(|home| home.0));
-        if self.churn {
-            let (reactors, first) = (loads.fixed.len() as u16, rng.usize(..homes.len()));
+        if self.churn && reactors > 1 {
+            let first = rng.usize(..homes.len());
             let at_random = |partition: usize| {
                 let from = homes[partition];
                 Move {
@@ -161,7 +176,8 @@ impl Balance {
             return (first..homes.len()).take(3).map(at_random).collect();
         }
         let moves;
-        (moves, *history) = rebalance(&homes, loads, history);
+        let loads = Loads { fixed: loads.fixed[..reactors.into()].into(), ..loads.clone() };
+        (moves, *history) = rebalance(&homes, &loads, history);
         self.has_given_up.store(history.is_stuck(), Relaxed);
         moves.into()
     }

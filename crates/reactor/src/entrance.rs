@@ -119,7 +119,7 @@ impl Entrance {
 
     fn place(&mut self, placement: &mut Placement, inlet: Option<u32>, now_ns: u64) -> ReactorId {
         let (next, server) = (self.rotate(), &*self.server);
-        let (roster, reactors) = (&server.roster, server.reactors() as u16);
+        let (roster, reactors) = (&server.roster, server.crew.active());
         roster.homes.count_fallback(inlet);
         roster.homes.locate(placement, inlet);
         let from_next = (0..reactors).map(|step| (next.0 + step) % reactors);
@@ -130,8 +130,9 @@ impl Entrance {
     }
 
     fn rotate(&mut self) -> ReactorId {
-        let after = (self.next_in_rotation + 1) % self.server.reactors() as u16;
-        ReactorId(std::mem::replace(&mut self.next_in_rotation, after))
+        let next = self.next_in_rotation % self.server.crew.active();
+        self.next_in_rotation = next + 1;
+        ReactorId(next)
     }
 }
 

@@ -11,9 +11,11 @@ mod board;
 mod clock;
 mod commons;
 mod connection;
+mod crew;
 mod dump;
 mod entrance;
 mod flush;
+mod governor;
 mod hot;
 mod lanes;
 mod link;
@@ -33,6 +35,7 @@ mod stats;
 mod watch;
 
 pub use connection::ConnectionId;
+pub use crew::{Elastic, Lender, Tenure};
 pub use entrance::{Client, Entrance, Errand, Socket};
 pub use link::{Cipher, Datagrams, Flow, Responder};
 pub use options::{Features, Listener, Login, Options, PartitionMode, Process, Scheduling};
@@ -43,7 +46,7 @@ pub use schedule::InletKind;
 pub use server::{ReactorSeed, VERSION, build};
 pub use shard::JOBS_PER_LOCKING;
 pub use stats::{Durations, Figures, Histogram, Reading};
-pub use tessera_policy::Policy;
+pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
 

@@ -60,6 +60,6 @@ pub(crate) enum Note {
     },
     Step(Step),
     Partition(Parcel),
-    /// A watcher on this reactor has lines to send, or a peer has work to spare.
+    /// A watcher on this reactor has lines to send, a peer has work to spare, or the lender news.
     Wake,
 }

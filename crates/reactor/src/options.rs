@@ -7,6 +7,7 @@ use tessera_policy::Policy;
 use tessera_protocol::Protocol;
 use tessera_steering::{Layout, Mode, Priority, ReactorId};
 
+use crate::crew::Elastic;
 use crate::entrance::Errand;
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Options {
     /// For tests: partitions move and keys are copied all the time, whatever the load.
     pub churn: bool,
     pub scheduling: Scheduling,
+    /// `None` if all reactors are always active, on cores that are not lent.
+    pub elastic: Option<Elastic>,
     pub memory_bytes: usize,
     pub max_item_bytes: usize,
     pub evictions: bool,
@@ -46,9 +49,14 @@ pub struct Options {
 }
 
 impl Options {
+    /// How many are active at the start.
+    pub(crate) fn min_reactors(&self) -> u16 {
+        self.elastic.as_ref().map_or(self.reactor_cpus.len() as u16, |one| one.min_reactors)
+    }
+
     /// By partition.
     pub(crate) fn first_homes(&self) -> impl Iterator<Item = ReactorId> {
-        (0..self.partitions.get()).map(|id| ReactorId(id % self.reactor_cpus.len() as u16))
+        (0..self.partitions.get()).map(|id| ReactorId(id % self.min_reactors()))
     }
 
     /// Who executes the requests that `origin` has for a partition.

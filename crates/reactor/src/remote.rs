@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tessera_steering::{Mode, ReactorId};
 
+use crate::crew::{GOVERNOR, Tenure};
 use crate::note::Note;
 use crate::server::Server;
 use crate::stats::{Question, Reading};
@@ -40,6 +41,16 @@ impl Remote {
     /// `bytes` must be within [`Self::memory_range`].
     pub fn set_memory(&self, bytes: usize) {
         self.0.pool.set_limit(bytes);
+    }
+
+    /// A reactor that is awake sees for itself what the lender has changed.
+    #[must_use]
+    pub fn heed_lender(&self) -> Vec<ReactorId> {
+        let is_recalled =
+            |one| self.0.lender().is_some_and(|by| by.tenure(one) == Tenure::Recalled);
+        let reactors = (0..self.0.reactors() as u16).map(ReactorId);
+        let concerned = reactors.filter(|&one| one == GOVERNOR || is_recalled(one));
+        concerned.filter_map(|one| self.0.post(one, Note::Wake)).collect()
     }
 
     #[must_use]

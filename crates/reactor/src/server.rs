@@ -13,6 +13,7 @@ use crate::balance::Balance;
 use crate::batch::Batch;
 use crate::board::Board;
 use crate::commons::Commons;
+use crate::crew::{Crew, Lender};
 use crate::entrance::Entrance;
 use crate::flush::FlushSchedule;
 use crate::note::Note;
@@ -40,6 +41,7 @@ pub(crate) struct Server {
     /// `None` if each partition has one owner.
     pub commons: Option<Commons>,
     pub balance: CachePadded<Balance>,
+    pub crew: CachePadded<Crew>,
     pub roster: Roster,
     pub flushes: CachePadded<FlushSchedule>,
     pub census: CachePadded<Census>,
@@ -83,6 +85,7 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         board: Board::new(reactors),
         commons: None,
         balance: Balance::new(&options).into(),
+        crew: Crew::new(options.min_reactors()).into(),
         roster: Roster::new(&options),
         flushes: CachePadded::default(),
         census: CachePadded::default(),
@@ -110,6 +113,10 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
 impl Server {
     pub fn reactors(&self) -> usize {
         self.options.reactor_cpus.len()
+    }
+
+    pub fn lender(&self) -> Option<&dyn Lender> {
+        self.options.elastic.as_ref()?.lender.as_deref()
     }
 
     /// For threads that are not reactors. Gives the reactor, if the caller must wake it.

@@ -27,7 +27,7 @@ pub use crate::clients::Traffic;
 pub use crate::costs::Costs;
 pub use crate::detached::Detached;
 use crate::node::Node;
-pub use crate::timed::{Forecast, Mix, MixForecast, Scenario, Weight};
+pub use crate::timed::{Forecast, Mix, MixForecast, Ramp, RampForecast, Scenario, Weight};
 pub use crate::wire::{Wire, WireId};
 
 /// The Unix time at which virtual time is zero.
@@ -44,6 +44,7 @@ pub fn options(reactors: u16) -> Options {
         hot_keys: true,
         churn: false,
         scheduling: Scheduling::default(),
+        elastic: None,
         partitions: NonZeroU16::new(8 * reactors).expect("a server has a reactor"),
         memory_bytes: 64 << 20,
         max_item_bytes: 1 << 20,
@@ -116,6 +117,16 @@ impl Simulation {
 
     pub fn reactors(&self) -> usize {
         self.nodes.len()
+    }
+
+    pub fn active_reactors(&self) -> u16 {
+        self.nodes[0].reactor.active_reactors()
+    }
+
+    /// Call when a lender has changed something.
+    pub fn heed_lender(&mut self) {
+        let sleepers = self.entrance.remote().heed_lender();
+        sleepers.into_iter().for_each(|sleeper| self.nodes[sleeper.index()].wake());
     }
 
     /// Whether a real driver would be out of its sleep.

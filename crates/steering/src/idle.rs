@@ -39,7 +39,10 @@ pub enum Awaited {
 const FULL_CONFIDENCE: u8 = 4;
 
 pub struct Idler {
+    /// The one in force.
     mode: Mode,
+    mode_unless_parked: Mode,
+    is_parked: bool,
     spin_ns: u64,
     /// There are more reactors than CPUs, so a spinner may keep out the very peer it waits for.
     crowded: bool,
@@ -52,7 +55,28 @@ pub struct Idler {
 impl Idler {
     pub fn new(mode: Mode, spin_us: u32, crowded: bool) -> Self {
         let spin_ns = u64::from(spin_us) * 1000;
-        Self { mode, spin_ns, crowded, pause: None, confidence: [FULL_CONFIDENCE; 2] }
+        let (pause, confidence) = (None, [FULL_CONFIDENCE; 2]);
+        Self {
+            mode,
+            mode_unless_parked: mode,
+            is_parked: false,
+            spin_ns,
+            crowded,
+            pause,
+            confidence,
+        }
+    }
+
+    pub fn set_mode(&mut self, mode: Mode, spin_us: u32) {
+        let is_parked = self.is_parked;
+        *self = Self::new(mode, spin_us, self.crowded);
+        self.set_parked(is_parked);
+    }
+
+    /// A parked reactor has no core to spin on.
+    pub fn set_parked(&mut self, is_parked: bool) {
+        self.is_parked = is_parked;
+        self.mode = if is_parked { Mode::Eventfd } else { self.mode_unless_parked };
     }
 
     #[inline]
@@ -113,6 +137,16 @@ mod tests {
             let mut idler = Idler::new(mode, 50, crowded);
             assert_eq!(at(&mut idler, Activity::Steered, 0), expected, "{mode:?}, {crowded}");
         }
+    }
+
+    #[test]
+    fn a_parked_reactor_sleeps_in_any_mode() {
+        let idler = &mut Idler::new(Mode::Adaptive, 50, false);
+        idler.set_parked(true);
+        idler.set_mode(Mode::BusyPoll, 50);
+        assert_eq!(at(idler, Activity::Steered, 0), Idle::Sleep);
+        idler.set_parked(false);
+        assert_eq!(at(idler, Activity::None, 1000), Idle::Spin);
     }
 
     #[test]

@@ -5,8 +5,10 @@ mod config;
 #[allow(unsafe_code)]
 mod daemon;
 mod doctor;
+mod elastic;
 mod failure;
 mod isolate;
+mod lending;
 mod listeners;
 mod logging;
 mod logins;

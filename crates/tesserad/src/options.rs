@@ -1,15 +1,21 @@
 //! What the reactors are told of the configuration.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use tessera_drivers::Backend;
-use tessera_reactor::{Options, Scheduling};
+use tessera_reactor::{Elastic, Lender, Options, Scheduling};
 
 use crate::listeners::Listeners;
 use crate::setup::Setup;
 
-pub fn options(setup: &Setup, listeners: &Listeners, backend: Backend) -> Options {
+pub fn options(
+    setup: &Setup,
+    listeners: &Listeners,
+    backend: Backend,
+    lender: Option<Arc<dyn Lender>>,
+) -> Options {
     let Setup { config, plan, sharing, .. } = setup;
     let can_move = backend.can_move_connections();
     let stealing = setup.scheduling.stealing && can_move;
@@ -23,6 +29,7 @@ pub fn options(setup: &Setup, listeners: &Listeners, backend: Backend) -> Option
         hot_keys: config.hot_keys,
         churn: config.churn,
         scheduling: Scheduling { can_move, stealing, ..setup.scheduling.clone() },
+        elastic: setup.elastic.clone().map(|elastic| Elastic { lender, ..elastic }),
         memory_bytes: config.memory.0,
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,

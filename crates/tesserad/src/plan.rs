@@ -7,6 +7,7 @@ use tessera_host::{Cpus, Host};
 use tessera_reactor::MAX_PARTITION_BYTES;
 
 use crate::config::{Config, ReactorCount, Size};
+use crate::elastic;
 use crate::failure::Failure;
 
 /// Charts start us on large shared nodes without `-t`, so the default stays modest.
@@ -24,6 +25,8 @@ pub struct Machine {
 
 pub struct Plan {
     pub reactors: usize,
+    /// How many are always active.
+    pub min_reactors: usize,
     /// Where reactors may run.
     pub cpus: Cpus,
     pub pinned: bool,
@@ -56,7 +59,7 @@ impl Plan {
         }
         let cpus = cpus(config, machine)?;
         let usable = cpus.count().min(machine.quota.unwrap_or(usize::MAX));
-        let reactors = match (config.reactors, &config.cpus) {
+        let count = match (config.reactors, config.named_cpus()) {
             (Some(ReactorCount::Exactly(count)), _) => count,
             (Some(ReactorCount::OnePerCpu), _) | (None, Some(_)) => {
                 cpus.count().min(ReactorCount::MAX)
@@ -65,10 +68,15 @@ impl Plan {
                 usable.min(memory.0 / BYTES_PER_DEFAULT_REACTOR).clamp(1, MAX_DEFAULT_REACTORS)
             }
         };
+        let (reactors, min_reactors) = elastic::bounds(config, count)?;
+        // Otherwise two servers on one host would both pile on the first CPUs.
+        let pins = config.pin.unwrap_or(config.cpus.is_some() || reactors == cpus.count());
+        // An arbiter lets no more than the fewest run without a core of their own.
+        let is_lent = config.cores.is_lent();
         Ok(Self {
-            // Otherwise two servers on one host would both pile on the first CPUs.
-            pinned: config.pin.unwrap_or(config.cpus.is_some() || reactors == cpus.count()),
-            crowded: reactors > usable,
+            pinned: pins && !is_lent,
+            crowded: if is_lent { min_reactors } else { reactors } > usable,
+            min_reactors,
             partitions: partitions(config, reactors)?,
             reactors,
             cpus,
@@ -89,7 +97,7 @@ impl Plan {
 }
 
 fn cpus(config: &Config, machine: &Machine) -> Result<Cpus, Failure> {
-    let Some(named) = &config.cpus else { return Ok(machine.mask.clone()) };
+    let Some(named) = config.named_cpus() else { return Ok(machine.mask.clone()) };
     let mut allowed = machine.mask.clone();
     machine.isolated.iter().for_each(|isolated| allowed.add(isolated));
     match named.iter().find(|&cpu| !allowed.contains(cpu)) {
@@ -129,6 +137,9 @@ fn partitions(config: &Config, reactors: usize) -> Result<NonZeroU16, Failure> {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = |count| if count == 1 { "" } else { "s" };
+        if self.min_reactors < self.reactors {
+            write!(f, "{} to ", self.min_reactors)?;
+        }
         write!(f, "{} reactor{}", self.reactors, plural(self.reactors))?;
         let cpus = self.used_cpus();
         let placed = if self.pinned { "pinned to" } else { "unpinned on" };
@@ -187,6 +198,18 @@ pub mod tests {
             ("-m 2", "0-3", None, "1 reactor unpinned on CPUs 0-3, 2 MiB in 8 partitions"),
             ("-m 2 -t 4", "0-3", None, "4 reactors pinned to CPUs 0-3, 2 MiB in 8 partitions"),
             ("-t all", "4-15", None, "12 reactors pinned to CPUs 4-15, 64 MiB in 96 partitions"),
+            (
+                "--set cores.elastic=true --set cores.min=2 --set cores.max=12",
+                "4-15",
+                None,
+                "2 to 12 reactors pinned to CPUs 4-15, 64 MiB in 96 partitions",
+            ),
+            (
+                "--set cores.arbiter=socket",
+                "0-1",
+                None,
+                "2 reactors unpinned on CPUs 0-1, 64 MiB in 16 partitions",
+            ),
             ("-t 1 -m 100g", "3", None, "1 reactor pinned to CPU 3, 100 GiB in 50 partitions"),
             (
                 "--set reactors.cpus=2,70-71",

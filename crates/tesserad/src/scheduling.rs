@@ -64,12 +64,17 @@ pub fn resolve(
 pub fn check_pins(config: &Config, plan: &Plan) -> Result<(), Failure> {
     let mut pins =
         config.listeners.iter().filter_map(|table| table.pin.zip(table.pin_origin.as_ref()));
-    pins.find(|&(pin, _)| usize::from(pin) >= plan.reactors).map_or(Ok(()), |(pin, origin)| {
-        Err(origin.failure(format_args!(
-            "listener.reactor is {pin}, but there is no such reactor; allowed: 0 to {}, or raise -t",
-            plan.reactors - 1
-        )))
-    })
+    let Some((pin, origin)) = pins.find(|&(pin, _)| usize::from(pin) >= plan.min_reactors) else {
+        return Ok(());
+    };
+    let (problem, key) = match usize::from(pin) < plan.reactors {
+        true => ("that reactor may be parked", "cores.min"),
+        false => ("there is no such reactor", "-t"),
+    };
+    Err(origin.failure(format_args!(
+        "listener.reactor is {pin}, but {problem}; allowed: 0 to {}, or raise {key}",
+        plan.min_reactors - 1
+    )))
 }
 
 /// By CPU.

@@ -11,6 +11,7 @@ use tessera_reactor::{PartitionMode, VERSION};
 use crate::config::{Config, STEERING_MODES, name_of};
 use crate::daemon::Daemon;
 use crate::failure::Failure;
+use crate::lending::Lending;
 use crate::listeners::{Listeners, bind_metrics};
 use crate::metrics::Monitor;
 use crate::options::options;
@@ -72,14 +73,20 @@ fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
     if !config.unix_socket.is_empty() {
         listeners.add_unix(config, setup.protocol)?;
     }
+    // As that user, whose caps then hold from the start.
+    let lending =
+        config.cores.is_lent().then(|| Lending::connect(config, plan.reactors)).transpose()?;
+    lending.iter().for_each(|lending| threads.occupy(&lending.seats));
 
     let no_thread = || Failure::system("cannot start a thread");
     let wakers = Wakers::new(plan.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let (options, counters) = (options(setup, &listeners, backend), Arc::<DoorCounters>::default());
+    let options = options(setup, &listeners, backend, lending.clone().map(|one| one as _));
+    let counters = Arc::<DoorCounters>::default();
     let shown = ShownSettings::new(setup, backend, &listeners);
     let services = Services::new(secrets.clone(), counters.clone(), shown.clone(), wakers.clone());
     let (entrance, seeds) =
         tessera_reactor::build(options, Box::new(services.map_err(no_thread())?));
+    lending.iter().for_each(|lending| lending.report_to(entrance.remote(), wakers.clone()));
     threads.run(seeds, &wakers);
     let reloader = Reloader { remote: entrance.remote(), wakers: wakers.clone(), shown };
     if !scraped.is_empty() {
@@ -109,7 +116,7 @@ fn announce(Setup { config, plan, sharing, .. }: &Setup, backend: Backend, liste
     if config.partition_mode != PartitionMode::SharedNothing {
         tracing::info!("{}, groups: {}", config.partition_mode.name(), sharing.group_count());
     }
-    if !plan.pinned && config.pin.is_none() {
+    if !plan.pinned && config.pin.is_none() && !config.cores.is_lent() {
         tracing::info!("to pin the reactors, name their CPUs with --set reactors.cpus=LIST");
     }
     let names = listeners.described.iter().map(|listener| listener.name.as_str());

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tessera_host::Host;
-use tessera_reactor::{Protocol, Scheduling, SteeringMode};
+use tessera_reactor::{Elastic, Protocol, Scheduling, SteeringMode};
 
 use crate::cli::Source;
 use crate::config::{ClientCerts, Config};
@@ -15,7 +15,7 @@ use crate::plan::{Machine, Plan};
 use crate::secrets::Secrets;
 use crate::sharing::Sharing;
 use crate::tls::Certificates;
-use crate::{metrics, process, scheduling};
+use crate::{elastic, metrics, process, scheduling};
 
 /// The most that any driver opens, and a share of the handshake threads'.
 const DESCRIPTORS_PER_REACTOR: usize = 9;
@@ -28,6 +28,7 @@ pub struct Setup {
     pub plan: Plan,
     pub sharing: Sharing,
     pub scheduling: Scheduling,
+    pub elastic: Option<Elastic>,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
     pub addresses: Vec<Wanted>,
@@ -55,6 +56,7 @@ impl Setup {
         let mut setup = Self {
             sharing: Sharing::new(&config, &plan, host)?,
             scheduling: scheduling::resolve(&config, &plan, host, &mut source.notices)?,
+            elastic: elastic::resolve(&config, &plan, &mut source.notices),
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
             metrics_addresses: listeners::resolve_metrics(&config)?,

@@ -5,6 +5,7 @@ use std::io;
 
 use core_affinity::CoreId;
 use crossbeam::channel::{Receiver, Sender, bounded};
+use tessera_cores::Seat;
 use tessera_drivers::{Backend, Driver, Wakers};
 use tessera_host::Cpus;
 use tessera_reactor::ReactorSeed;
@@ -25,6 +26,7 @@ enum Order {
     Pin(usize),
     Confine(Cpus),
     EnterRealtime,
+    Occupy(Seat),
     Prepare(Backend),
     Run(ReactorSeed, Wakers),
 }
@@ -76,6 +78,12 @@ impl Threads {
         }
     }
 
+    pub fn occupy(&self, seats: &[Seat]) {
+        for (thread, seat) in self.0.iter().zip(seats) {
+            thread.order(Order::Occupy(seat.clone())).expect("taking a seat cannot fail");
+        }
+    }
+
     pub fn run(self, seeds: Vec<ReactorSeed>, wakers: &Wakers) {
         for (thread, seed) in self.0.into_iter().zip(seeds) {
             thread.orders.send(Order::Run(seed, wakers.clone())).expect(IS_ALIVE);
@@ -108,6 +116,10 @@ fn obey(orders: &Receiver<Order>, outcomes: &Sender<io::Result<()>>) {
             Order::Confine(cpus) if Cpus::of_this_thread().is_ok_and(|now| now == cpus) => Ok(()),
             Order::Confine(cpus) => cpus.confine_this_thread(),
             Order::EnterRealtime => realtime::enter(realtime::REACTOR_PRIORITY),
+            Order::Occupy(seat) => {
+                seat.occupy();
+                Ok(())
+            }
             Order::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
             Order::Run(seed, wakers) => {
                 let driver = driver.expect("a driver is prepared before it runs");

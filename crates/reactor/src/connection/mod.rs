@@ -128,6 +128,10 @@ impl Connection {
             && self.dumping.is_none()
     }
 
+    pub fn is_pinned(&self, options: &Options) -> bool {
+        self.client.as_ref().is_some_and(|client| options.listeners[client.listener].pin.is_some())
+    }
+
     /// Lets a request join those in flight, if it may go now.
     #[inline(always)]
     pub fn admit(&mut self, next: Overlap, is_tight: bool) -> Result<(), Wait> {

@@ -31,6 +31,10 @@ impl Usage {
         std::mem::replace(&mut self.epoch, epoch) != epoch
     }
 
+    pub fn windows_since_read(&self, epoch: u32) -> u32 {
+        if self.epoch == u32::MAX { u32::MAX } else { epoch.wrapping_sub(self.epoch) }
+    }
+
     pub fn restart(&mut self, now_ns: u64, first_request: u32) {
         *self = Self { epoch: self.epoch, ..Self::starting(now_ns, first_request, self.visit_ns) };
     }

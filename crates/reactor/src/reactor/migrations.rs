@@ -75,9 +75,9 @@ impl Reactor {
     }
 
     pub(super) fn welcome(&mut self, connection: Connection, socket: Socket, arrival: Arrival) {
-        let client = connection.client.as_ref().expect("only a datagram has no client");
-        let (number, is_pinned) =
-            (client.number, self.server.options.listeners[client.listener].pin.is_some());
+        let number = connection.client.as_ref().expect("only a datagram has no client").number;
+        let is_pinned = connection.is_pinned(&self.server.options);
+        self.resume_handover();
         let id = self.enrol(connection, number);
         self.actions.push(Action::Open(id, socket));
         let visit_ns = if is_pinned { Usage::NEVER } else { self.first_visit_ns(arrival) };

@@ -8,11 +8,13 @@ mod admin;
 mod copies;
 mod dispatch;
 mod dumps;
+mod handover;
 mod intake;
 mod links;
 mod migrations;
 mod moves;
 mod priorities;
+mod resizing;
 mod scheduling;
 mod sockets;
 mod surveys;
@@ -29,6 +31,7 @@ pub(crate) use self::migrations::Arrival;
 use self::migrations::Departure;
 use self::moves::Moving;
 pub(crate) use self::moves::Step;
+use self::resizing::Resizing;
 use self::scheduling::Scheduler;
 pub use self::uploads::Pulled;
 pub use self::work::Work;
@@ -124,6 +127,8 @@ pub struct Reactor {
     /// `None` if no connection ever moves.
     scheduler: Option<Box<Scheduler>>,
     departures: Vec<Departure>,
+    /// `None` if the server is not elastic.
+    resizing: Option<Box<Resizing>>,
     /// `None` if no listener has high priority.
     rations: Option<Box<Rations>>,
     /// The connections here that are watchers.
@@ -148,6 +153,8 @@ impl Reactor {
     pub(crate) fn new(server: Arc<Server>, mesh: Mesh) -> Self {
         let options = &server.options;
         let lanes = Lanes::new(options, mesh.id());
+        let mut idler = Idler::new(options.steering, options.spin_us, options.crowded);
+        idler.set_parked(mesh.id().0 >= options.min_reactors());
         Self {
             clock: Clock::new(options.started),
             connections: Connections::new(options.scheduling.churn),
@@ -163,17 +170,18 @@ impl Reactor {
             meter: Meter::default(),
             scheduler: Scheduler::new(options, mesh.id()),
             departures: Vec::new(),
+            resizing: options.elastic.as_ref().map(|one| Resizing::new(&server, one, mesh.id())),
             rations: options.has_priorities().then(|| Rations::new(options, mesh.id()).into()),
             watchers: Vec::new(),
             plain_bytes: Vec::new(),
             overflow: Vec::new(),
-            idler: Idler::new(options.steering, options.spin_us, options.crowded),
             actions: Vec::new(),
             worklist: Vec::new(),
             activity: Activity::None,
             must_go_on: false,
             must_retry: false,
             needs_upkeep: false,
+            idler,
             lanes,
             mesh,
             server,
@@ -193,6 +201,7 @@ impl Reactor {
             self.needs_upkeep = true;
             self.close_idle_connections();
             self.review_copies();
+            self.resume_handover();
         }
         if self.meter.begin_turn(now_ns) {
             self.end_window();
@@ -218,6 +227,9 @@ impl Reactor {
         self.settle_connections();
         if !self.departures.is_empty() {
             self.tend_departures();
+        }
+        if self.resizing.is_some() {
+            self.tend_resizing();
         }
         self.keep_house();
         self.publish_events();
@@ -266,14 +278,21 @@ impl Reactor {
             Idle::Spin => Rest::Spin,
             Idle::Yield => Rest::Yield,
             Idle::Sleep if self.mesh.try_sleep(|lane| self.unfinished[lane.index()].is_none()) => {
-                let retry_ns = self.must_retry.then_some(now_ns + RETRY_EVERY_NS);
-                let departure_ns = self.departures.iter().find_map(Departure::deadline_ns);
-                let deadlines = [retry_ns, self.stalls.next_check_ns(), departure_ns];
-                let deadlines = deadlines.into_iter().flatten();
-                Rest::Sleep { until_ns: deadlines.fold(self.clock.next_second_ns, u64::min) }
+                Rest::Sleep { until_ns: self.alarm_ns(now_ns) }
             }
             Idle::Sleep => Rest::None,
         }
+    }
+
+    #[inline(always)]
+    fn alarm_ns(&self, now_ns: u64) -> u64 {
+        let mut alarm_ns = self.clock.next_second_ns;
+        let mut heed = |due_ns: Option<u64>| alarm_ns = alarm_ns.min(due_ns.unwrap_or(u64::MAX));
+        heed(self.must_retry.then_some(now_ns + RETRY_EVERY_NS));
+        heed(self.stalls.next_check_ns());
+        heed(self.departures.iter().find_map(Departure::deadline_ns));
+        heed(self.resizing_alarm_ns());
+        alarm_ns
     }
 
     fn read_notes(&mut self) {
@@ -312,9 +331,7 @@ impl Reactor {
                     // A value that arrived earlier in this turn may be waiting for just this.
                     self.must_go_on |= self.must_retry;
                 }
-                Note::Steering { mode, spin_us } => {
-                    self.idler = Idler::new(mode, spin_us, self.server.options.crowded)
-                }
+                Note::Steering { mode, spin_us } => self.idler.set_mode(mode, spin_us),
                 Note::Question(question) => self.ask_all(question),
                 Note::SendSnapshot { asker, order } => {
                     let snapshot = self.snapshot(order);

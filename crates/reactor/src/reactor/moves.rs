@@ -20,7 +20,7 @@ use crate::stats::Counter;
 
 #[derive(Clone)]
 pub(crate) enum Step {
-    /// To all: add your load to the ledger.
+    /// To the active ones: add your load to the ledger.
     Report,
     /// To all: hold back requests for these partitions, and wait for those under way.
     Pause(Arc<[Move]>),
@@ -46,8 +46,13 @@ impl Reactor {
         } else if self.shard.load.as_ref().is_some_and(Load::is_worth_a_review)
             && self.server.balance.begin_review(self.clock.ns)
         {
-            self.tell_all(Step::Report);
+            self.tell_first(self.server.crew.active(), Step::Report);
         }
+    }
+
+    /// For the one who has begun a review or a resize. Parked reactors need the routes too.
+    pub(super) fn begin_moves(&mut self, moves: Arc<[Move]>) {
+        self.tell_all(Step::Pause(moves));
     }
 
     pub(super) fn take_step(&mut self, step: Step) {
@@ -86,9 +91,9 @@ impl Reactor {
         let load = self.shard.load.as_mut().expect("all reactors count their load, or none");
         balance.report(self.mesh.id(), load, homes);
         if balance.finish_step() {
-            match balance.decide(homes) {
+            match balance.decide(homes, self.server.crew.active()) {
                 moves if moves.is_empty() => balance.end_review(self.clock.ns),
-                moves => self.tell_all(Step::Pause(moves)),
+                moves => self.begin_moves(moves),
             }
         }
     }
@@ -103,6 +108,9 @@ impl Reactor {
         };
         let balance = &self.server.balance;
         if under_way.take_if(is_drained).is_some() && balance.finish_step() {
+            if moves.is_empty() {
+                return self.tell_all(Step::Resume);
+            }
             balance.is_in_transit.store(true, SeqCst);
             balance.begin_step(moves.len());
             for &one in moves.iter() {
@@ -126,9 +134,11 @@ impl Reactor {
     }
 
     fn tell_all(&mut self, step: Step) {
-        self.server.balance.begin_step(self.server.reactors());
-        for reactor in self.mesh.peers().chain([self.id()]) {
-            self.mesh.post(reactor, Note::Step(step.clone()));
-        }
+        self.tell_first(self.server.reactors() as u16, step);
+    }
+
+    fn tell_first(&mut self, reactors: u16, step: Step) {
+        self.server.balance.begin_step(reactors.into());
+        (0..reactors).for_each(|one| self.mesh.post(ReactorId(one), Note::Step(step.clone())));
     }
 }

@@ -118,9 +118,11 @@ impl Reactor {
             self.meter.end_window(thread_ns, &mut self.shard.operations.counters);
         server.roster.show(id, sample, length_ns, now_ns);
         self.rations.iter_mut().for_each(|rations| rations.learn(&sample, length_ns));
+        let governor = self.resizing.as_mut().and_then(|resizing| resizing.governor.as_mut());
+        governor.into_iter().for_each(|governor| governor.end_window(server, length_ns, now_ns));
         let Some(scheduler) = &mut self.scheduler else { return };
         scheduler.visits_left = VISITS_PER_WINDOW;
-        if !server.options.scheduling.stealing {
+        if !server.options.scheduling.stealing || !server.crew.is_active(id) {
             return;
         }
         let own = server.candidate(id, now_ns).gauge;
@@ -145,7 +147,11 @@ impl Reactor {
         let placement = &mut connection.client.as_mut()?.placement;
         server.roster.homes.locate(placement, inlet);
         let here = server.candidate(self.mesh.id(), now_ns);
-        scheduler.theft.take_if(|theft| theft.connections_left == 0 || theft.until_ns < now_ns);
+        scheduler.theft.take_if(|theft| {
+            theft.connections_left == 0
+                || theft.until_ns < now_ns
+                || !server.crew.is_active(theft.thief)
+        });
         Some(Sight {
             burden: here.gauge.burden(demand.unwrap_or_default()),
             here,
@@ -159,11 +165,11 @@ impl Reactor {
 
     /// After a few requests, and now and then within one.
     fn churn(&mut self, id: ConnectionId) {
-        let (connection, reactors) = (&self.connections[id], self.server.reactors() as u16);
+        let (connection, reactors) = (&self.connections[id], self.server.crew.active());
         let (usage, from) = (connection.usage, self.id().0);
         let requests = usage.requests(connection.replies.requests());
         let rng = &mut self.scheduler().rng;
-        if requests >= rng.u32(1..=5) || (usage.bytes > 0 && rng.u8(..8) == 0) {
+        if reactors > 1 && (requests >= rng.u32(1..=5) || (usage.bytes > 0 && rng.u8(..8) == 0)) {
             let to = ReactorId((from + rng.u16(1..reactors)) % reactors);
             self.depart(id, to, Arrival::Moved);
         }

@@ -49,6 +49,10 @@ impl Reactor {
         }
     }
 
+    pub fn active_reactors(&self) -> u16 {
+        self.server.crew.active()
+    }
+
     /// From the first call on, this gets the partition of each job that is done under a lock.
     pub fn locked_jobs(&mut self) -> &mut Vec<u16> {
         self.shard.holdings.locked_jobs.get_or_insert_default()

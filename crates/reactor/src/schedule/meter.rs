@@ -48,7 +48,12 @@ impl Meter {
         if self.has_slept {
             self.window.asleep_ns += now_ns - std::mem::replace(&mut self.accounted_ns, now_ns);
         }
-        self.accounted_ns >= self.window.start_ns + WINDOW_NS
+        self.accounted_ns >= self.window_end_ns()
+    }
+
+    #[inline(always)]
+    pub fn window_end_ns(&self) -> u64 {
+        self.window.start_ns + WINDOW_NS
     }
 
     #[inline(always)]

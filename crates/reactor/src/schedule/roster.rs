@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
-use tessera_policy::{Burden, Candidate, Gauge, Home, Sample};
+use tessera_policy::{Burden, Candidate, Gauge, Home, Pressure, Sample};
 use tessera_steering::ReactorId;
 
 use super::WINDOW_NS;
@@ -41,6 +41,7 @@ struct Entry {
 #[derive(Default)]
 struct Shown {
     gauge: Gauge,
+    latest: Sample,
     /// The end of its latest window.
     at_ns: u64,
     /// When it was first found awake with a stale gauge.
@@ -71,10 +72,14 @@ impl Roster {
             .map(|old| count(old).fetch_sub(1, Relaxed));
     }
 
+    pub fn connections(&self, reactor: ReactorId) -> u32 {
+        self.entries[reactor.index()].connections.load(Relaxed)
+    }
+
     /// The first of those with the fewest connections.
     pub fn emptiest(&self, among: impl Iterator<Item = u16>) -> ReactorId {
-        let connections = |&one: &u16| self.entries[usize::from(one)].connections.load(Relaxed);
-        ReactorId(among.min_by_key(connections).expect("there is a reactor to choose from"))
+        let emptiest = among.map(ReactorId).min_by_key(|&one| self.connections(one));
+        emptiest.expect("there is a reactor to choose from")
     }
 
     pub fn is_at_home(&self, placement: &Placement) -> bool {
@@ -83,13 +88,13 @@ impl Roster {
     }
 
     pub fn show(&self, reactor: ReactorId, sample: Sample, length_ns: u64, now_ns: u64) {
-        let Shown { gauge, at_ns, suspected_ns } = &mut *self.shown(reactor);
+        let Shown { gauge, latest, at_ns, suspected_ns } = &mut *self.shown(reactor);
         if length_ns < FORGOTTEN_NS {
             gauge.add(sample)
         } else {
             *gauge = Gauge::steady(sample)
         }
-        (*at_ns, *suspected_ns) = (now_ns, None);
+        (*latest, *at_ns, *suspected_ns) = (sample, now_ns, None);
     }
 
     pub fn is_stale(&self, reactor: ReactorId, now_ns: u64) -> bool {
@@ -130,13 +135,25 @@ impl Server {
                 gauge.stalled_ns = now_ns.saturating_sub(since_ns) as f64;
             }
         }
-        let connections = self.roster.entries[reactor.index()].connections.load(Relaxed);
-        Candidate { reactor: reactor.0, connections, gauge }
+        Candidate { reactor: reactor.0, connections: self.roster.connections(reactor), gauge }
+    }
+
+    /// From each active reactor's latest window. One that has slept since then has no load.
+    pub fn pressure(&self, now_ns: u64) -> Pressure {
+        let mut sum = Pressure::default();
+        for reactor in (0..self.crew.active()).map(ReactorId) {
+            if !(self.roster.is_stale(reactor, now_ns) && self.is_asleep(reactor)) {
+                let Sample { busy, queue_length, .. } = self.roster.shown(reactor).latest;
+                sum.utilisation += busy;
+                sum.queue_length += queue_length;
+            }
+        }
+        sum
     }
 
     /// They differ, if there are two.
     pub fn draw_two(&self, rng: &mut fastrand::Rng, now_ns: u64) -> [Candidate; 2] {
-        let reactors = self.reactors() as u16;
+        let reactors = self.crew.active();
         let first = rng.u16(..reactors);
         let second = (first + rng.u16(1..reactors.max(2))) % reactors;
         [first, second].map(|one| self.candidate(ReactorId(one), now_ns))
@@ -147,7 +164,10 @@ impl Server {
         let roster = &self.roster;
         let home =
             placement.home.filter(|_| !placement.was_sent_away && !roster.is_at_home(placement))?;
-        let reactor = roster.emptiest(roster.homes.reactors(home).iter().copied());
+        let active = self.crew.active();
+        let mut near = roster.homes.reactors(home).iter().filter(|&&one| one < active).peekable();
+        near.peek()?;
+        let reactor = roster.emptiest(near.copied());
         let is_crowded = roster.homes.is_crowded(home);
         let Placement { steady_visits, follows, .. } = *placement;
         Some(Home {

@@ -43,6 +43,9 @@ pub(crate) enum Counter {
     CmdMeta,
     AuthCmds,
     AuthErrors,
+    Parks,
+    /// From the start of those resizes until it had handed everything over.
+    ParkingNs,
     IdleKicks,
     TlsErrors,
     StoreTooLarge,

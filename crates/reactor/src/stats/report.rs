@@ -11,6 +11,7 @@ use tessera_store::{Band, BandTally, Tally};
 use super::counters::StoreCounts;
 use super::{Counter, Counters, Durations, Snapshot};
 use crate::clock::Clock;
+use crate::crew::Tenure;
 use crate::server::{Server, VERSION};
 use crate::watch::PrefixCounts;
 
@@ -176,6 +177,8 @@ impl<'a> Report<'a> {
         out.stat("scheduler_policy", options.scheduling.policy.name());
         out.stat("scheduler_rtshare", options.scheduling.rtshare);
         out.stat("scheduler_rtfreq", options.scheduling.rtfreq);
+        out.stat("cores_min", options.min_reactors());
+        out.stat("cores_max", self.snapshots.len());
         out.stat("num_napi_ids", options.scheduling.napi_ids);
         for (name, value) in self.server.process.other_settings() {
             out.stat(name, value);
@@ -252,7 +255,11 @@ impl<'a> Report<'a> {
 
     fn reactor_figures(&self, snapshot: &Snapshot) -> Figures {
         let (id, count) = (snapshot.reactor, |counter| snapshot.counters[counter] as i64);
-        let cpu = self.server.options.reactor_cpus[id.index()];
+        let cpu = match self.server.lender().map(|lender| lender.tenure(id)) {
+            None => self.server.options.reactor_cpus[id.index()],
+            Some(Tenure::Granted { cpu }) => Some(cpu),
+            Some(Tenure::None | Tenure::Recalled) => None,
+        };
         vec![
             ("cpu", cpu.map_or(-1, |cpu| cpu as i64)),
             ("active", i64::from(snapshot.partitions > 0)),
@@ -270,6 +277,8 @@ impl<'a> Report<'a> {
             ("copy_reads", count(Counter::CopyReads)),
             ("ring_stalls", count(Counter::RingStalls)),
             ("steals", count(Counter::Steals)),
+            ("parks", count(Counter::Parks)),
+            ("parking_us", count(Counter::ParkingNs) / 1000),
         ]
     }
 

@@ -3,11 +3,14 @@
 //! A turn really runs, all at once, and what it did then sets how long it took. So routing,
 //! batching, copies and moves are the server's own, and only time is modelled.
 
+mod crowd;
 mod latency;
 mod locks;
 mod machine;
 mod price;
+mod ramp;
 mod throughput;
 
 pub use self::latency::{Mix, MixForecast, Weight};
+pub use self::ramp::{Ramp, RampForecast};
 pub use self::throughput::{Forecast, Scenario};

@@ -1,6 +1,7 @@
 //! Behaviour that depends on time or on memory running out, played in virtual time.
 
 mod cache;
+mod elastic;
 mod priorities;
 mod scheduling;
 mod skew;

@@ -1,6 +1,6 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
 //! two slots, and clients that vanish with requests in flight, in any mode, and with or without
-//! priorities and forced moves. A failure names its seed.
+//! priorities, forced moves and forced resizes. A failure names its seed.
 
 mod client;
 mod script;
@@ -9,7 +9,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tessera_reactor::{PartitionMode, Priority, Scheduling};
+use tessera_reactor::{Elastic, PartitionMode, Priority, Scheduling};
 use tessera_sim::Simulation;
 
 use crate::client::{Client, Witness};
@@ -49,6 +49,7 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
         partitions: NonZeroU16::new(reactors * rng.u16(1..=4)).unwrap(),
         reactor_groups: PartitionMode::NAMED[rng.usize(..3)].1.groups(reactors, 2),
         churn: rng.bool(),
+        elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(300_000), ..Elastic::new(1) }),
         memory_bytes,
         max_item_bytes: script::MAX_ITEM_BYTES,
         ring_slots: 2,

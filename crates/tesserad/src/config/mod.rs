@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use tessera_drivers::Backend;
 use tessera_host::Cpus;
 use tessera_reactor::{
-    Features, PartitionMode, Policy, Priority, Protocol, Scheduling, SteeringMode,
+    Features, PartitionMode, Policy, Priority, Protocol, Scheduling, SteeringMode, Tuning,
 };
 
 pub use self::address::{Address, TlsPrefix};
@@ -70,6 +70,7 @@ pub struct Config {
     /// What depends on the machine is left at its default, and so is `stealing`.
     pub scheduling: Scheduling,
     pub stealing: Option<bool>,
+    pub cores: CoresConfig,
     pub user: String,
     pub is_daemon: bool,
     pub pid_file: String,
@@ -88,6 +89,30 @@ pub struct Config {
     /// Keys to which the file gives one value and a flag another, with that flag.
     pub overruled: BTreeMap<&'static str, Origin>,
     origins: HashMap<&'static str, Origin>,
+}
+
+#[derive(Clone)]
+pub struct CoresConfig {
+    pub is_elastic: bool,
+    pub min: usize,
+    pub max: Option<usize>,
+    pub arbiter: String,
+    pub priority: u8,
+    pub tuning: Tuning,
+    pub churn: bool,
+}
+
+impl CoresConfig {
+    pub fn is_lent(&self) -> bool {
+        !self.arbiter.is_empty()
+    }
+}
+
+impl Default for CoresConfig {
+    fn default() -> Self {
+        let (arbiter, tuning) = <_>::default();
+        Self { is_elastic: false, min: 1, max: None, arbiter, priority: 4, tuning, churn: false }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -142,6 +167,7 @@ impl Default for Config {
             ring_slots: 16,
             scheduling: Scheduling::default(),
             stealing: None,
+            cores: CoresConfig::default(),
             user: String::new(),
             is_daemon: false,
             pid_file: String::new(),
@@ -196,6 +222,11 @@ impl Config {
     pub fn has_high_priority(&self) -> bool {
         self.unix_socket.is_empty()
             && self.listeners.iter().any(|table| table.priority == Priority::High)
+    }
+
+    /// `None` if the choice is left to the process's mask, or to an arbiter.
+    pub fn named_cpus(&self) -> Option<&Cpus> {
+        self.cpus.as_ref().filter(|_| !self.cores.is_lent())
     }
 
     pub fn is_given(&self, key: &str) -> bool {

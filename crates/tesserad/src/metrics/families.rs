@@ -56,6 +56,7 @@ const GENERAL: &[Family] = &[
 #[rustfmt::skip]
 const BY_REACTOR: &[(&str, &str, &str)] = &[
     ("tessera_reactor_cpu", "The CPU that it is pinned to, or -1.", "cpu"),
+    ("tessera_reactor_active", "1, or 0 while it is parked.", "active"),
     ("tessera_reactor_connections", "Connections that it serves.", "connections"),
     ("tessera_reactor_partitions", "Partitions that it owns.", "partitions"),
     ("tessera_reactor_busy_seconds_total", "Time in turns that did work.", "busy_us"),
@@ -67,6 +68,8 @@ const BY_REACTOR: &[(&str, &str, &str)] = &[
     ("tessera_reactor_partition_moves_total", "Partitions that it took over.", "partition_moves"),
     ("tessera_reactor_migrations_total", "Connections that it took over.", "migrations"),
     ("tessera_reactor_steals_total", "Those among them that it had asked for.", "steals"),
+    ("tessera_reactor_parks_total", "Times that it was parked.", "parks"),
+    ("tessera_reactor_parking_seconds_total", "What its handovers then took.", "parking_us"),
     ("tessera_reactor_copy_reads_total", "Reads that a hot key's copy answered.", "copy_reads"),
 ];
 

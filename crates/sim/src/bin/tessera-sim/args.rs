@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use tessera_reactor::{PartitionMode, Policy};
+use tessera_reactor::{PartitionMode, Policy, Tuning};
 use tessera_sim::Weight;
 
 /// Simulates Tessera's real reactors on more cores than you have.
@@ -33,6 +33,42 @@ pub enum Command {
     Run(Run),
     /// Simulate the latency and balance of each scheduler.policy, with light and heavy connections
     Schedule(Schedule),
+    /// Simulate a load that rises and falls, on elastic reactors and on fixed ones
+    Ramp(Ramp),
+}
+
+#[derive(Args)]
+pub struct Ramp {
+    /// What `calibrate` printed
+    #[arg(long, value_name = "FILE")]
+    pub costs: PathBuf,
+    /// As cores.max. Each has a core of its own
+    #[arg(short = 't', long, default_value = "16", value_parser = value_parser!(u16).range(1..=512))]
+    pub reactors: u16,
+    /// For each of those
+    #[arg(short, long, default_value = "32", value_parser = value_parser!(u16).range(1..=256))]
+    pub connections: u16,
+    /// The load at the start and the end, in percent of the most that fixed reactors can do
+    #[arg(long, default_value = "1", value_name = "PERCENT", value_parser = value_parser!(u8).range(1..=100))]
+    pub low: u8,
+    /// The load in the middle
+    #[arg(long, default_value = "90", value_name = "PERCENT", value_parser = value_parser!(u8).range(1..=100))]
+    pub peak: u8,
+    /// Virtual milliseconds, up and down together
+    #[arg(long, default_value = "8000", value_parser = value_parser!(u64).range(2..=60_000))]
+    pub milliseconds: u64,
+    /// As cores.load_factor
+    #[arg(long, default_value_t = Tuning::default().load_factor, value_parser = load_factor)]
+    pub load_factor: f64,
+    /// As cores.interval_ms
+    #[arg(long, default_value_t = Tuning::default().interval_ms, value_parser = value_parser!(u32).range(20..=60_000))]
+    pub interval_ms: u32,
+    /// As cores.hysteresis
+    #[arg(long, default_value_t = Tuning::default().hysteresis, value_parser = value_parser!(u8).range(0..=45))]
+    pub hysteresis: u8,
+    /// The same seed gives the same run
+    #[arg(long, default_value = "1")]
+    pub seed: u64,
 }
 
 #[derive(Args)]
@@ -152,6 +188,10 @@ fn weight(text: &str) -> Result<Weight, &'static str> {
         .and_then(parse)
         .filter(is_sound)
         .ok_or("give a share above 0 and 1 to 1000 keys, as in 95:10")
+}
+
+fn load_factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|one| (0.5..=1000.0).contains(one)).ok_or("give 0.5 to 1000")
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

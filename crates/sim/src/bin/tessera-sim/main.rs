@@ -1,6 +1,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod ramp;
 mod schedule;
 mod study;
 
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Calibrate { cpus, items, rounds } => calibrate(cpus.as_deref(), items, rounds),
         Command::Run(run) => study::run(&run),
+        Command::Ramp(ramp) => ramp::run(&ramp),
         Command::Schedule(schedule) => schedule::run(&schedule),
     };
     let Err(problem) = outcome else { return ExitCode::SUCCESS };

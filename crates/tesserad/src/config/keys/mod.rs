@@ -1,6 +1,7 @@
 //! Every configuration key: what it allows, how it is read, and how it is printed.
 
 mod access;
+mod cores;
 mod machine;
 mod monitoring;
 mod network;
@@ -71,7 +72,9 @@ use {integer, one_of, switch, text};
 
 /// Each section's keys stand together.
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    [network::KEYS, machine::KEYS, monitoring::KEYS, access::KEYS].into_iter().flatten()
+    [network::KEYS, machine::KEYS, cores::KEYS, monitoring::KEYS, access::KEYS]
+        .into_iter()
+        .flatten()
 }
 
 /// The error suggests what may have been meant.

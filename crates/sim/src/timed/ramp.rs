@@ -1,0 +1,50 @@
+//! Latency and the cores in use, under a load that rises evenly and falls again.
+
+use super::crowd::Crowd;
+use crate::{Costs, Mix};
+
+/// The rate is set, and the active reactors are counted, this often.
+const STEP_NS: u64 = 1_000_000;
+
+/// The mix gives the rate at the start and the end, and the time from one to the other.
+pub struct Ramp {
+    pub mix: Mix,
+    pub peak_requests_per_second: f64,
+}
+
+/// Simulated, not measured.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RampForecast {
+    /// `None` if it was overloaded at some time.
+    pub median_and_p99_ns: Option<[u64; 2]>,
+    pub core_seconds: f64,
+    /// The numbers of active reactors, in the order in which they held.
+    pub sizes: Vec<u16>,
+}
+
+impl Ramp {
+    pub fn run(&self, costs: &Costs) -> RampForecast {
+        let Mix { requests_per_second: low, warm_up_ns, measured_ns, .. } = self.mix;
+        let (mut crowd, mut machine) = Crowd::gather(&self.mix, costs);
+        crowd.play(&mut machine, warm_up_ns);
+        crowd.take_median_and_p99_ns();
+        let (steps, mut sizes) = (measured_ns / STEP_NS, Vec::new());
+        for step in 0..steps {
+            let height = 1.0 - (2.0 * step as f64 / steps as f64 - 1.0).abs();
+            crowd.set_rate(low + (self.peak_requests_per_second - low) * height);
+            crowd.play(&mut machine, warm_up_ns + (step + 1) * STEP_NS);
+            sizes.push(machine.simulation.active_reactors());
+        }
+        let core_ns = sizes.iter().map(|&size| u64::from(size) * STEP_NS).sum::<u64>();
+        sizes.dedup();
+        let median_and_p99_ns = crowd.take_median_and_p99_ns();
+        RampForecast { median_and_p99_ns, core_seconds: core_ns as f64 / 1e9, sizes }
+    }
+}
+
+impl RampForecast {
+    /// How often growing turned into shrinking, or the other way. One is the least for a ramp.
+    pub fn reversals(&self) -> usize {
+        self.sizes.windows(3).filter(|run| (run[0] < run[1]) != (run[1] < run[2])).count()
+    }
+}

@@ -1,0 +1,159 @@
+//! Reactors that come and go: with the load, and with what a lender grants.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tessera_load::Keys;
+use tessera_reactor::{Elastic, Lender, Options, ReactorId, Tenure};
+use tessera_sim::{Costs, Mix, Ramp, Traffic, Weight, WireId};
+
+use crate::cache::Cache;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+#[test]
+fn the_count_follows_a_ramp_up_and_down_without_oscillating() {
+    // A slow machine, so that few requests load it.
+    let (socket, forward, serve) = (60_000.0, 1500.0, 500.0);
+    let costs =
+        Costs { turn: 100.0, get: forward + serve, socket, forward, serve, ..Costs::default() };
+    let keys = Keys::Uniform { count: 5000 };
+    let mix = Mix {
+        options: Options { elastic: Some(Elastic::new(1)), ..tessera_sim::options(4) },
+        traffic: Traffic { keys, key_bytes: 10, value_bytes: 10, set_share: 0.0, depth: 1 },
+        connections: 100,
+        weights: vec![Weight { share: 1.0, keys: 1 }],
+        requests_per_second: 600.0,
+        warm_up_ns: 0,
+        measured_ns: 6_000_000_000,
+        seed: 1,
+    };
+    let forecast = Ramp { mix, peak_requests_per_second: 55_000.0 }.run(&costs);
+    assert_eq!(forecast.sizes, [1, 2, 3, 4, 3, 2, 1]);
+    assert!(forecast.median_and_p99_ns.is_some(), "it was overloaded");
+}
+
+#[derive(Debug, Default)]
+struct Bank(Mutex<Books>);
+
+#[derive(Clone, Debug, Default)]
+struct Books {
+    requested: u16,
+    granted: u16,
+    /// Those from here up to the granted ones are recalled.
+    kept: u16,
+    released: Vec<u16>,
+    is_away: bool,
+}
+
+impl Bank {
+    fn books(&self) -> Books {
+        self.0.lock().unwrap().clone()
+    }
+
+    fn change(&self, cache: &mut Cache, change: impl FnOnce(&mut Books)) {
+        change(&mut self.0.lock().unwrap());
+        cache.simulation.heed_lender();
+        cache.simulation.settle();
+    }
+}
+
+impl Lender for Bank {
+    fn request(&self, cores: u16) {
+        self.0.lock().unwrap().requested = cores;
+    }
+
+    fn tenure(&self, ReactorId(seat): ReactorId) -> Tenure {
+        match self.books() {
+            books if seat >= books.granted || books.released.contains(&seat) => Tenure::None,
+            books if seat >= books.kept => Tenure::Recalled,
+            _ => Tenure::Granted { cpu: 10 + usize::from(seat) },
+        }
+    }
+
+    fn release(&self, ReactorId(seat): ReactorId) {
+        self.0.lock().unwrap().released.push(seat);
+    }
+
+    fn is_present(&self) -> bool {
+        !self.books().is_away
+    }
+}
+
+/// Two reactors that are both wanted from now on for a second, with only the first one's core.
+fn wanting_two(connections: usize) -> (Cache, Arc<Bank>, Vec<WireId>) {
+    let bank = Arc::new(Bank(Books { granted: 1, kept: 1, ..Books::default() }.into()));
+    let (lender, churn_every_ns) = (Some(bank.clone() as _), Some(1_000_000_000));
+    let elastic = Some(Elastic { lender, churn_every_ns, ..Elastic::new(1) });
+    let mut cache = Cache::with(Options { elastic, ..tessera_sim::options(2) });
+    let wires = Vec::from_iter((1..connections).map(|_| cache.simulation.connect()));
+    cache.fill("key", 1000, 10, 0);
+    assert_eq!(bank.books().requested, 1);
+    cache.wait(1000 * MILLISECOND);
+    assert_eq!((bank.books().requested, cache.by_reactor("active")), (2, vec![1, 0]));
+    (cache, bank, wires)
+}
+
+#[test]
+fn a_reactor_runs_on_a_grant_and_hands_everything_over_on_a_recall() {
+    let (mut cache, bank, wires) = wanting_two(2000);
+    bank.change(&mut cache, |books| (books.granted, books.kept) = (2, 2));
+    assert_eq!(cache.by_reactor("connections"), [1000, 1000]);
+    assert_eq!(
+        (cache.by_reactor("partitions"), cache.by_reactor("cpu")),
+        (vec![8, 8], vec![10, 11])
+    );
+
+    bank.change(&mut cache, |books| books.kept = 1);
+    assert_eq!((bank.books().released, cache.simulation.active_reactors()), (vec![1], 1));
+    assert_eq!(cache.by_reactor("connections"), [2000, 0]);
+    assert_eq!((cache.by_reactor("parks"), cache.hits("key", 1000)), (vec![0, 1], 1000));
+    assert!(wires.iter().all(|&wire| !cache.simulation.wire(wire).is_closed_by_server()));
+
+    bank.change(&mut cache, |books| books.kept = 0);
+    assert_eq!((bank.books().released, cache.hits("key", 1000)), (vec![1, 0], 1000));
+}
+
+#[test]
+fn a_core_that_is_taken_by_force_parks_its_reactor_and_an_absent_lender_none() {
+    let (mut cache, bank, _) = wanting_two(2);
+    bank.change(&mut cache, |books| (books.granted, books.is_away) = (0, true));
+    cache.wait(100 * MILLISECOND);
+    assert_eq!(cache.by_reactor("active"), [1, 1]);
+    bank.change(&mut cache, |books| (books.granted, books.is_away) = (1, false));
+    cache.wait(50 * MILLISECOND);
+    assert_eq!(cache.simulation.active_reactors(), 1);
+}
+
+#[test]
+fn the_lively_connections_are_shared_as_well_as_the_quiet() {
+    let (mut cache, bank, wires) = wanting_two(41);
+    cache.wait(500 * MILLISECOND);
+    let lively = Vec::from_iter(wires.into_iter().step_by(2).take(10));
+    lively.iter().for_each(|&wire| cache.simulation.wire(wire).send(b"get key1\r\n"));
+    cache.simulation.settle();
+    bank.change(&mut cache, |books| (books.granted, books.kept) = (2, 2));
+    let moved = lively.iter().filter(|&&wire| cache.simulation.wire(wire).reactor() == Some(1));
+    assert!((5..=6).contains(&moved.count()));
+}
+
+#[test]
+fn who_cannot_leave_is_still_served_and_leaves_later() {
+    let (mut cache, bank, _) = wanting_two(1);
+    bank.change(&mut cache, |books| (books.granted, books.kept) = (2, 2));
+    let watcher = cache.stall(b"watch deletions\r\n");
+    cache.simulation.connect();
+    let sluggard = cache.stall("get key1\r\n".repeat(1000).as_bytes());
+    assert_eq!([watcher, sluggard].map(|one| cache.simulation.wire(one).reactor()), [Some(1); 2]);
+
+    bank.change(&mut cache, |books| books.kept = 1);
+    cache.wait(50 * MILLISECOND);
+    assert_eq!((bank.books().released, cache.by_reactor("connections")), (vec![1], vec![2, 2]));
+    cache.simulation.wire(sluggard).window_bytes = None;
+    cache.ask("delete key2\r\n");
+    cache.wait(1000 * MILLISECOND);
+    let [watched, got] = [watcher, sluggard]
+        .map(|one| String::from_utf8(cache.simulation.wire(one).replies.clone()).unwrap());
+    assert!(watched.contains("key=key2") && got.matches("END").count() == 1000, "{watched}");
+    assert_eq!(cache.by_reactor("connections"), [3, 1]);
+}
