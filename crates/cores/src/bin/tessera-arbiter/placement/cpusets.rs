@@ -1,0 +1,184 @@
+//! Exclusive cores: a cpuset for each, and one for all other work that shrinks and grows.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::Flock;
+use nix::unistd::{Pid, Uid};
+use tessera_host::Cpus;
+
+use super::Placement;
+use super::cgroup::{self, Cgroup};
+use super::record::{Confined, Origin, Record};
+use crate::failure::Failure;
+use crate::journal;
+use crate::ledger::Layout;
+use crate::process::{Process, Thread};
+
+/// A client that starts thousands of threads must not hold up the others.
+const MOVES_PER_SWEEP: usize = 256;
+
+pub struct Cpusets {
+    cgroup: Cgroup,
+    confined: Vec<Cgroup>,
+    record: Record,
+    unmanaged: Cpus,
+    /// For each CPU that can be granted.
+    holders: BTreeMap<usize, Option<Pid>>,
+    _lock: Flock<File>,
+}
+
+impl Cpusets {
+    pub fn create(
+        cgroup: Cgroup,
+        confined: Vec<Cgroup>,
+        layout: &Layout,
+        record: PathBuf,
+    ) -> io::Result<Self> {
+        let mut cpusets = Self {
+            _lock: cgroup.lock()?,
+            record: Record::new(record, &cgroup),
+            unmanaged: cgroup.cpus.clone(),
+            holders: layout.grantable.iter().map(|cpu| (cpu, None)).collect(),
+            cgroup,
+            confined,
+        };
+        cpusets.build().inspect_err(|_| drop(cpusets.restore()))?;
+        Ok(cpusets)
+    }
+
+    fn build(&mut self) -> io::Result<()> {
+        let cgroup = &self.cgroup;
+        // They may be those of a killed arbiter whose record is lost.
+        cgroup.remove_children()?;
+        for other in &self.confined {
+            let file = other.folder.join("cpuset.cpus");
+            let mut options = File::options();
+            options.write(true).open(&file).map_err(|x| cgroup::explain("write", &file, &x))?;
+            let (folder, effective) = (other.folder.clone(), other.cpus.to_string());
+            let setting = fs::read_to_string(file)?.trim().into();
+            self.record.confined.push(Confined { folder, setting, effective });
+        }
+        let controllers = cgroup.folder.join("cgroup.subtree_control");
+        self.record.has_enabled_cpusets =
+            cgroup.is_v2 && !fs::read_to_string(&controllers)?.contains("cpuset");
+        self.record.save()?;
+
+        cgroup.create_child(&cgroup.unmanaged())?;
+        if self.record.has_enabled_cpusets {
+            cgroup::write(&controllers, "+cpuset")?;
+        }
+        cgroup::set_cpus(&cgroup.unmanaged(), &self.unmanaged)?;
+        for &cpu in self.holders.keys() {
+            cgroup.create_child(&cgroup.core(cpu))?;
+            cgroup::set_cpus(&cgroup.core(cpu), cpu)?;
+        }
+        self.sweep(&cgroup.folder, None, usize::MAX);
+        // The arbiter is unmanaged work too.
+        self.take_in(&*Process::open(Pid::this(), Uid::effective().as_raw())?)
+    }
+
+    fn take_in(&mut self, process: &Process) -> io::Result<()> {
+        let hidden = || io::Error::other("its cgroup is outside the arbiter's cgroup namespace");
+        let folder = self.cgroup.folder_of(process).ok_or_else(hidden)?;
+        if self.cgroup.is_child(&folder) {
+            return Ok(());
+        }
+        if folder != self.cgroup.folder {
+            let origin = Origin { start_time: process.start_time(), folder };
+            self.record.origins.insert(process.id.as_raw(), origin);
+            self.record.save()?;
+        }
+        cgroup::move_process(process.id, &self.cgroup.unmanaged())
+    }
+
+    /// Sends the folder's threads to the unmanaged work.
+    fn sweep(&self, folder: &Path, spared: Option<Pid>, limit: usize) {
+        let threads = self.cgroup.threads_in(folder).into_iter();
+        threads.filter(|&one| Some(one) != spared).take(limit).for_each(|one| self.unmanage(one));
+    }
+
+    fn unmanage(&self, thread: Pid) {
+        match self.cgroup.move_thread(thread, &self.cgroup.unmanaged()) {
+            Err(cause) if cause.raw_os_error() != Some(libc::ESRCH) => {
+                journal::warn(format_args!("thread {thread} may share a granted core: {cause}"));
+            }
+            _ => {}
+        }
+    }
+
+    fn narrow_others(&self) {
+        let is_granted = |cpu| self.cgroup.cpus.contains(cpu) && !self.unmanaged.contains(cpu);
+        for other in &self.confined {
+            let left = other.cpus.filter(|cpu| !is_granted(cpu));
+            narrow(&other.folder, left.as_ref().unwrap_or(&self.unmanaged));
+        }
+    }
+}
+
+fn narrow(folder: &Path, cpus: &Cpus) {
+    if let Err(cause) = cgroup::set_cpus(folder, cpus) {
+        journal::warn(format_args!("{cause}; its work may share granted cores"));
+    }
+}
+
+impl Placement for Cpusets {
+    fn cgroup(&self) -> Option<String> {
+        let all = [&self.cgroup].into_iter().chain(&self.confined);
+        Some(Vec::from_iter(all.map(Cgroup::to_string)).join(", "))
+    }
+
+    fn adopt(&mut self, process: &Process) -> Result<(), String> {
+        self.take_in(process).map_err(|cause| {
+            self.disown(process);
+            let cgroup = &self.cgroup;
+            format!("{cause}; start the client in {cgroup}, or the arbiter as the machine's root")
+        })
+    }
+
+    fn disown(&mut self, process: &Process) {
+        if let Some(origin) = self.record.origins.remove(&process.id.as_raw()) {
+            origin.restore(process.id.as_raw(), &self.cgroup);
+            // An entry too many does no harm.
+            _ = self.record.save();
+        }
+    }
+
+    fn pin(&mut self, thread: &Thread, cpu: usize) -> io::Result<()> {
+        self.sweep(&self.cgroup.folder, None, MOVES_PER_SWEEP);
+        let id = thread.checked_id()?;
+        self.holders.insert(cpu, Some(id));
+        self.cgroup.move_thread(id, &self.cgroup.core(cpu))
+    }
+
+    fn clear(&mut self, cpu: usize) {
+        self.holders.insert(cpu, None);
+        // Threads that the holder has started are there too.
+        self.sweep(&self.cgroup.core(cpu), None, MOVES_PER_SWEEP);
+    }
+
+    fn leave_unmanaged(&mut self, cpus: Cpus) {
+        if self.unmanaged != cpus {
+            narrow(&self.cgroup.unmanaged(), &cpus);
+            self.unmanaged = cpus;
+            self.narrow_others();
+        }
+    }
+
+    fn tidy(&mut self) {
+        self.sweep(&self.cgroup.folder, None, MOVES_PER_SWEEP);
+        for (&cpu, &holder) in &self.holders {
+            self.sweep(&self.cgroup.core(cpu), holder, MOVES_PER_SWEEP);
+        }
+        // systemd writes its own settings again when it reloads.
+        self.narrow_others();
+    }
+
+    fn restore(&mut self) -> Result<(), Failure> {
+        self.record.undo(Some(&self.cgroup)).map_err(|cause| {
+            Failure::System(format!("{cause}; the arbiter's next start tries again"))
+        })
+    }
+}
