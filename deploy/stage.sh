@@ -14,7 +14,7 @@ umask 022
 stage() {
     local prefix=$1 docs=$1/share/doc/tessera
     cargo build --release --locked
-    install -D --strip -t "$prefix/bin" "$target"/release/{tesserad,tessera-load,tessera-sim}
+    install -D --strip -t "$prefix/bin" "$target"/release/{tesserad,tessera-{arbiter,load,sim}}
     install -D -m 644 -t "$prefix/lib/systemd/system" deploy/systemd/*
     "$prefix/bin/tesserad" generate "$prefix/share"
     gzip -9n "$prefix"/share/man/man1/*
