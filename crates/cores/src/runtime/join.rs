@@ -1,0 +1,58 @@
+//! Getting a task's result.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_channel::oneshot;
+use futures_lite::FutureExt;
+
+/// Why a task has no result.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum JoinError {
+    /// Holds the panic's message.
+    #[error("the task panicked: {0}")]
+    Panicked(String),
+    /// The runtime was dropped first.
+    #[error("the runtime stopped before the task ended; join tasks before dropping it")]
+    Stopped,
+}
+
+/// A future of a task's result. If it is dropped, the task goes on.
+#[derive(Debug)]
+pub struct JoinHandle<T>(oneshot::Receiver<Result<T, JoinError>>);
+
+impl<T> JoinHandle<T> {
+    pub(super) fn new() -> (oneshot::Sender<Result<T, JoinError>>, Self) {
+        let (sender, receiver) = oneshot::channel();
+        (sender, Self(receiver))
+    }
+
+    /// Blocks the thread until the task has ended. In a task, use `.await` instead: this would stop
+    /// all tasks of its core.
+    pub fn join(self) -> Result<T, JoinError> {
+        futures_lite::future::block_on(self)
+    }
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll(context).map(|sent| sent.unwrap_or(Err(JoinError::Stopped)))
+    }
+}
+
+pub(super) async fn outcome<F: Future>(future: F) -> Result<F::Output, JoinError> {
+    AssertUnwindSafe(future)
+        .catch_unwind()
+        .await
+        .map_err(|payload| JoinError::Panicked(message(&*payload)))
+}
+
+fn message(payload: &(dyn Any + Send)) -> String {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("(not with a message)").into()
+}
