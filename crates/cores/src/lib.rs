@@ -26,6 +26,7 @@ mod priority;
 // Public only for the arbiter's binary and for tests.
 #[doc(hidden)]
 pub mod protocol;
+pub mod runtime;
 
 pub use client::{Client, ConnectError, Seat, SeatState};
 pub use priority::Priority;
