@@ -1,0 +1,5 @@
+//! The task runtime, through its public interface.
+
+mod placement;
+mod support;
+mod tasks;
