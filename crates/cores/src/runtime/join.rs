@@ -8,6 +8,8 @@ use std::task::{Context, Poll};
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 
+use super::task::contain;
+
 /// Why a task has no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -46,10 +48,15 @@ impl<T> Future for JoinHandle<T> {
 }
 
 pub(super) async fn outcome<F: Future>(future: F) -> Result<F::Output, JoinError> {
-    AssertUnwindSafe(future)
-        .catch_unwind()
-        .await
-        .map_err(|payload| JoinError::Panicked(message(&*payload)))
+    // The `await` drops the future too, so a panic in its destructor is caught with the rest.
+    #[expect(clippy::redundant_async_block)]
+    let to_the_end = async { future.await };
+    let caught = AssertUnwindSafe(to_the_end).catch_unwind().await;
+    caught.map_err(|payload| {
+        let error = JoinError::Panicked(message(&*payload));
+        contain(|| drop(payload));
+        error
+    })
 }
 
 fn message(payload: &(dyn Any + Send)) -> String {

@@ -137,6 +137,19 @@ fn a_panic_ends_only_its_own_task() {
 }
 
 #[test]
+fn a_panic_in_a_destructor_is_not_taken_for_a_shutdown() {
+    let runtime = runtime(1);
+    let cargo = PanicsWhenDropped;
+    let ends_badly = runtime.spawner().spawn(std::future::poll_fn(move |_| {
+        let _kept = &cargo;
+        std::task::Poll::Ready(())
+    }));
+    assert_eq!(join(ends_badly.unwrap()), Err(JoinError::Panicked("in a destructor".into())));
+    let bad_payload = runtime.spawner().spawn(async { std::panic::panic_any(PanicsWhenDropped) });
+    assert!(matches!(join::<()>(bad_payload.unwrap()), Err(JoinError::Panicked(_))));
+}
+
+#[test]
 fn shutdown_drops_what_is_left() {
     let runtime = runtime(2);
     let (spawner, token) = (runtime.spawner().clone(), Arc::new(()));
