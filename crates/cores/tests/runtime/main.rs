@@ -1,5 +1,6 @@
 //! The task runtime, through its public interface.
 
+mod arbiter;
 mod placement;
 mod support;
 mod tasks;

@@ -60,14 +60,16 @@ fn a_task_goes_to_the_less_loaded_of_two_cores() {
 }
 
 #[test]
-fn a_spawn_is_refused_only_while_every_core_is_full() {
+fn a_spawn_is_refused_while_every_core_is_full() {
     let runtime = runtime(3);
     let (wake, woken) = oneshot::channel::<()>();
     runtime.spawner().spawn(woken).unwrap();
-    for _ in 1..3 * TASKS_PER_CORE {
-        runtime.spawner().spawn_detached(hold(())).unwrap();
-    }
-    let token = Arc::new(());
+    let fits =
+        || eventually("there is room", || runtime.spawner().spawn_detached(hold(())).is_ok());
+    // A task that is moving holds two places for a moment.
+    (1..3 * TASKS_PER_CORE).for_each(|_| fits());
+    eventually("none is moving", || runtime.status().tasks == 3 * TASKS_PER_CORE);
+    let (token, earlier) = (Arc::new(()), runtime.status().refused);
     assert_eq!(runtime.spawner().spawn_detached(hold(token.clone())), Err(SpawnError::Full));
     assert_eq!(
         runtime.spawner().spawn_exclusive(hold(token.clone())).err(),
@@ -75,12 +77,12 @@ fn a_spawn_is_refused_only_while_every_core_is_full() {
     );
     let status = runtime.status();
     assert_eq!(
-        (status.tasks, status.refused, Arc::strong_count(&token)),
+        (status.tasks, status.refused - earlier, Arc::strong_count(&token)),
         (3 * TASKS_PER_CORE, 2, 1)
     );
 
     drop(wake);
-    eventually("there is room", || runtime.spawner().spawn_detached(hold(())).is_ok());
+    fits();
 }
 
 #[test]
@@ -96,7 +98,7 @@ fn an_exclusive_task_has_its_core_to_itself_until_it_ends() {
 
     drop(wake);
     assert_eq!(join(exclusive.unwrap()), Ok((true, 0)));
-    eventually("normal tasks are back", || spinners.iter().any(|task| task.seat.load(SeqCst) == 0));
+    eventually("normal tasks are back", || Spinner::any_on(&spinners, 0));
 }
 
 #[test]
@@ -181,9 +183,7 @@ fn the_default_policy_follows_the_load() {
     let runtime = on_cores(2).start().unwrap();
     assert_eq!(runtime.status().wanted, 1);
     let spinners = Spinner::start(&runtime, 8);
-    eventually("a second core is in use", || {
-        spinners.iter().any(|task| task.seat.load(SeqCst) == 1)
-    });
+    eventually("a second core is in use", || Spinner::any_on(&spinners, 1));
     assert_eq!(runtime.status().wanted, 2);
     spinners.iter().for_each(|task| task.should_end.store(true, SeqCst));
     eventually("it is given back", || runtime.status().wanted == 1);

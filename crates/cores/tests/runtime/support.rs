@@ -71,6 +71,10 @@ impl Spinner {
         spinners
     }
 
+    pub fn any_on(spinners: &[Arc<Self>], seat: usize) -> bool {
+        spinners.iter().any(|spinner| spinner.seat.load(SeqCst) == seat)
+    }
+
     #[track_caller]
     pub fn runs_on(&self, seat: usize) {
         let turns = self.turns.load(SeqCst);
