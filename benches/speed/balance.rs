@@ -2,7 +2,7 @@
 
 use tessera_load::Keys;
 use tessera_load::report::Table;
-use tessera_reactor::{Options, Scheduling, SteeringMode};
+use tessera_reactor::{Options, Scheduling};
 use tessera_sim::{Costs, Mix, Traffic, Weight};
 
 use crate::findings::{Findings, list};
@@ -52,12 +52,7 @@ fn spreads(
     costs: &Costs,
 ) -> [f64; 3] {
     let warm_up_ns = if scheduling.policy.balances() { 3 * SECOND_NS } else { 0 };
-    let options = Options {
-        scheduling,
-        steering: SteeringMode::Adaptive,
-        spin_us: 50,
-        ..tessera_sim::options(12)
-    };
+    let options = Options { scheduling, ..tessera_sim::spinning(12) };
     let (key_bytes, value_bytes) = (KEY_BYTES, VALUE_BYTES);
     let mix = |seed| Mix {
         options: options.clone(),

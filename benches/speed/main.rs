@@ -4,15 +4,18 @@
 
 mod balance;
 mod cpu;
+mod elastic;
 mod findings;
 mod flood;
 #[allow(unsafe_code)]
 mod floor;
+mod hogs;
 mod latency;
 mod misses;
 mod mutilate;
 mod prediction;
 mod priorities;
+mod ramp;
 mod scheduling;
 mod servers;
 mod skew;
@@ -55,6 +58,12 @@ struct Args {
     /// orm-busy.trace.xz, from the simulator of ben-manes/caffeine
     #[arg(long, value_name = "FILE", value_parser = file)]
     trace: Option<PathBuf>,
+    /// tessera-arbiter, from `cargo build --release`
+    #[arg(long, value_name = "BINARY", value_parser = file, requires = "cgroup")]
+    arbiter: Option<PathBuf>,
+    /// An empty cpuset for the arbiter, which the benchmark joins. That takes root
+    #[arg(long, value_name = "FOLDER")]
+    cgroup: Option<PathBuf>,
     /// For each figure of a table. The points of plots have fewer
     #[arg(long, default_value = "41", value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -82,6 +91,9 @@ enum Section {
     Priorities,
     Scheduling,
     Balance,
+    Elastic,
+    Ramp,
+    Hogs,
 }
 
 struct Bench {
@@ -135,9 +147,11 @@ impl Bench {
         match section {
             Section::Steering | Section::Turns | Section::Skew | Section::Prediction => None,
             Section::Priorities | Section::Scheduling | Section::Balance => None,
+            Section::Elastic | Section::Ramp => None,
             _ if self.args.memcached.is_none() => Some("--memcached"),
             Section::Mutilate if self.args.mutilate.is_none() => Some("--mutilate"),
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
+            Section::Hogs if self.args.arbiter.is_none() => Some("--arbiter"),
             _ => None,
         }
     }
@@ -156,6 +170,9 @@ impl Bench {
             Section::Priorities => priorities::measure(self),
             Section::Scheduling => scheduling::measure(self),
             Section::Balance => balance::simulate(self),
+            Section::Elastic => elastic::measure(self),
+            Section::Ramp => ramp::simulate(self),
+            Section::Hogs => hogs::measure(self),
         }
     }
 

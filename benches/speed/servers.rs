@@ -161,6 +161,15 @@ impl Server {
         Ok(BufReader::new(stream).lines().collect::<std::io::Result<_>>()?)
     }
 
+    pub fn stat(&self, name: &str) -> Result<u64> {
+        let (lines, start) = (self.ask("stats")?, format!("STAT {name} "));
+        Ok(lines
+            .iter()
+            .find_map(|line| line.strip_prefix(&start))
+            .ok_or("no such stat")?
+            .parse()?)
+    }
+
     pub fn by_reactor(&self, name: &str) -> Result<Vec<u64>> {
         let (lines, name) = (self.ask("stats reactors")?, format!("_{name} "));
         Ok(lines.iter().filter_map(|line| line.split_once(&name)?.1.parse().ok()).collect())

@@ -2,8 +2,8 @@
 # The arbiter's checks on real cpusets, for both versions. They believe /proc, not the arbiter.
 #
 # The caller sets $socket, $cgroup, $scratch, the CPUs $all, $kept and $granted, and the count of
-# the last in $cores. It puts tessera-arbiter and holder on the PATH, and defines start_arbiter,
-# crash_arbiter (which may restart it) and stop_arbiter.
+# the last in $cores. It puts tesserad, tessera-arbiter and holder on the PATH, and defines
+# start_arbiter, crash_arbiter (which may restart it) and stop_arbiter.
 
 # Each process that the checks have started and not yet ended.
 declare -A started=()
@@ -29,7 +29,7 @@ mask_is() {
 }
 
 seat_masks() {
-    grep -l '^Name:.seat' /proc/"$1"/task/*/status | xargs -r sed -n 's/^Cpus_allowed_list:.//p'
+    grep -lE '^Name:.(seat|reactor)' /proc/"$1"/task/*/status | xargs -r sed -n 's/^Cpus_allowed_list:.//p'
 }
 
 # holds COUNT PROCESS: so many of its threads have a granted CPU each.
@@ -92,6 +92,52 @@ a_client_may_have_its_own_pid_namespace() {
     eventually mask_is "$all" "$bystander"
 }
 
+# start_server FLAG...: with a network of its own and one item. Its id is left in $server.
+start_server() {
+    start unshare --net bash -c 'ip link set lo up && exec "$@"' - \
+        tesserad -l 127.0.0.1 -u root --set "cores.arbiter=$socket" "$@"
+    server=$!
+    eventually status_has "^$server .* tesserad"
+    eventually answers 'set key 0 0 4\r\nkept' '^STORED'
+}
+
+# answers REQUEST PATTERN
+answers() {
+    # shellcheck disable=SC2016 # For the inner shell.
+    nsenter --net --target "$server" timeout 10 bash -c \
+        'exec 3<>/dev/tcp/127.0.0.1/11211 && printf "%b\r\nquit\r\n" "$1" >&3 && cat <&3' - "$1" |
+        grep -E -- "$2"
+}
+
+the_server_yields_and_outlives_the_arbiter() {
+    local server high
+    start_server -t "$cores"
+    eventually holds "$cores" "$server"
+    start holder "$socket" "$cores" 7 && high=$!
+    eventually holds "$cores" "$high"
+    eventually holds 0 "$server"
+    expect 0 '^kept' answers 'get key' .
+    end "$high"
+    eventually holds "$cores" "$server"
+    crash_arbiter
+    expect 0 '^kept' answers 'get key' .
+    start_arbiter
+    eventually status_has "^$server .* $granted "
+    eventually holds "$cores" "$server"
+    end "$server"
+}
+
+# It keeps asking for one core more than there is.
+an_elastic_server_grows_only_onto_granted_cores() {
+    local server
+    start_server --set cores.elastic=true --set cores.churn=true --set "cores.max=$((cores + 1))"
+    eventually status_has "^$server .* $((cores + 1))@4 "
+    ((cores == 1)) || eventually answers 'stats reactors' "reactor$((cores - 1))_parks [1-9]"
+    expect 0 "reactor${cores}_parks 0" answers 'stats reactors' .
+    expect 0 '^kept' answers 'get key' .
+    end "$server"
+}
+
 clients_outlive_the_arbiter() {
     local client origin
     origin=$(cgroups_of $$)
@@ -124,6 +170,8 @@ check_arbiter() {
     priorities_force_and_dead_clients
     users_are_capped_or_refused
     a_client_may_have_its_own_pid_namespace
+    the_server_yields_and_outlives_the_arbiter
+    an_elastic_server_grows_only_onto_granted_cores
     clients_outlive_the_arbiter
     end "$bystander"
 }

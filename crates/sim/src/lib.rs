@@ -27,7 +27,9 @@ pub use crate::clients::Traffic;
 pub use crate::costs::Costs;
 pub use crate::detached::Detached;
 use crate::node::Node;
-pub use crate::timed::{Forecast, Mix, MixForecast, Ramp, RampForecast, Scenario, Weight};
+pub use crate::timed::{
+    Forecast, Mix, MixForecast, Ramp, RampForecast, RampStudy, Scenario, Weight,
+};
 pub use crate::wire::{Wire, WireId};
 
 /// The Unix time at which virtual time is zero.
@@ -61,6 +63,11 @@ pub fn options(reactors: u16) -> Options {
         features: Features::default(),
         is_timed: false,
     }
+}
+
+/// `tesserad`'s defaults, with a fixed hash seed.
+pub fn spinning(reactors: u16) -> Options {
+    Options { steering: SteeringMode::Adaptive, spin_us: 50, ..options(reactors) }
 }
 
 /// A normal one, and a second of this priority.

@@ -83,6 +83,18 @@ fn each_policy_gets_a_row_at_each_rate() {
 }
 
 #[test]
+fn a_ramp_takes_fewer_cores_when_they_are_elastic() {
+    let table = sim("ramp --costs COSTS -t 3 --milliseconds 600 --peak 60").unwrap();
+    let core_seconds = |name| -> f64 {
+        let row = table.lines().find(|line| line.starts_with(name)).unwrap();
+        row.split_whitespace().nth_back(1).unwrap().parse().unwrap()
+    };
+    assert!(table.starts_with("Simulated") && table.contains("reactors: 1 2"), "{table}");
+    assert!(core_seconds("elastic") < core_seconds("fixed"), "{table}");
+    assert!(sim("ramp --costs COSTS --low 50 --peak 40").unwrap_err().contains("exchange"));
+}
+
+#[test]
 fn bad_input_is_named() {
     let (file, good) =
         (tempfile::NamedTempFile::new().unwrap(), std::fs::read_to_string(COSTS).unwrap());

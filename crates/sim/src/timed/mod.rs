@@ -12,5 +12,5 @@ mod ramp;
 mod throughput;
 
 pub use self::latency::{Mix, MixForecast, Weight};
-pub use self::ramp::{Ramp, RampForecast};
+pub use self::ramp::{Ramp, RampForecast, RampStudy};
 pub use self::throughput::{Forecast, Scenario};

@@ -1,10 +1,29 @@
 //! Latency and the cores in use, under a load that rises evenly and falls again.
 
+use tessera_load::Keys;
+use tessera_reactor::{Elastic, Options, Tuning};
+
 use super::crowd::Crowd;
-use crate::{Costs, Mix};
+use crate::{Costs, Mix, Scenario, Traffic, Weight};
 
 /// The rate is set, and the active reactors are counted, this often.
 const STEP_NS: u64 = 1_000_000;
+const SMALL_GETS: Traffic = Traffic {
+    keys: Keys::Uniform { count: 100_000 },
+    key_bytes: 30,
+    value_bytes: 200,
+    set_share: 0.0,
+    depth: 1,
+};
+
+/// Ramps of small gets, whose heights are shares of what fixed reactors can do.
+pub struct RampStudy {
+    pub reactors: u16,
+    pub connections_per_reactor: usize,
+    pub low_and_peak_share: [f64; 2],
+    pub milliseconds: u64,
+    pub seed: u64,
+}
 
 /// The mix gives the rate at the start and the end, and the time from one to the other.
 pub struct Ramp {
@@ -20,6 +39,37 @@ pub struct RampForecast {
     pub core_seconds: f64,
     /// The numbers of active reactors, in the order in which they held.
     pub sizes: Vec<u16>,
+}
+
+impl RampStudy {
+    /// Requests a second, when each connection always has one out.
+    pub fn capacity(&self, costs: &Costs) -> f64 {
+        let scenario = Scenario {
+            options: crate::spinning(self.reactors),
+            traffic: SMALL_GETS,
+            connections_per_reactor: self.connections_per_reactor,
+            measured_ns: 50 * STEP_NS,
+            seed: self.seed,
+        };
+        scenario.run(costs).requests_per_second
+    }
+
+    /// Without a tuning, the reactors are fixed.
+    pub fn ramp(&self, capacity: f64, tuning: Option<Tuning>) -> Ramp {
+        let [low, peak] = self.low_and_peak_share.map(|share| share * capacity);
+        let elastic = tuning.map(|tuning| Elastic { tuning, ..Elastic::new(1) });
+        let mix = Mix {
+            options: Options { elastic, ..crate::spinning(self.reactors) },
+            traffic: SMALL_GETS,
+            connections: self.connections_per_reactor * usize::from(self.reactors),
+            weights: vec![Weight { share: 1.0, keys: 1 }],
+            requests_per_second: low,
+            warm_up_ns: 200 * STEP_NS,
+            measured_ns: self.milliseconds * STEP_NS,
+            seed: self.seed,
+        };
+        Ramp { mix, peak_requests_per_second: peak }
+    }
 }
 
 impl Ramp {

@@ -13,7 +13,6 @@ use std::process::ExitCode;
 use clap::Parser;
 use indicatif::ProgressIterator;
 use tessera_host::Cpus;
-use tessera_reactor::{Options, SteeringMode};
 use tessera_sim::{Calibrator, Costs};
 
 use crate::args::{Cli, Command};
@@ -57,11 +56,6 @@ fn read_costs(path: &Path) -> Result<Costs> {
     };
     let remedy = "`tessera-sim calibrate > FILE` makes such a file";
     read().map_err(|problem| format!("cannot use {}: {problem}; {remedy}", path.display()).into())
-}
-
-/// The server's defaults.
-fn spinning(reactors: u16) -> Options {
-    Options { steering: SteeringMode::Adaptive, spin_us: 50, ..tessera_sim::options(reactors) }
 }
 
 fn print(text: &str) -> Result<()> {

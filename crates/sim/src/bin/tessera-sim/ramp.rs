@@ -1,20 +1,10 @@
 //! One ramp of load on fixed reactors and on elastic ones, as a table.
 
-use tessera_load::Keys;
 use tessera_load::report::{Table, number};
-use tessera_reactor::{Elastic, Options, Tuning};
-use tessera_sim::{Costs, Mix, Ramp, RampForecast, Scenario, Traffic, Weight};
+use tessera_reactor::Tuning;
+use tessera_sim::{RampForecast, RampStudy};
 
 use crate::{Result, args};
-
-const TRAFFIC: Traffic = Traffic {
-    keys: Keys::Uniform { count: 100_000 },
-    key_bytes: 30,
-    value_bytes: 200,
-    set_share: 0.0,
-    depth: 1,
-};
-const MILLISECOND_NS: u64 = 1_000_000;
 
 pub fn run(given: &args::Ramp) -> Result<()> {
     let args::Ramp { low, peak, load_factor, interval_ms, hysteresis, .. } = *given;
@@ -22,12 +12,19 @@ pub fn run(given: &args::Ramp) -> Result<()> {
         return Err(format!("--low {low} is above --peak {peak}; exchange them").into());
     }
     let costs = crate::read_costs(&given.costs)?;
-    let capacity = capacity(given, &costs);
+    let study = RampStudy {
+        reactors: given.reactors,
+        connections_per_reactor: given.connections.into(),
+        low_and_peak_share: [low, peak].map(|percent| f64::from(percent) / 100.0),
+        milliseconds: given.milliseconds,
+        seed: given.seed,
+    };
+    let capacity = study.capacity(&costs);
     let tuning = Tuning { load_factor, interval_ms, hysteresis };
-    let play = |elastic| ramp(given, elastic, capacity).run(&costs);
+    let play = |tuning| study.ramp(capacity, tuning).run(&costs);
     let (fixed, elastic) = std::thread::scope(|threads| {
         let fixed = threads.spawn(|| play(None));
-        let elastic = play(Some(Elastic { tuning, ..Elastic::new(1) }));
+        let elastic = play(Some(tuning));
         (fixed.join().expect("a simulation does not panic"), elastic)
     });
 
@@ -40,33 +37,6 @@ pub fn run(given: &args::Ramp) -> Result<()> {
         "Simulated, not measured. 100% is {capacity:.0} requests/s.\n\n{table}\n\
          Active reactors: {sizes}\n"
     ))
-}
-
-/// Of the fixed reactors, when each connection always has a request out.
-fn capacity(given: &args::Ramp, costs: &Costs) -> f64 {
-    let scenario = Scenario {
-        options: crate::spinning(given.reactors),
-        traffic: TRAFFIC,
-        connections_per_reactor: given.connections.into(),
-        measured_ns: 50 * MILLISECOND_NS,
-        seed: given.seed,
-    };
-    scenario.run(costs).requests_per_second
-}
-
-fn ramp(given: &args::Ramp, elastic: Option<Elastic>, capacity: f64) -> Ramp {
-    let rate = |percent: u8| capacity * f64::from(percent) / 100.0;
-    let mix = Mix {
-        options: Options { elastic, ..crate::spinning(given.reactors) },
-        traffic: TRAFFIC,
-        connections: usize::from(given.connections) * usize::from(given.reactors),
-        weights: vec![Weight { share: 1.0, keys: 1 }],
-        requests_per_second: rate(given.low),
-        warm_up_ns: 200 * MILLISECOND_NS,
-        measured_ns: given.milliseconds * MILLISECOND_NS,
-        seed: given.seed,
-    };
-    Ramp { mix, peak_requests_per_second: rate(given.peak) }
 }
 
 fn row(name: &str, forecast: &RampForecast) -> [String; 5] {

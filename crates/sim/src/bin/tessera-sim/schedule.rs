@@ -45,7 +45,7 @@ fn mix(schedule: &Schedule, policy: Policy, requests_per_second: f64) -> Mix {
     let scheduling = Scheduling { policy, stealing, ..Scheduling::default() };
     let keys = Keys::Uniform { count: ITEMS };
     Mix {
-        options: Options { scheduling, ..crate::spinning(schedule.reactors) },
+        options: Options { scheduling, ..tessera_sim::spinning(schedule.reactors) },
         traffic: Traffic { keys, key_bytes: 30, value_bytes: 200, set_share: 0.0, depth: 1 },
         connections: schedule.connections.into(),
         weights: schedule.mix.clone(),

@@ -63,7 +63,7 @@ fn scenario(run: &Run, traffic: &Traffic, reactors: u16, mode: PartitionMode) ->
         partitions: NonZeroU16::new(reactors * each).expect("both are 1 at least"),
         rebalance: !run.no_rebalance,
         hot_keys: !run.no_hot_keys,
-        ..crate::spinning(reactors)
+        ..tessera_sim::spinning(reactors)
     };
     Scenario {
         options,
