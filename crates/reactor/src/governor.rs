@@ -68,7 +68,7 @@ impl Governor {
     /// When it needs a turn, even if there is no work.
     pub fn alarm_ns(&self, window_end_ns: u64) -> Option<u64> {
         let may_shrink = self.requested > self.elastic.min_reactors;
-        self.next_churn_ns.or(may_shrink.then_some(window_end_ns))
+        self.next_churn_ns.into_iter().chain(may_shrink.then_some(window_end_ns)).min()
     }
 
     fn steer(&mut self, server: &Server, now_ns: u64) {

@@ -15,7 +15,7 @@ pub struct Lending {
     client: Client,
     pub seats: Vec<Seat>,
     priority: Priority,
-    /// As last logged.
+    /// When last heeded.
     is_connected: AtomicBool,
     reactors: OnceLock<(Remote, Wakers)>,
 }
@@ -35,7 +35,7 @@ impl Lending {
             client,
         });
         listener.get_or_init(|| Arc::downgrade(&lending));
-        lending.log_connection();
+        lending.log_exclusivity();
         Ok(lending)
     }
 
@@ -49,20 +49,16 @@ impl Lending {
             wakers.wake_any(remote.heed_lender());
         }
         let is_connected = self.client.is_connected();
-        if self.is_connected.swap(is_connected, Relaxed) != is_connected {
-            self.log_connection();
+        if self.is_connected.swap(is_connected, Relaxed) != is_connected && is_connected {
+            self.log_exclusivity();
         }
     }
 
-    fn log_connection(&self) {
-        match (self.is_connected.load(Relaxed), self.client.is_exclusive()) {
-            (true, true) => tracing::info!("connected to the arbiter; its cores are exclusive"),
-            (true, false) => tracing::warn!(
-                "connected to the arbiter; its cores are not exclusive, because it has no cgroup"
-            ),
-            (false, _) => {
-                tracing::warn!("the arbiter has gone; serving without it until it is back")
-            }
+    fn log_exclusivity(&self) {
+        if self.client.is_exclusive() {
+            tracing::info!("the arbiter's cores are exclusive");
+        } else {
+            tracing::warn!("the arbiter's cores are not exclusive, because it has no cgroup");
         }
     }
 }

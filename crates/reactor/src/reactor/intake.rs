@@ -69,7 +69,12 @@ impl Reactor {
 
     fn take_unparsed(&mut self, id: ConnectionId) {
         let Some(mut unparsed) = self.connections[id].unparsed.take() else { return };
-        unparsed.consume(self.take_requests(id, unparsed.bytes()));
+        let taken = self.take_requests(id, unparsed.bytes());
+        if taken > 0 {
+            // A turn that only works off a backlog is busy too.
+            self.note_activity(Activity::Local);
+        }
+        unparsed.consume(taken);
         if unparsed.bytes().is_empty() || self.connections[id].wait == Wait::Forever {
             self.connections.spare_unparsed.put(unparsed);
         } else {
