@@ -113,6 +113,9 @@ the_server_yields_and_outlives_the_arbiter() {
     local server high
     start_server -t "$cores"
     eventually holds "$cores" "$server"
+    # Its main thread has only the kept CPU now, as has a process that starts beside it.
+    expect 0 'valid: 2 reactors' taskset -c "$kept" tesserad --check-config -m 32 \
+        --set "cores.arbiter=$socket"
     start holder "$socket" "$cores" 7 && high=$!
     eventually holds "$cores" "$high"
     eventually holds 0 "$server"

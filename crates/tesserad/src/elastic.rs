@@ -1,5 +1,6 @@
 //! Settles the `[cores]` keys.
 
+use tessera_cores::protocol::MAX_SEATS;
 use tessera_reactor::{Elastic, Tuning};
 
 use crate::config::{Config, CoresConfig};
@@ -21,7 +22,13 @@ pub fn bounds(config: &Config, count: usize) -> Result<(usize, usize), Failure> 
         let problem = format!("is {most}, but -t allows {count}; lower it, or leave -t out");
         return Err(config.objection("cores.max", problem));
     }
-    Ok(if is_elastic { (most, min) } else { (count, count) })
+    let (key, reactors) =
+        if is_elastic && max.is_some() { ("cores.max", most) } else { ("reactors.count", count) };
+    if config.cores.is_lent() && reactors > MAX_SEATS {
+        let problem = format!("is {reactors}, but the arbiter allows {MAX_SEATS}; lower it");
+        return Err(config.objection(key, problem));
+    }
+    Ok((reactors, if is_elastic { min } else { count }))
 }
 
 /// Without its lender, which exists only once the server runs.
@@ -51,6 +58,11 @@ pub fn resolve(config: &Config, plan: &Plan, notices: &mut Vec<String>) -> Optio
         (
             can_resize && config.backend.is_some_and(|one| !one.can_move_connections()),
             "under tokio-uring a resize moves only partitions: connections stay where they are",
+        ),
+        (
+            is_lent && config.sched_fifo,
+            "under reactors.sched_fifo, a busy reactor without a core starves the unmanaged work, \
+             the arbiter included",
         ),
         (can_resize && cores.churn, "cores.churn is for tests, and makes the server slow"),
     ];

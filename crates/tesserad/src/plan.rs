@@ -19,6 +19,7 @@ const MIN_PARTITION_BYTES: usize = 32 << 10;
 
 pub struct Machine {
     pub mask: Cpus,
+    pub online: Cpus,
     pub isolated: Option<Cpus>,
     pub quota: Option<usize>,
 }
@@ -39,7 +40,8 @@ pub struct Plan {
 impl Machine {
     pub fn of_this_process(host: &Host) -> Result<Self, Failure> {
         let mask = Cpus::of_this_thread().map_err(Failure::system("cannot read the CPU mask"))?;
-        Ok(Self { mask, isolated: host.isolated_cpus(), quota: host.cpu_quota() })
+        let online = host.online_cpus().unwrap_or_else(|| mask.clone());
+        Ok(Self { mask, online, isolated: host.isolated_cpus(), quota: host.cpu_quota() })
     }
 }
 
@@ -97,6 +99,10 @@ impl Plan {
 }
 
 fn cpus(config: &Config, machine: &Machine) -> Result<Cpus, Failure> {
+    // The arbiter narrows the mask to whatever it has not granted at the moment.
+    if config.cores.is_lent() {
+        return Ok(machine.online.clone());
+    }
     let Some(named) = config.named_cpus() else { return Ok(machine.mask.clone()) };
     let mut allowed = machine.mask.clone();
     machine.isolated.iter().for_each(|isolated| allowed.add(isolated));
@@ -160,7 +166,8 @@ pub mod tests {
         let settings = cli::parse(arguments.map(Into::into)).unwrap().source.settings;
         let config = Config::load(None, &settings).unwrap();
         let (mask, isolated) = (Cpus::parse(mask).unwrap(), Cpus::parse("70-79"));
-        let plan = Plan::new(&config, &Machine { mask, isolated, quota }).unwrap();
+        let online = Cpus::parse("0-79").unwrap();
+        let plan = Plan::new(&config, &Machine { mask, online, isolated, quota }).unwrap();
         (config, plan)
     }
 
@@ -206,9 +213,9 @@ pub mod tests {
             ),
             (
                 "--set cores.arbiter=socket",
-                "0-1",
+                "0",
                 None,
-                "2 reactors unpinned on CPUs 0-1, 64 MiB in 16 partitions",
+                "4 reactors unpinned on CPUs 0-79, 64 MiB in 32 partitions",
             ),
             ("-t 1 -m 100g", "3", None, "1 reactor pinned to CPU 3, 100 GiB in 50 partitions"),
             (

@@ -41,7 +41,8 @@ fn examine(flags: &str, files: Files, uring: Option<Errno>) -> Vec<(&'static str
     }
     let words = format!("tesserad doctor -l 127.0.0.1 -m 1g --set reactors.cpus=2-3 {flags}");
     let source = cli::parse(words.split_whitespace().map(Into::into)).unwrap().source;
-    let machine = Machine { mask: Cpus::parse("0-3").unwrap(), isolated: None, quota: None };
+    let mask = Cpus::parse("0-3").unwrap();
+    let machine = Machine { online: mask.clone(), mask, isolated: None, quota: None };
     let host = &Host::new(root.path());
     let setup = &Setup::on(source, host, &machine).unwrap();
     let uring = uring.map_or(Result::Ok(()), |errno| Err(errno.into()));

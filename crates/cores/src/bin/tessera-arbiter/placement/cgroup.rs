@@ -65,6 +65,13 @@ impl Cgroup {
                 "cannot confine {other}, which overlaps {self}; name one beside it"
             ));
         }
+        let mut entries = other.folder.read_dir().into_iter().flatten().flatten();
+        if !other.is_v2 && entries.any(|entry| entry.path().is_dir()) {
+            return Err(format!(
+                "cannot confine {other}: cgroup v1 does not narrow a cpuset that has others below \
+                 it; name those"
+            ));
+        }
         Ok(other)
     }
 
