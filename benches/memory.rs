@@ -8,6 +8,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use support::{Client, Server};
 
 const MIB: f64 = (1 << 20) as f64;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         ("Ten times the connections (the same)", scaled(1, 10), 1.05),
         ("Peak of -m 64 -t 4 as sizes change (MiB)", changing_sizes(), 76.0),
         ("Peak of -m 256 with 800 stalled clients (times -m)", stalled_clients(), 1.2),
+        ("Each of 10,000 idle connections (bytes)", idle_connection(), 2000.0),
         ("Idle, adaptive (% of a core)", idle("adaptive"), 1.0),
         ("Idle, eventfd (% of a core)", idle("eventfd"), 1.0),
     ];
@@ -126,6 +128,26 @@ fn stalled_clients() -> f64 {
         assert!(ordinary.get(&key).is_some_and(|got| got == value));
     }
     server.resident_bytes("VmHWM") / (256.0 * MIB)
+}
+
+/// Each has stored and read a value, so that it has had buffers.
+fn idle_connection() -> f64 {
+    const CONNECTIONS: usize = 10_000;
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
+    let (server, value) = (start("-t 2 -c 20000"), [b'v'; 2000]);
+    let connect = |_| {
+        let mut client = server.connect();
+        assert_eq!(client.set("key", &value), "STORED");
+        assert!(client.get("key").is_some());
+        client
+    };
+    let first = connect(0);
+    let before = server.resident_bytes("VmRSS");
+    let others = Vec::from_iter((0..CONNECTIONS).map(connect));
+    let grown = server.resident_bytes("VmRSS") - before;
+    drop((first, others));
+    grown / CONNECTIONS as f64
 }
 
 fn idle(mode: &str) -> f64 {

@@ -170,7 +170,7 @@ fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
         let output = tesserad(flags).arg("--check-config").output().unwrap();
         (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
-    for flag in ["-f 1.1", "-n 64", "-R 5", "-e file", "-o hashpower=20", "-o slab_automove"] {
+    for flag in ["-f 1.1", "-n 64", "-R 5", "-o hashpower=20", "-o slab_automove"] {
         let (code, text) = check(flag);
         let name = flag.split('=').next().filter(|_| flag.starts_with("-o")).unwrap_or(&flag[..2]);
         assert!(
@@ -235,7 +235,7 @@ fn the_command_lines_of_packages_and_charts_start_it() {
     for line in lines {
         // The last `-p` and `-u` win, which keeps the test off real ports and users.
         let mut command = Command::new(&link);
-        command.args(line).args(support::LOOPBACK);
+        command.args(line).args(support::LOOPBACK).current_dir(&folder);
         let server = Server::spawn(command);
         assert_eq!(server.connect().set("key", b"value"), "STORED", "{line:?}");
         assert_eq!(

@@ -4,7 +4,6 @@ mod support;
 
 use std::io::Write;
 use std::net::Shutdown;
-use std::process::Command;
 use std::time::Duration;
 
 use nix::libc;
@@ -159,10 +158,8 @@ fn the_connection_limit_turns_clients_away(driver: &str) {
 
 fn running_out_of_descriptors_only_makes_clients_wait(driver: &str) {
     // `-c` is beyond what even root may raise the limit to.
-    let mut command = Command::new("sh");
-    command.args(["-c", "ulimit -n 40 && exec \"$@\"", "sh", support::BINARY]);
-    command.args(support::LOOPBACK).args(format!("{driver} -t 1 -c 2147483647").split(' '));
-    let mut server = Server::spawn(command);
+    let flags = format!("{driver} -t 1 -c 2147483647");
+    let mut server = Server::spawn(support::tesserad_under("-n 40", &flags));
     let clients: Vec<_> = (0..60).map(|_| server.connect()).collect();
     server.await_log("new connections have to wait");
     for mut client in clients {

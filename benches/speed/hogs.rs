@@ -73,6 +73,7 @@ fn start_arbiter(bench: &Bench, socket: &Path) -> Result<Arbiter> {
     pin(&[bench.server_cpu, bench.client_cpu])?;
     let mut command = Command::new(program);
     command.arg("--socket").arg(socket).arg("--cgroup").arg(cgroup);
+    command.arg(format!("--cpus={}", bench.server_cpu));
     let arbiter = Arbiter(command.spawn()?);
     for _ in 0..100 {
         std::thread::sleep(Duration::from_millis(50));

@@ -16,6 +16,7 @@ mod mutilate;
 mod prediction;
 mod priorities;
 mod ramp;
+mod restart;
 mod scheduling;
 mod servers;
 mod skew;
@@ -94,6 +95,7 @@ enum Section {
     Elastic,
     Ramp,
     Hogs,
+    Restart,
 }
 
 struct Bench {
@@ -147,7 +149,7 @@ impl Bench {
         match section {
             Section::Steering | Section::Turns | Section::Skew | Section::Prediction => None,
             Section::Priorities | Section::Scheduling | Section::Balance => None,
-            Section::Elastic | Section::Ramp => None,
+            Section::Elastic | Section::Ramp | Section::Restart => None,
             _ if self.args.memcached.is_none() => Some("--memcached"),
             Section::Mutilate if self.args.mutilate.is_none() => Some("--mutilate"),
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
@@ -173,6 +175,7 @@ impl Bench {
             Section::Elastic => elastic::measure(self),
             Section::Ramp => ramp::simulate(self),
             Section::Hogs => hogs::measure(self),
+            Section::Restart => restart::measure(self),
         }
     }
 

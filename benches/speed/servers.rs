@@ -106,11 +106,11 @@ impl Bench {
         command.args(address.split_whitespace()).args(flags.split_whitespace());
         pin(cpus)?;
         let child = command.stdout(log.reopen()?).stderr(log.reopen()?).spawn();
-        pin(&[self.client_cpu])?;
         let child = child.map_err(|cause| format!("cannot start {}: {cause}", kind.name()))?;
         let (address, pid) = (format!("127.0.0.1:{port}"), Some(child.id() as i32));
         let target = Target { name: kind.name().into(), address, pid };
         let mut server = Server { kind, target, child, log, _config: config };
+        pin(&[self.client_cpu])?;
         let started = Instant::now();
         while server.target.connect(PATIENCE).is_err() {
             if server.child.try_wait()?.is_some() || started.elapsed() > 4 * PATIENCE {
@@ -195,6 +195,20 @@ impl Server {
             outcome.check(self.kind.name())?;
         }
         Ok(outcome)
+    }
+
+    /// Gives the peak of its resident memory, as last seen before it ended.
+    pub fn terminate(&mut self) -> Result<f64> {
+        let mut peak_bytes = self.peak_resident_bytes()?;
+        self.signal(Signal::SIGTERM);
+        loop {
+            peak_bytes = self.peak_resident_bytes().unwrap_or(peak_bytes);
+            match self.child.try_wait()? {
+                None => std::thread::sleep(Duration::from_millis(2)),
+                Some(status) if status.success() => return Ok(peak_bytes),
+                Some(status) => return Err(format!("the server ended with {status}").into()),
+            }
+        }
     }
 
     /// Until [`Self::measure_alone`], so that it takes no CPU time from another's round.

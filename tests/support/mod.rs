@@ -63,22 +63,35 @@ pub fn tesserad(flags: &str) -> Command {
     command
 }
 
+/// `limit` is as for the shell's `ulimit`.
+pub fn tesserad_under(limit: &str, flags: &str) -> Command {
+    let (plain, mut command) = (tesserad(flags), Command::new("sh"));
+    command.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]);
+    command.arg(plain.get_program()).args(plain.get_args());
+    command
+}
+
 impl Server {
     pub fn start(flags: &str) -> Self {
         Self::spawn(tesserad(flags))
     }
 
-    pub fn spawn(mut command: Command) -> Self {
+    pub fn spawn(command: Command) -> Self {
+        let mut server = Self::launch(command);
+        let addresses = server.await_log("listening on ");
+        let addresses = addresses.trim_end_matches(['"', '}']);
+        server.addresses = addresses.split(", ").filter_map(|one| one.parse().ok()).collect();
+        server
+    }
+
+    /// Does not wait for it to listen.
+    pub fn launch(mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (log, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), unbounded());
         std::thread::spawn(move || {
             log.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
         });
-        let mut server = Self { child, lines, log: String::new(), addresses: Vec::new() };
-        let addresses = server.await_log("listening on ");
-        let addresses = addresses.trim_end_matches(['"', '}']);
-        server.addresses = addresses.split(", ").filter_map(|one| one.parse().ok()).collect();
-        server
+        Self { child, lines, log: String::new(), addresses: Vec::new() }
     }
 
     /// Gives the rest of the first line that has `text`.
@@ -137,6 +150,14 @@ impl Server {
 
     pub fn stop(mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
+        self.await_exit()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
+    pub fn await_exit(&mut self) -> ExitStatus {
         eventually("the server exits", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
     }

@@ -1,6 +1,6 @@
 //! The binary protocol, from the client's side.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 /// `status` is zero in a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,17 +35,21 @@ impl Packet {
 
     /// `None` if the server has closed.
     pub fn read(from: &mut impl Read) -> Option<Self> {
+        Self::try_read(from).ok()
+    }
+
+    pub fn try_read(from: &mut impl Read) -> io::Result<Self> {
         let mut header = [0; 24];
-        from.read_exact(&mut header).ok()?;
+        from.read_exact(&mut header)?;
         assert_eq!(header[0], 0x81);
         let number = |at: std::ops::Range<usize>| {
             header[at].iter().fold(0, |sum, &b| sum << 8 | u64::from(b))
         };
         let mut extras = vec![0; number(8..12) as usize];
-        from.read_exact(&mut extras).unwrap();
+        from.read_exact(&mut extras)?;
         let mut key = extras.split_off(header[4].into());
         let value = key.split_off(number(2..4) as usize);
         let (status, opaque, cas) = (number(6..8) as u16, number(12..16) as u32, number(16..24));
-        Some(Self { opcode: header[1], status, opaque, cas, extras, key, value })
+        Ok(Self { opcode: header[1], status, opaque, cas, extras, key, value })
     }
 }

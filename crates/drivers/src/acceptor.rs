@@ -99,6 +99,11 @@ impl Acceptor {
         }
     }
 
+    /// Clients in the backlog may have sent requests already, so they are let in first.
+    pub fn close(mut self) {
+        (0..self.doors.len()).for_each(|door| _ = self.accept_some(door));
+    }
+
     fn accept_some(&mut self, door: usize) -> io::Result<()> {
         let door = &self.doors[door];
         for _ in 0..ACCEPTS_PER_ROUND {

@@ -2,6 +2,7 @@
 //! so what to start next and when the socket may be closed or given up.
 
 use std::collections::VecDeque;
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
@@ -23,8 +24,8 @@ pub(crate) trait Operations {
     fn adopt(stream: Stream) -> Self::Stream;
     /// For a stream that has no operation under way.
     fn give_up(stream: Self::Stream) -> Stream;
-    /// Ends every operation on the stream soon.
-    fn shut_down(stream: &Self::Stream);
+    /// Ends every operation in that direction soon.
+    fn shut_down(stream: &Self::Stream, how: Shutdown);
     /// It should end after about `max_bytes`.
     fn receive(&mut self, id: ConnectionId, stream: &Self::Stream, max_bytes: usize);
     fn cancel_receive(&mut self, id: ConnectionId);
@@ -162,6 +163,7 @@ impl<O: Operations> Sockets<O> {
                     self.socket(id).is_paused = matches!(action, Action::Pause(_));
                     self.changed.push(id);
                 }
+                Action::EndInput(id) => O::shut_down(&self.socket(id).stream, Shutdown::Read),
                 Action::Locate(id) => {
                     let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
                     reactor.located(id, inlet);
@@ -177,7 +179,7 @@ impl<O: Operations> Sockets<O> {
                     let socket = self.socket(id);
                     socket.is_closing = true;
                     if socket.is_busy() {
-                        O::shut_down(&socket.stream);
+                        O::shut_down(&socket.stream, Shutdown::Both);
                     }
                     self.changed.push(id);
                 }

@@ -16,7 +16,6 @@ mod tokio_driver;
 mod uring;
 mod waking;
 
-use std::convert::Infallible;
 use std::{fmt, io};
 
 use tessera_reactor::{Cipher, Client, Entrance, Reactor, Socket};
@@ -74,8 +73,8 @@ impl Driver {
         }))
     }
 
-    /// Returns only if the kernel fails the loop itself.
-    pub fn run(self, reactor: Reactor, wakers: &Wakers) -> io::Result<Infallible> {
+    /// Gives the reactor back when it has halted.
+    pub fn run(self, reactor: Reactor, wakers: &Wakers) -> io::Result<Reactor> {
         match self.0 {
             Kind::IoUring(driver) => driver.run(reactor, wakers),
             Kind::TokioUring(driver) => driver.run(reactor, wakers),

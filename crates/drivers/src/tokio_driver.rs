@@ -4,8 +4,8 @@
 //! So this driver keeps a buffer per connection, copies replies and allocates per request.
 
 use std::cell::RefCell;
-use std::convert::Infallible;
 use std::io::{self, ErrorKind};
+use std::mem::ManuallyDrop;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
@@ -52,19 +52,20 @@ impl Prepared {
         Ok(Self { runtime, alarm: Alarm::new()? })
     }
 
-    pub fn run(self, reactor: Reactor, wakers: &Wakers) -> io::Result<Infallible> {
-        self.runtime.block_on(turns(reactor, self.alarm, wakers))
+    pub fn run(self, reactor: Reactor, wakers: &Wakers) -> io::Result<Reactor> {
+        // Dropping it would wait for operations that a stalled client never lets end.
+        ManuallyDrop::new(self.runtime).block_on(turns(reactor, self.alarm, wakers))
     }
 }
 
-async fn turns(mut reactor: Reactor, mut alarm: Alarm, wakers: &Wakers) -> io::Result<Infallible> {
+async fn turns(mut reactor: Reactor, mut alarm: Alarm, wakers: &Wakers) -> io::Result<Reactor> {
     let mut tasks = Tasks { mailbox: Rc::default(), wakers: wakers.clone() };
     tasks.watch(wakers.bell(reactor.id()).try_clone_to_owned()?)?;
     tasks.watch(alarm.as_fd().try_clone_to_owned()?)?;
     let mut express = Express::new(&reactor, wakers)?;
     express.iter().try_for_each(|express| tasks.watch(express.as_fd().try_clone_to_owned()?))?;
     let (mut sockets, mut actions) = (Sockets::new(), Vec::new());
-    loop {
+    while !reactor.is_halted() {
         reactor.begin_turn(wakers.now_ns());
         let reads = express.as_mut().map(|express| express.serve(&mut reactor, &mut actions));
         let mut results = tasks.mailbox.results.take();
@@ -93,6 +94,7 @@ async fn turns(mut reactor: Reactor, mut alarm: Alarm, wakers: &Wakers) -> io::R
             tokio_uring::no_op().await?;
         }
     }
+    Ok(reactor)
 }
 
 impl Finished {
@@ -154,9 +156,9 @@ impl Operations for Tasks {
         unreachable!("connections do not move under this driver")
     }
 
-    fn shut_down(stream: &Self::Stream) {
+    fn shut_down(stream: &Self::Stream, how: Shutdown) {
         // Fails only if the connection is dead, which ends its operations too.
-        let _ = stream.shutdown(Shutdown::Both);
+        let _ = stream.shutdown(how);
     }
 
     fn receive(&mut self, id: ConnectionId, stream: &Self::Stream, max_bytes: usize) {

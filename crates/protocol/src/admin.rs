@@ -18,10 +18,16 @@ pub enum Admin {
     MemoryLimit {
         mebibytes: u32,
     },
-    Shutdown {
-        is_well_formed: bool,
-    },
+    /// `None` for a mode that does not exist.
+    Shutdown(Option<ShutdownMode>),
     RefreshCertificates,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShutdownMode {
+    Plain,
+    /// Saves the cache, if there is a file for it.
+    Graceful,
 }
 
 /// The groups that are of bounded size.

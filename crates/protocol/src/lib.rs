@@ -20,7 +20,7 @@ mod style;
 mod text;
 pub mod udp;
 
-pub use admin::{Admin, Classes, Dump, EventKinds, StatsGroup};
+pub use admin::{Admin, Classes, Dump, EventKinds, ShutdownMode, StatsGroup};
 pub use command::{
     Arithmetic, Command, Delete, Direction, Exptime, Fetch, Operation, Recache, Store, StoreMode,
 };

@@ -1,6 +1,5 @@
 //! Where partitions lie when a group of reactors shares them: each behind a lock.
 
-use std::num::NonZeroU16;
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
@@ -30,10 +29,12 @@ pub(crate) struct Lock<'a> {
 }
 
 impl Commons {
-    pub fn new(count: NonZeroU16, create: impl Fn(PartitionId) -> Box<Partition>) -> Self {
-        let slot = |id| Slot { partition: Some(create(PartitionId(id))), flush_epoch: 0 };
-        let slots = (0..count.get()).map(|id| CachePadded::new(slot(id).into())).collect();
-        Self { slots, standings: Board::new(count.get().into()) }
+    /// They are in the order of their ids.
+    pub fn new(partitions: Vec<Partition>) -> Self {
+        let standings = Board::new(partitions.len());
+        let slot = |partition| Slot { partition: Some(Box::new(partition)), flush_epoch: 0 };
+        let slots = partitions.into_iter().map(|one| CachePadded::new(slot(one).into())).collect();
+        Self { slots, standings }
     }
 
     /// Only for a caller that holds no other, so there can be no deadlock.

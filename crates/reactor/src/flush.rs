@@ -6,10 +6,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use tessera_protocol::Exptime;
 
 /// The epoch in the high half, and the Unix second of a pending flush, or zero, in the low half.
-#[derive(Default)]
 pub(crate) struct FlushSchedule(AtomicU64);
 
 impl FlushSchedule {
+    pub fn new(pending: Option<u32>) -> Self {
+        Self(u64::from(pending.unwrap_or(0)).into())
+    }
+
+    /// The Unix second of a flush that had not begun at the last [`Self::epoch`].
+    pub fn pending(&self) -> Option<u32> {
+        Some(self.0.load(SeqCst) as u32).filter(|&at| at != 0)
+    }
+
     /// Items stored in an earlier epoch are gone.
     #[inline]
     pub fn epoch(&self, unix_seconds: u32) -> u32 {
@@ -51,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_later_flush_replaces_a_pending_one_but_not_one_that_is_due() {
-        let flushes = FlushSchedule::default();
+        let flushes = FlushSchedule::new(None);
         flushes.schedule(Exptime(5), 100);
         flushes.schedule(Exptime(10), 101);
         assert_eq!([105, 110, 111, 112].map(|now| flushes.epoch(now)), [0, 0, 1, 1]);

@@ -40,7 +40,7 @@ pub use entrance::{Client, Entrance, Errand, Socket};
 pub use link::{Cipher, Datagrams, Flow, Responder};
 pub use options::{Features, Listener, Login, Options, PartitionMode, Process, Scheduling};
 pub use outbound::Outbound;
-pub use reactor::{Action, Pulled, Reactor, Rest, Work};
+pub use reactor::{Action, Pulled, Reactor, Rest, Work, dismantle};
 pub use remote::Remote;
 pub use schedule::InletKind;
 pub use server::{ReactorSeed, VERSION, build};
@@ -49,6 +49,7 @@ pub use stats::{Durations, Figures, Histogram, Reading};
 pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
+pub use tessera_store::Contents;
 
 /// The most of the memory budget that one partition can use.
 pub const MAX_PARTITION_BYTES: usize = tessera_store::Partition::MAX_BYTES;

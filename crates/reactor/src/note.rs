@@ -5,7 +5,7 @@ use crate::connection::{Connection, Ticket};
 use crate::dump::{Slice, SliceOrder};
 use crate::entrance::Socket;
 use crate::link::Datagram;
-use crate::reactor::{Arrival, Step};
+use crate::reactor::{Arrival, Stage, Step};
 use crate::room::Need;
 use crate::shard::Parcel;
 use crate::stats::{Question, Snapshot, SnapshotOrder};
@@ -58,6 +58,7 @@ pub(crate) enum Note {
         mode: Mode,
         spin_us: u32,
     },
+    Stage(Stage),
     Step(Step),
     Partition(Parcel),
     /// A watcher on this reactor has lines to send, a peer has work to spare, or the lender news.

@@ -239,5 +239,5 @@ pub trait Process: Send + Sync {
     fn reset_stats(&self);
     fn accepts_login(&self, user: &[u8], password: &[u8]) -> bool;
     fn refresh_certificates(&self, errand: Errand);
-    fn shut_down(&self);
+    fn shut_down(&self, is_graceful: bool);
 }

@@ -9,6 +9,7 @@ use tessera_steering::{Mode, ReactorId};
 
 use crate::crew::{GOVERNOR, Tenure};
 use crate::note::Note;
+use crate::reactor::Stage;
 use crate::server::Server;
 use crate::stats::{Question, Reading};
 
@@ -55,7 +56,27 @@ impl Remote {
 
     #[must_use]
     pub fn set_steering(&self, mode: Mode, spin_us: u32) -> Vec<ReactorId> {
+        self.post_to_all(|| Note::Steering { mode, spin_us })
+    }
+
+    /// Each connection is closed once what it has sent so far is answered.
+    #[must_use]
+    pub fn drain(&self) -> Vec<ReactorId> {
+        self.post_to_all(|| Note::Stage(Stage::Draining))
+    }
+
+    pub fn connections(&self) -> u64 {
+        self.0.census.open.load(Relaxed)
+    }
+
+    /// Each reactor takes one last turn.
+    #[must_use]
+    pub fn halt(&self) -> Vec<ReactorId> {
+        self.post_to_all(|| Note::Stage(Stage::Halted))
+    }
+
+    fn post_to_all(&self, note: impl Fn() -> Note) -> Vec<ReactorId> {
         let reactors = (0..self.0.reactors() as u16).map(ReactorId);
-        reactors.filter_map(|one| self.0.post(one, Note::Steering { mode, spin_us })).collect()
+        reactors.filter_map(|one| self.0.post(one, note())).collect()
     }
 }

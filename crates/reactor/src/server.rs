@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crossbeam::utils::CachePadded;
 use tessera_protocol::Limits;
 use tessera_steering::{Endpoint, Postbox, ReactorId};
-use tessera_store::{Hasher, Partition, PartitionId, Pool, PoolOptions};
+use tessera_store::{Contents, Hasher, Partition, PartitionId, Pool, PoolOptions};
 
 use crate::balance::Balance;
 use crate::batch::Batch;
@@ -62,32 +62,47 @@ pub(crate) struct Census {
     pub rejected: AtomicU64,
 }
 
-/// Gives one seed per reactor, in the order of their ids.
-pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<ReactorSeed>) {
-    let reactors = options.reactor_cpus.len();
-    let pool = Arc::new(Pool::new(PoolOptions {
-        limit_bytes: options.memory_bytes,
-        partitions: options.partitions.get().into(),
-        owners: reactors,
-        evictions: options.evictions,
-    }));
-    if options.features.preallocate {
-        pool.preallocate(&options.reactor_nodes);
+impl Options {
+    pub fn empty_contents(&self) -> Contents {
+        let pool = Arc::new(Pool::new(PoolOptions {
+            limit_bytes: self.memory_bytes,
+            partitions: self.partitions.get().into(),
+            owners: self.reactor_cpus.len(),
+            evictions: self.evictions,
+        }));
+        if self.features.preallocate {
+            pool.preallocate(&self.reactor_nodes);
+        }
+        let nodes = self.first_homes().map(|home| self.reactor_nodes[home.index()]).collect();
+        Contents::empty(pool, Hasher::new(self.hash_seed), nodes)
     }
+
+    pub fn limits(&self, contents: &Contents) -> Limits {
+        Limits {
+            max_item_bytes: self.max_item_bytes,
+            max_buffered_value_bytes: contents.pool.max_inline_bytes(),
+            offers_sasl: self.login == Some(Login::Sasl),
+        }
+    }
+}
+
+/// Gives one seed per reactor, in the order of their ids. `contents` began as
+/// [`Options::empty_contents`].
+pub fn build(
+    options: Options,
+    contents: Contents,
+    process: Box<dyn Process>,
+) -> (Entrance, Vec<ReactorSeed>) {
+    let (reactors, limits) = (options.reactor_cpus.len(), options.limits(&contents));
+    let Contents { pool, hasher, mut partitions, pending_flush, .. } = contents;
     let (postbox, meshes) = tessera_steering::mesh(options.layout(), options.ring_slots);
-    let mut server = Server {
-        limits: Limits {
-            max_item_bytes: options.max_item_bytes,
-            max_buffered_value_bytes: pool.max_inline_bytes(),
-            offers_sasl: options.login == Some(Login::Sasl),
-        },
-        hasher: Hasher::new(options.hash_seed),
+    let server = Arc::new(Server {
         board: Board::new(reactors),
-        commons: None,
+        commons: options.shares_partitions().then(|| Commons::new(std::mem::take(&mut partitions))),
         balance: Balance::new(&options).into(),
         crew: Crew::new(options.min_reactors()).into(),
         roster: Roster::new(&options),
-        flushes: CachePadded::default(),
+        flushes: FlushSchedule::new(pending_flush).into(),
         census: CachePadded::default(),
         watchers: CachePadded::default(),
         pulses_ns: (0..reactors).map(|_| AtomicU64::new(0)).collect(),
@@ -96,17 +111,17 @@ pub fn build(options: Options, process: Box<dyn Process>) -> (Entrance, Vec<Reac
         transit_wanted_ns: CachePadded::default(),
         eviction_paused_ns: CachePadded::default(),
         options,
+        limits,
+        hasher,
         pool,
         process,
         postbox,
-    };
-    if server.options.shares_partitions() {
-        let commons = Commons::new(server.options.partitions, |id| server.new_partition(id));
-        server.commons = Some(commons);
+    });
+    let seed = |mesh| ReactorSeed { server: Arc::clone(&server), mesh, owned: Vec::new() };
+    let mut seeds = Vec::from_iter(meshes.into_iter().map(seed));
+    for (owned, home) in (0..).map(PartitionId).zip(partitions).zip(server.options.first_homes()) {
+        seeds[home.index()].owned.push(owned);
     }
-    let server = Arc::new(server);
-    let seeds = meshes.into_iter().map(|mesh| ReactorSeed { server: Arc::clone(&server), mesh });
-    let seeds = seeds.collect();
     (Entrance::new(server), seeds)
 }
 
@@ -135,21 +150,18 @@ impl Server {
         let most = usize::from(options.partitions.get()) * Partition::MAX_BYTES;
         (!options.features.preallocate).then_some(least..=most)
     }
-
-    pub fn new_partition(&self, id: PartitionId) -> Box<Partition> {
-        Box::new(Partition::new(id, self.options.partitions, Arc::clone(&self.pool), self.hasher))
-    }
 }
 
 /// A reactor before it has allocated anything, so that it can do so on its own CPU.
 pub struct ReactorSeed {
     server: Arc<Server>,
     mesh: Mesh,
+    owned: Vec<(PartitionId, Partition)>,
 }
 
 impl ReactorSeed {
     pub fn into_reactor(self) -> Reactor {
         tessera_store::prefer_node(self.server.options.reactor_nodes[self.mesh.id().index()]);
-        Reactor::new(self.server, self.mesh)
+        Reactor::new(self.server, self.mesh, self.owned)
     }
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use tessera_reactor::{
     Entrance, Errand, Features, Listener, Options, PartitionMode, Policy, Priority, Process,
-    Protocol, Scheduling, SteeringMode,
+    Protocol, Responder, Scheduling, SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
@@ -93,7 +93,8 @@ impl Simulation {
     const TURN_NS: u64 = 1000;
 
     pub fn new(options: Options) -> Self {
-        let (entrance, seeds) = tessera_reactor::build(options, Box::new(NoProcess));
+        let contents = options.empty_contents();
+        let (entrance, seeds) = tessera_reactor::build(options, contents, Box::new(NoProcess));
         let nodes = seeds.into_iter().map(|seed| Node::new(seed.into_reactor())).collect();
         Self { entrance, nodes, wires: Vec::new(), now_ns: 0 }
     }
@@ -112,6 +113,12 @@ impl Simulation {
             self.nodes[sleeper.index()].wake();
         }
         id
+    }
+
+    pub fn deliver(&mut self, datagram: &[u8], responder: Responder) {
+        if let Some(sleeper) = self.entrance.deliver(0, datagram, responder) {
+            self.nodes[sleeper.index()].wake();
+        }
     }
 
     pub fn wire(&mut self, id: WireId) -> &mut Wire {
@@ -222,5 +229,5 @@ impl Process for NoProcess {
         let _ = errand.finish("SERVER_ERROR a simulation has no certificates");
     }
 
-    fn shut_down(&self) {}
+    fn shut_down(&self, _: bool) {}
 }

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use arrayvec::ArrayVec;
 
 use crate::blob::{Blob, StoredBlob};
+use crate::contents::History;
 use crate::hash::Key;
 use crate::index::{Position, Surroundings};
 use crate::log::{Address, Queue};
@@ -194,7 +195,16 @@ impl Entry<'_> {
 
     /// Stores an item in place of any that was there.
     #[inline]
-    pub fn write(mut self, item: NewItem<'_>) -> Result<Written, NoRoom> {
+    pub fn write(self, item: NewItem<'_>) -> Result<Written, NoRoom> {
+        self.write_with(item, None)
+    }
+
+    #[inline(always)]
+    pub(crate) fn write_with(
+        mut self,
+        item: NewItem<'_>,
+        history: Option<History>,
+    ) -> Result<Written, NoRoom> {
         assert!(item.inline.len() <= self.partition.pool.max_inline_bytes());
         let head = NewHead {
             key: self.key.bytes,
@@ -207,13 +217,14 @@ impl Entry<'_> {
         let blob_bytes = item.blob.map_or(0, Blob::bytes);
         let (address, hits, old_bytes) = match self.found {
             Some((position, old)) => self.replace(position, old, layout, item.blob),
-            None => self.insert(layout, item.blob),
+            None => self.insert(layout, item.blob, history.map(|known| known.queue)),
         }
         .map_err(|no_room| NoRoom { blocks: no_room.blocks.max(BLOCKS_PER_WRITE) })?;
 
         let partition = self.partition;
-        let header =
-            layout.with_hits(hits).with_marks(item.marks).accessed_at(self.now.unix_seconds);
+        let (hits, used_at) =
+            history.map_or((hits, self.now.unix_seconds), |known| (known.hits, known.used_at));
+        let header = layout.with_hits(hits).with_marks(item.marks).accessed_at(used_at);
         head.write(header, partition.log.head_mut(address));
         partition.log.write(address, header.head_bytes(), item.inline);
         partition.log.note_expiry(address, item.expiry);
@@ -229,16 +240,21 @@ impl Entry<'_> {
         self.partition.accounts.withdraw(self.key.hash);
     }
 
-    #[inline]
-    fn insert(&mut self, layout: Header, blob: Option<&Blob>) -> Result<Placed, NoRoom> {
+    #[inline(always)]
+    fn insert(
+        &mut self,
+        layout: Header,
+        blob: Option<&Blob>,
+        queue: Option<Queue>,
+    ) -> Result<Placed, NoRoom> {
         let Partition { index, log, pool, hasher, .. } = self.partition;
         // A first page without a record would be reclaimed as slack, and taken again by each retry.
         if index.blocks() == 0 && pool.free_blocks() < BLOCKS_PER_WRITE {
             return Err(NoRoom { blocks: BLOCKS_PER_WRITE });
         }
         index.reserve(self.key.hash, Surroundings { pool, log, hasher })?;
-        let queue = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
-        let address = self.append(queue, layout, blob)?;
+        let by_ghost = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
+        let address = self.append(queue.unwrap_or(by_ghost), layout, blob)?;
         self.partition.index.insert(self.key.hash, address);
         Ok((address, 0, 0))
     }

@@ -9,6 +9,7 @@ mod block;
 mod cpu;
 
 mod blob;
+mod contents;
 mod entry;
 mod hash;
 mod index;
@@ -25,6 +26,7 @@ mod standing;
 mod tally;
 
 pub use blob::{Blob, ValueBuilder};
+pub use contents::{Contents, History};
 pub use cpu::prefetch_bytes;
 pub use entry::{Entry, Item, NewItem, Value, Written};
 pub use hash::{Hasher, Key, KeyHash, PartitionId};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::logging::IS_JSON;
 
-/// Why the server does not start. Each is one message, for an operator who has nothing else.
+/// Why the server does not start, or does not stop cleanly. Each is one message, for an operator who has nothing else.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{0}")]

@@ -31,7 +31,10 @@ pub fn start(verbosity: u32, is_json: bool) {
 
     // A reactor that is gone takes its partitions along, and the others would wait for it for ever.
     std::panic::set_hook(Box::new(|panic| {
-        tracing::error!("stopping, because of a bug in tesserad: {panic}");
+        let thread = std::thread::current();
+        let name = thread.name().unwrap_or("unnamed");
+        let panic = panic.to_string().replace('\n', " ");
+        tracing::error!("stopping, because of a bug in tesserad: thread {name} {panic}");
         std::process::abort();
     }));
 }

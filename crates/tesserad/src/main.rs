@@ -19,6 +19,7 @@ mod process;
 #[allow(unsafe_code)]
 mod realtime;
 mod reload;
+mod restart;
 mod scheduling;
 mod secrets;
 mod serve;
@@ -28,6 +29,7 @@ mod sharing;
 mod shown;
 #[allow(unsafe_code)]
 mod startup_code;
+mod stop;
 mod supervisor;
 mod threads;
 mod tls;

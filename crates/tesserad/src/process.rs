@@ -98,7 +98,9 @@ pub fn take_signals() -> Result<SignalFd, Failure> {
     let signals =
         SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGHUP]);
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
-    let descriptor = signals.thread_block().and_then(|()| SignalFd::with_flags(&signals, flags));
+    // A write beyond `ulimit -f` then fails, as on a full disk, and does not kill.
+    let blocked = (signals | Signal::SIGXFSZ).thread_block();
+    let descriptor = blocked.and_then(|()| SignalFd::with_flags(&signals, flags));
     descriptor.map_err(Failure::system("cannot take over signals"))
 }
 

@@ -16,9 +16,11 @@ use crate::listeners::{Listeners, bind_metrics};
 use crate::metrics::Monitor;
 use crate::options::options;
 use crate::reload::Reloader;
+use crate::restart::{self, RestartFile, Site};
 use crate::services::Services;
 use crate::setup::Setup;
 use crate::shown::ShownSettings;
+use crate::stop::Serving;
 use crate::supervisor::Supervisor;
 use crate::threads::Threads;
 use crate::{logging, process, startup_code};
@@ -31,13 +33,13 @@ pub fn serve(mut setup: Setup) -> Result<(), Failure> {
         config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
     let signals = process::take_signals()?;
     let supervisor = Supervisor::connect();
-    let (mut acceptor, reloader) = start(&setup)?;
+    let (mut acceptor, reloader, serving) = start(&setup, &supervisor)?;
     let pid_file = write_pid_file(config);
     let detached = daemon.map(|daemon| daemon.detach(config.verbosity > 0, config.core_dumps));
     detached.transpose().map_err(Failure::system("cannot go into the background"))?;
     supervisor.ready(&setup.plan.to_string());
 
-    loop {
+    let signal = loop {
         match acceptor
             .accept_until_signal(&signals)
             .map_err(Failure::system("cannot accept connections"))?
@@ -46,16 +48,19 @@ pub fn serve(mut setup: Setup) -> Result<(), Failure> {
                 supervisor.reloading();
                 supervisor.ready(&reloader.reload(&mut setup));
             }
-            signal => break tracing::info!("stopping on {signal}"),
+            signal => break signal,
         }
-    }
+    };
+    tracing::info!("stopping on {signal}");
     supervisor.stopping();
+    acceptor.close();
+    let stopped = serving.stop(signal, &setup.plan, &supervisor);
     // Its folder may not be ours, and a stale file does no harm.
     let _ = pid_file.filter(|path| process::is_plain_file(path)).map(std::fs::remove_file);
-    Ok(())
+    stopped
 }
 
-fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
+fn start(setup: &Setup, supervisor: &Supervisor) -> Result<(Acceptor, Reloader, Serving), Failure> {
     let Setup { config, plan, secrets, .. } = setup;
     let user = process::user_to_become(config)?;
     process::allow_descriptors(config.max_connections, setup.own_descriptors())?;
@@ -73,6 +78,8 @@ fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
     if !config.unix_socket.is_empty() {
         listeners.add_unix(config, setup.protocol)?;
     }
+    // As that user, who will have to write it.
+    let file = (!config.restart_file.is_empty()).then(|| RestartFile::claim(config)).transpose()?;
     // As that user, whose caps then hold from the start.
     let lending =
         config.cores.is_lent().then(|| Lending::connect(config, plan.reactors)).transpose()?;
@@ -84,10 +91,14 @@ fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
     let counters = Arc::<DoorCounters>::default();
     let shown = ShownSettings::new(setup, backend, &listeners);
     let services = Services::new(secrets.clone(), counters.clone(), shown.clone(), wakers.clone());
-    let (entrance, seeds) =
-        tessera_reactor::build(options, Box::new(services.map_err(no_thread())?));
+    let (services, mut contents) = (services.map_err(no_thread())?, options.empty_contents());
+    if let Some(file) = &file {
+        restart::load(file, &mut contents, &options, Site { plan, supervisor, wakers: &wakers })?;
+    }
+    let (entrance, seeds) = tessera_reactor::build(options, contents, Box::new(services));
     lending.iter().for_each(|lending| lending.report_to(entrance.remote(), wakers.clone()));
-    threads.run(seeds, &wakers);
+    let running = threads.run(seeds, &wakers);
+    let serving = Serving { running, remote: entrance.remote(), wakers: wakers.clone(), file };
     let reloader = Reloader { remote: entrance.remote(), wakers: wakers.clone(), shown };
     if !scraped.is_empty() {
         for address in scraped.iter().filter_map(|socket| socket.local_addr().ok()) {
@@ -107,7 +118,7 @@ fn start(setup: &Setup) -> Result<(Acceptor, Reloader), Failure> {
     let acceptor = acceptor.map_err(no_thread())?;
     startup_code::release();
     announce(setup, backend, &listeners);
-    Ok((acceptor, reloader))
+    Ok((acceptor, reloader, serving))
 }
 
 fn announce(Setup { config, plan, sharing, .. }: &Setup, backend: Backend, listeners: &Listeners) {

@@ -110,7 +110,8 @@ impl Process for Services {
         }
     }
 
-    fn shut_down(&self) {
-        kill(Pid::this(), Signal::SIGINT).expect("a process may signal itself");
+    fn shut_down(&self, is_graceful: bool) {
+        let signal = if is_graceful { Signal::SIGUSR1 } else { Signal::SIGINT };
+        kill(Pid::this(), signal).expect("a process may signal itself");
     }
 }

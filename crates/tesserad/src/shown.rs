@@ -64,6 +64,7 @@ fn fixed_settings(setup: &Setup, backend: Backend, listeners: &Listeners) -> Set
         ("ssl_verify_mode", (tls.client_certs as u8).to_string()),
         ("ssl_wbuf_size", setup.source.tls_buffer_bytes.unwrap_or(16 << 10).to_string()),
         ("ssl_kernel_tls", yes_or_no(false)),
+        ("memory_file", or(&config.restart_file, "NULL")),
         ("cores_elastic", yes_or_no(config.cores.is_elastic)),
         ("cores_arbiter", or(&config.cores.arbiter, "NULL")),
         ("io_backend", backend.to_string()),

@@ -34,6 +34,11 @@ impl Supervisor {
         self.tell("STOPPING=1");
     }
 
+    /// Keeps systemd from giving up on a start or a stop that is getting on.
+    pub fn ask_for_time(&self, status: &str) {
+        self.tell(&format!("EXTEND_TIMEOUT_USEC=90000000\nSTATUS={status}"));
+    }
+
     fn tell(&self, state: &str) {
         if let Some(Err(cause)) = self.0.as_ref().map(|socket| socket.send(state.as_bytes())) {
             tracing::warn!("cannot write to NOTIFY_SOCKET: {cause}");

@@ -2,13 +2,14 @@
 //! have succeeded, so that a server either starts whole or says why not.
 
 use std::io;
+use std::time::Instant;
 
 use core_affinity::CoreId;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use tessera_cores::Seat;
 use tessera_drivers::{Backend, Driver, Wakers};
 use tessera_host::Cpus;
-use tessera_reactor::ReactorSeed;
+use tessera_reactor::{Reactor, ReactorSeed};
 
 use crate::config::Config;
 use crate::failure::Failure;
@@ -16,6 +17,9 @@ use crate::plan::Plan;
 use crate::realtime;
 
 pub struct Threads(Vec<Thread>);
+
+/// By reactor: where it comes when it has halted.
+pub struct Running(Vec<Receiver<Reactor>>);
 
 struct Thread {
     orders: Sender<Order>,
@@ -28,7 +32,7 @@ enum Order {
     EnterRealtime,
     Occupy(Seat),
     Prepare(Backend),
-    Run(ReactorSeed, Wakers),
+    Run(ReactorSeed, Wakers, Sender<Reactor>),
 }
 
 impl Threads {
@@ -84,10 +88,23 @@ impl Threads {
         }
     }
 
-    pub fn run(self, seeds: Vec<ReactorSeed>, wakers: &Wakers) {
-        for (thread, seed) in self.0.into_iter().zip(seeds) {
-            thread.orders.send(Order::Run(seed, wakers.clone())).expect(IS_ALIVE);
-        }
+    pub fn run(self, seeds: Vec<ReactorSeed>, wakers: &Wakers) -> Running {
+        let run = |(thread, seed): (Thread, _)| {
+            let (halts, halted) = bounded(1);
+            thread.orders.send(Order::Run(seed, wakers.clone(), halts)).expect(IS_ALIVE);
+            halted
+        };
+        Running(self.0.into_iter().zip(seeds).map(run).collect())
+    }
+}
+
+impl Running {
+    pub fn await_halt(self, deadline: Instant) -> Result<Vec<Reactor>, Failure> {
+        let late =
+            |number| Failure::System(format!("reactor {number} does not stop; nothing is saved"));
+        let each = self.0.iter().enumerate();
+        each.map(|(number, halted)| halted.recv_deadline(deadline).map_err(|_| late(number)))
+            .collect()
     }
 }
 
@@ -121,11 +138,17 @@ fn obey(orders: &Receiver<Order>, outcomes: &Sender<io::Result<()>>) {
                 Ok(())
             }
             Order::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
-            Order::Run(seed, wakers) => {
+            Order::Run(seed, wakers, halts) => {
                 let driver = driver.expect("a driver is prepared before it runs");
-                let Err(cause) = driver.run(seed.into_reactor(), &wakers);
-                tracing::error!("stopping, because the kernel failed a reactor's loop: {cause}");
-                std::process::exit(71);
+                let reactor = driver.run(seed.into_reactor(), &wakers).unwrap_or_else(|cause| {
+                    tracing::error!(
+                        "stopping, because the kernel failed a reactor's loop: {cause}"
+                    );
+                    std::process::exit(71);
+                });
+                // The process may have given up waiting.
+                _ = halts.send(reactor);
+                return;
             }
         };
         outcomes.send(outcome).expect("whoever gives an order awaits its outcome");

@@ -2,7 +2,6 @@
 
 mod sockets;
 
-use std::convert::Infallible;
 use std::io;
 
 use nix::sys::epoll::EpollTimeout;
@@ -22,14 +21,14 @@ impl Prepared {
         Ok(Self { sockets: Sockets::new()?, alarm: Alarm::new()? })
     }
 
-    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Infallible> {
+    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Reactor> {
         let Self { mut sockets, mut alarm } = self;
         sockets.wake_on(wakers.bell(reactor.id()))?;
         sockets.wake_on(&alarm)?;
         let mut express = Express::new(&reactor, wakers)?;
         express.iter().try_for_each(|express| sockets.wake_on(express))?;
         let (mut actions, mut timeout) = (Vec::new(), EpollTimeout::ZERO);
-        loop {
+        while !reactor.is_halted() {
             match &mut express {
                 None => {
                     sockets.poll(usize::MAX, timeout)?;
@@ -61,5 +60,6 @@ impl Prepared {
                 }
             }
         }
+        Ok(reactor)
     }
 }

@@ -2,6 +2,7 @@
 //! `epoll_ctl` is called only when a connection stalls, recovers or moves.
 
 use std::io::{self, IoSlice};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use arrayvec::ArrayVec;
@@ -155,6 +156,11 @@ impl Sockets {
                 self.table[id.index()] = None;
                 self.pulls.forget(id);
                 return reactor.closed(id);
+            }
+            Action::EndInput(id) => {
+                // Fails only if the connection is dead, which ends its input too.
+                _ = self.socket(id).stream.shutdown(Shutdown::Read);
+                id
             }
             Action::Locate(id) => {
                 let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());

@@ -7,7 +7,6 @@ mod probe;
 #[allow(unsafe_code)]
 mod ring;
 
-use std::convert::Infallible;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -37,7 +36,7 @@ impl Prepared {
         Ok(Self { ring, alarm: Alarm::new()? })
     }
 
-    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Infallible> {
+    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Reactor> {
         let Self { mut ring, mut alarm } = self;
         ring.watch(wakers.bell(reactor.id()));
         ring.watch(alarm.as_fd());
@@ -45,7 +44,7 @@ impl Prepared {
         express.iter().for_each(|express| ring.watch(express.as_fd()));
         let mut operations = RingOperations { ring, wakers };
         let (mut sockets, mut actions) = (Sockets::new(), Vec::new());
-        loop {
+        while !reactor.is_halted() {
             reactor.begin_turn(wakers.now_ns());
             let reads = express.as_mut().map(|express| express.serve(&mut reactor, &mut actions));
             let reads = reads.transpose()?.unwrap_or(usize::MAX);
@@ -75,6 +74,7 @@ impl Prepared {
                 Rest::None | Rest::Sleep { .. } => {}
             }
         }
+        Ok(reactor)
     }
 }
 
@@ -90,9 +90,9 @@ impl Operations for RingOperations<'_> {
         stream
     }
 
-    fn shut_down(stream: &Stream) {
+    fn shut_down(stream: &Stream, how: Shutdown) {
         // Fails only if the connection is dead, which ends its operations too.
-        let _ = stream.shutdown(Shutdown::Both);
+        let _ = stream.shutdown(how);
     }
 
     fn receive(&mut self, id: ConnectionId, stream: &Stream, max_bytes: usize) {

@@ -7,7 +7,8 @@ use super::Words;
 use super::line::exptime;
 use crate::style::Form;
 use crate::{
-    Admin, Classes, Dump, Error, EventKinds, Exptime, Reply, Request, StatsGroup, Style, number,
+    Admin, Classes, Dump, Error, EventKinds, Exptime, Reply, Request, ShutdownMode, StatsGroup,
+    Style, number,
 };
 
 /// memcached's classes are numbered below this.
@@ -100,9 +101,9 @@ pub(super) fn other(words: Words<'_>) -> Request<'static> {
         }
         [b"cache_memlimit", ref rest @ ..] => first_number(rest)
             .map_or(UNKNOWN, |mebibytes| Answer::Admin(Admin::MemoryLimit { mebibytes })),
-        [b"shutdown", ref rest @ ..] => {
-            Answer::Admin(Admin::Shutdown { is_well_formed: matches!(rest, [] | [b"graceful"]) })
-        }
+        [b"shutdown"] => Answer::Admin(Admin::Shutdown(Some(ShutdownMode::Plain))),
+        [b"shutdown", b"graceful"] => Answer::Admin(Admin::Shutdown(Some(ShutdownMode::Graceful))),
+        [b"shutdown", ..] => Answer::Admin(Admin::Shutdown(None)),
         [b"refresh_certs", ..] => Answer::Admin(Admin::RefreshCertificates),
         [b"lru_crawler", ref rest @ ..] => crawler(rest),
         [b"lru", ref rest @ ..] => lru(rest),

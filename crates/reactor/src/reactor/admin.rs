@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_protocol::{Admin, Dump, Error, Parser, Reply, StatsGroup, Style, write_version};
+use tessera_protocol::{
+    Admin, Dump, Error, Parser, Reply, ShutdownMode, StatsGroup, Style, write_version,
+};
 
 use super::Reactor;
 use crate::connection::{ConnectionId, Overlap, Wait};
@@ -53,8 +55,8 @@ impl Reactor {
                 self.server.process.refresh_certificates(errand);
                 return Ok(());
             }
-            Admin::Shutdown { .. } => {
-                self.server.process.shut_down();
+            Admin::Shutdown(mode) => {
+                self.server.process.shut_down(mode == Some(ShutdownMode::Graceful));
                 return Err(Wait::Forever);
             }
             Admin::FlushAll(delay) => {
@@ -107,8 +109,8 @@ impl Reactor {
             Admin::Crawl(None) | Admin::Dump(Dump::Metadata(None) | Dump::Keys(None)) => BAD_CLASS,
             Admin::Watch(_) if !features.watch => "CLIENT_ERROR watch commands not allowed",
             Admin::Watch(_) if is_pipelined => "ERROR cannot pipeline other commands before watch",
-            Admin::Shutdown { .. } if !features.shutdown => "SERVER_ERROR: shutdown not enabled",
-            Admin::Shutdown { is_well_formed: false } => "CLIENT_ERROR invalid shutdown mode",
+            Admin::Shutdown(_) if !features.shutdown => "SERVER_ERROR: shutdown not enabled",
+            Admin::Shutdown(None) => "CLIENT_ERROR invalid shutdown mode",
             Admin::MemoryLimit { mebibytes: ..8 } => {
                 "MEMLIMIT_TOO_SMALL cannot set maxbytes to less than 8m"
             }

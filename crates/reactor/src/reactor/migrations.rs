@@ -80,6 +80,7 @@ impl Reactor {
         self.resume_handover();
         let id = self.enrol(connection, number);
         self.actions.push(Action::Open(id, socket));
+        self.end_input_if_stopping(id);
         let visit_ns = if is_pinned { Usage::NEVER } else { self.first_visit_ns(arrival) };
         let (clock, connection) = (&self.clock, self.connections.touch(id));
         connection.usage = Usage::starting(clock.ns, connection.replies.requests(), visit_ns);

@@ -17,6 +17,7 @@ mod priorities;
 mod resizing;
 mod scheduling;
 mod sockets;
+mod stopping;
 mod surveys;
 mod uploads;
 mod watching;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_steering::{Activity, Awaited, Idle, Idler, ReactorId};
+use tessera_store::{Partition, PartitionId};
 
 pub(crate) use self::migrations::Arrival;
 use self::migrations::Departure;
@@ -33,6 +35,8 @@ use self::moves::Moving;
 pub(crate) use self::moves::Step;
 use self::resizing::Resizing;
 use self::scheduling::Scheduler;
+pub(crate) use self::stopping::Stage;
+pub use self::stopping::dismantle;
 pub use self::uploads::Pulled;
 pub use self::work::Work;
 use crate::batch::{Answers, Batch};
@@ -65,6 +69,8 @@ pub enum Action {
     /// Stop receiving. What is already under way may still be reported.
     Pause(ConnectionId),
     Resume(ConnectionId),
+    /// Report what the kernel has received so far, and then the end of the input.
+    EndInput(ConnectionId),
     /// Give up any send, close the socket, then call [`Reactor::closed`].
     Close(ConnectionId),
     /// Tell [`Reactor::located`] where the socket's packets come in.
@@ -83,6 +89,7 @@ impl Action {
             | Self::Send { id, .. }
             | Self::Pause(id)
             | Self::Resume(id)
+            | Self::EndInput(id)
             | Self::Close(id)
             | Self::Locate(id)
             | Self::Detach(id) => Some(id),
@@ -147,10 +154,15 @@ pub struct Reactor {
     /// A write waits for memory that may come free without anybody telling us.
     must_retry: bool,
     needs_upkeep: bool,
+    stage: Stage,
 }
 
 impl Reactor {
-    pub(crate) fn new(server: Arc<Server>, mesh: Mesh) -> Self {
+    pub(crate) fn new(
+        server: Arc<Server>,
+        mesh: Mesh,
+        owned: Vec<(PartitionId, Partition)>,
+    ) -> Self {
         let options = &server.options;
         let lanes = Lanes::new(options, mesh.id());
         let mut idler = Idler::new(options.steering, options.spin_us, options.crowded);
@@ -158,7 +170,7 @@ impl Reactor {
         Self {
             clock: Clock::new(options.started),
             connections: Connections::new(options.scheduling.churn),
-            shard: Shard::new(Arc::clone(&server), mesh.id()),
+            shard: Shard::new(Arc::clone(&server), mesh.id(), owned),
             unfinished: options.layout().all().map(|_| None).collect(),
             draft: Answers::default(),
             room: Room::new(Arc::clone(&server)),
@@ -180,7 +192,9 @@ impl Reactor {
             activity: Activity::None,
             must_go_on: false,
             must_retry: false,
-            needs_upkeep: false,
+            // Peers must learn what a loaded cache has to evict.
+            needs_upkeep: server.pool.used_blocks() > 0,
+            stage: Stage::Serving,
             idler,
             lanes,
             mesh,
@@ -332,6 +346,7 @@ impl Reactor {
                     self.must_go_on |= self.must_retry;
                 }
                 Note::Steering { mode, spin_us } => self.idler.set_mode(mode, spin_us),
+                Note::Stage(stage) => self.enter(stage),
                 Note::Question(question) => self.ask_all(question),
                 Note::SendSnapshot { asker, order } => {
                     let snapshot = self.snapshot(order);

@@ -38,12 +38,17 @@ pub(crate) struct Parcel {
 }
 
 impl Holdings {
-    pub fn new(server: Arc<Server>, reactor: ReactorId) -> Self {
+    pub fn new(
+        server: Arc<Server>,
+        reactor: ReactorId,
+        owned: Vec<(PartitionId, Partition)>,
+    ) -> Self {
         let homes = Vec::from_iter(server.options.first_homes());
         let ids = || (0..homes.len() as u16).map(PartitionId);
-        let is_owned = |id: PartitionId| homes[id.index()] == reactor && server.commons.is_none();
+        let mut at_hand: Box<AtHand> = ids().map(|_| None).collect();
+        owned.into_iter().for_each(|(id, partition)| at_hand[id.index()] = Some(partition.into()));
         Self {
-            at_hand: ids().map(|id| is_owned(id).then(|| server.new_partition(id))).collect(),
+            at_hand,
             homed: ids().filter(|id| homes[id.index()] == reactor).collect(),
             flush_epoch: 0,
             locked_jobs: None,
@@ -144,6 +149,15 @@ impl Holdings {
         }
         self.at_hand[id.index()] = partition;
         self.homed.push(id);
+    }
+
+    /// For good. Gives those whose home this is.
+    pub fn give_up(&mut self) -> impl Iterator<Item = (PartitionId, Partition)> {
+        let Self { server, at_hand, homed, flush_epoch, .. } = self;
+        homed.drain(..).map(|id| match &server.commons {
+            None => (id, *at_hand[id.index()].take().expect(NOT_OURS)),
+            Some(commons) => (id, *commons.lock(id).take(*flush_epoch)),
+        })
     }
 
     /// The home may be asleep, and eviction must know what it has to give.

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use tessera_protocol::{EventKinds, Facts};
 use tessera_steering::ReactorId;
 use tessera_store::{
-    Cursor, Effort, Item, Lookahead, NoRoom, Now, PartitionId, Pressure, Source, Standing,
+    Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, Source,
+    Standing,
 };
 
 use self::execution::Execution;
@@ -36,10 +37,14 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub fn new(server: Arc<Server>, reactor: ReactorId) -> Self {
+    pub fn new(
+        server: Arc<Server>,
+        reactor: ReactorId,
+        owned: Vec<(PartitionId, Partition)>,
+    ) -> Self {
         Self {
             lookahead: Box::default(),
-            holdings: Holdings::new(Arc::clone(&server), reactor),
+            holdings: Holdings::new(Arc::clone(&server), reactor, owned),
             operations: Operations::new(&server),
             observer: Observer::default(),
             load: Load::new(&server.options, reactor),

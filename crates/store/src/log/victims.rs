@@ -1,4 +1,6 @@
-//! Finding the blocks, and the records in them, that are to be swept or emptied.
+//! Finding the blocks, and the records in them, that are to be swept, emptied or saved.
+
+use std::iter::successors;
 
 use arrayvec::ArrayVec;
 
@@ -15,25 +17,16 @@ impl Log {
         records: &mut ArrayVec<Address, MAX_RECORDS_PER_BLOCK>,
     ) {
         let BlockInfo { start, end, continues, .. } = self.info[id.index()];
-        let address_at = |offset: usize| Address(id.0 << self.offset_bits | offset as u32);
-        let (mut offset, end) = (usize::from(start), usize::from(end));
+        let (start, end) = (usize::from(start), usize::from(end));
         let mut room_bytes = max_bytes.unwrap_or(usize::MAX);
         // Each header tells where the next is, so without this the misses come one at a time.
-        if offset < end {
-            self.span(address_at(offset), room_bytes.min(end - offset)).prefetch();
+        if start < end {
+            let first = Address(id.0 << self.offset_bits | start as u32);
+            self.span(first, room_bytes.min(end - start)).prefetch();
         }
         let mut first_live = end;
-        let own = std::iter::from_fn(|| {
-            while offset < end {
-                let (at, header) = (offset, Header::read(&self.block(id)[offset..]));
-                offset += header.record_bytes();
-                if !header.is_dead() {
-                    first_live = first_live.min(at);
-                    return Some((address_at(at), header));
-                }
-            }
-            None
-        });
+        let own = self.live_between(id, start, end);
+        let own = own.inspect(|&(address, _)| first_live = first_live.min(self.locate(address).1));
         for (address, header) in
             continues.map(|at| (at, self.head(at).header)).into_iter().chain(own)
         {
@@ -46,6 +39,32 @@ impl Log {
         }
         // The next call need not walk over the dead again.
         self.info[id.index()].start = first_live as u16;
+    }
+
+    /// A queue's live records.
+    pub fn oldest_first(&self, queue: Queue) -> impl Iterator<Item = Address> {
+        let blocks = successors(self.oldest(queue), |id| self.info[id.index()].newer);
+        blocks.flat_map(|id| {
+            let BlockInfo { start, end, .. } = self.info[id.index()];
+            self.live_between(id, start.into(), end.into()).map(|(address, _)| address)
+        })
+    }
+
+    /// Of those that start in the block.
+    #[inline]
+    fn live_between(
+        &self,
+        id: BlockId,
+        start: usize,
+        end: usize,
+    ) -> impl Iterator<Item = (Address, Header)> {
+        let at =
+            move |offset| (offset < end).then(|| (offset, Header::read(&self.block(id)[offset..])));
+        successors(at(start), move |(offset, header)| at(offset + header.record_bytes()))
+            .filter(|(_, header)| !header.is_dead())
+            .map(move |(offset, header)| {
+                (Address(id.0 << self.offset_bits | offset as u32), header)
+            })
     }
 
     /// Some full block of the queue, far from the one given last time.

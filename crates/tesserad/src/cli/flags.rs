@@ -64,6 +64,8 @@ pub const FLAGS: &[Flag] = &[
         "Take all memory at the start"),
     flag('k', "lock-memory", Nothing("memory.lock", "true"),
         "Keep memory from being swapped out"),
+    flag('e', "memory-file", Value("memory.file", "FILE"),
+        "Save the cache there on SIGTERM or SIGUSR1, and load it at the next start"),
     flag('C', "disable-cas", Nothing("commands.cas", "false"),
         "Show every cas id as 0"),
     flag('F', "disable-flush-all", Nothing("commands.flush_all", "false"),
@@ -96,7 +98,4 @@ pub const FLAGS: &[Flag] = &[
     flag('n', "slab-min-size", Ignored("BYTES", Some(0.0), NO_SLABS), "Has no effect"),
     flag('R', "max-reqs-per-event",
         Ignored("N", Some(0.0), "each connection gets up to 256 requests a turn"), "Has no effect"),
-    flag('e', "memory-file",
-        Ignored("FILE", None, "the cache is not kept, and starts empty after a restart"),
-        "Has no effect: the cache starts empty"),
 ];

@@ -23,6 +23,7 @@ pub const KEYS: &[Key] = &[
     switch!("memory.evictions", evictions),
     switch!("memory.preallocate", features.preallocate),
     switch!("memory.lock", locks_memory),
+    text!("memory.file", restart_file, "the path of a file, or \"\" for none"),
     Key {
         name: "io.backend",
         allowed: "auto, io-uring, tokio-uring, epoll",

@@ -1,0 +1,261 @@
+//! Each thread takes the next frame, and puts its items into their partitions.
+//!
+//! A frame's checksum is known only after that, since it may be too large to hold twice. So any
+//! flaw empties the cache again.
+
+use std::io::{BufRead, BufReader};
+use std::num::NonZeroU16;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tessera_store::{Contents, Hasher, Key, KeyHash, NewItem, Pool, ValueBuilder};
+
+use crate::filling::Filling;
+use crate::frame::{self, Frame, Frames, Source, field};
+use crate::header::Header;
+use crate::moment::Shift;
+use crate::record::{self, Record};
+use crate::workers::lock;
+use crate::{Flaw, Moment, Workers};
+
+const BUFFER_BYTES: usize = 64 << 10;
+const PREFETCHED_AT_ONCE: usize = 16;
+/// Values above this fraction of the budget come one at a time, or together they could evict all.
+const OUTSIZE_DIVISOR: usize = 256;
+
+/// Counts of items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loaded {
+    pub kept: u64,
+    /// Or flushed.
+    pub expired: u64,
+    pub too_large: u64,
+    pub without_room: u64,
+    pub downtime: Duration,
+}
+
+/// Whether an item with so many key bytes, these flags and so many value bytes is allowed.
+type Fits<'a> = &'a (dyn Fn(usize, u32, usize) -> bool + Sync);
+
+/// `contents` must be empty, and is so again after a flaw.
+pub fn load<S: Source + ?Sized>(
+    source: &S,
+    moment: Moment,
+    fits: Fits<'_>,
+    contents: &mut Contents,
+    workers: &Workers<'_>,
+) -> Result<Loaded, Flaw> {
+    let (header, frames) = Header::read(source)?;
+    let (shift, unix_seconds) = (moment.shift_from(&header.moment), moment.unix_seconds());
+    let flush_at = header.pending_flush.map(|at| shift.apply(at));
+    let Contents { pool, hasher, partitions, nodes, .. } = contents;
+    let loading = Loading {
+        partitions: NonZeroU16::new(partitions.len() as u16).expect("a cache has a partition"),
+        filling: Filling::new(pool, partitions, nodes, unix_seconds),
+        frames: Mutex::new(Some(frames)),
+        outsize: Mutex::new(()),
+        is_flushed: flush_at.is_some_and(|at| at <= unix_seconds),
+        counts: Counts::default(),
+        hasher: *hasher,
+        pool,
+        shift,
+        unix_seconds,
+        fits,
+    };
+    let share_done = || lock(&loading.frames).as_ref().map_or(1.0, Frames::share_done);
+    let outcome = workers.run(|_| loading.work(), share_done);
+    let Counts { announced, read, expired, too_large } = loading.counts;
+    let [announced, read, expired, too_large] =
+        [announced, read, expired, too_large].map(AtomicU64::into_inner);
+    let is_whole = (announced == read).then_some(()).ok_or(Flaw::Damaged("items are missing"));
+    let outcome = outcome.and(is_whole).inspect_err(|_| contents.clear());
+
+    contents.start_cas_at(header.cas_limit);
+    contents.partitions.iter_mut().for_each(|partition| partition.reset_tally());
+    outcome?;
+    contents.pending_flush = flush_at.filter(|&at| at > unix_seconds);
+    let kept = contents.partitions.iter().map(|one| one.tally().total().items).sum();
+    let (without_room, downtime) =
+        (read - kept - expired - too_large, moment.since(&header.moment));
+    Ok(Loaded { kept, expired, too_large, without_room, downtime })
+}
+
+struct Loading<'a, S: ?Sized> {
+    /// `None` after the last, or a flaw.
+    frames: Mutex<Option<Frames<'a, S>>>,
+    filling: Filling<'a>,
+    pool: &'a Arc<Pool>,
+    hasher: Hasher,
+    partitions: NonZeroU16,
+    outsize: Mutex<()>,
+    shift: Shift,
+    unix_seconds: u32,
+    is_flushed: bool,
+    fits: Fits<'a>,
+    counts: Counts,
+}
+
+#[derive(Default)]
+struct Counts {
+    announced: AtomicU64,
+    read: AtomicU64,
+    expired: AtomicU64,
+    too_large: AtomicU64,
+}
+
+/// Small items, gathered so that a partition is locked once for several.
+#[derive(Default)]
+struct Batch {
+    keys_and_values: Vec<u8>,
+    items: Vec<Small>,
+}
+
+struct Small {
+    partition: usize,
+    hash: KeyHash,
+    record: Record,
+    start: usize,
+}
+
+impl<'a, S: Source + ?Sized> Loading<'a, S> {
+    fn work(&self) -> Result<(), Flaw> {
+        let mut batch = Batch::default();
+        let mut work = || {
+            while let Some(frame) = self.next_frame()? {
+                self.read_items(frame, &mut batch)?;
+            }
+            self.store(&mut batch);
+            Ok(())
+        };
+        work().inspect_err(|_| *lock(&self.frames) = None)
+    }
+
+    fn next_frame(&self) -> Result<Option<Frame<'a, S>>, Flaw> {
+        let mut shared = lock(&self.frames);
+        let Some(mut frames) = shared.take() else { return Ok(None) };
+        let mut frame = frames.next()?;
+        match frame.kind {
+            frame::ITEMS => {
+                *shared = Some(frames);
+                Ok(Some(frame))
+            }
+            frame::END if frames.is_at_end() && frame.unread_bytes() == size_of::<u64>() => {
+                self.counts.announced.store(u64::from_le_bytes(field(&mut frame)?), Relaxed);
+                frame.verify().map(|()| None)
+            }
+            _ => Err(Flaw::Damaged("a frame is out of place")),
+        }
+    }
+
+    fn read_items(&self, frame: Frame<'a, S>, batch: &mut Batch) -> Result<(), Flaw> {
+        let (mut unread_bytes, mut items) = (frame.unread_bytes(), 0);
+        let mut body = BufReader::with_capacity(BUFFER_BYTES.min(unread_bytes), frame);
+        while unread_bytes > 0 {
+            let record = Record::read(&mut body, unread_bytes, self.shift)?;
+            let Record { key_bytes, value_bytes, .. } = record;
+            unread_bytes -= record::FIXED_BYTES + key_bytes + value_bytes;
+            items += 1;
+            if let Some(count) = self.reason_to_skip(&record) {
+                count.fetch_add(1, Relaxed);
+                pass(&mut body, key_bytes + value_bytes, |_| {})?;
+            } else if value_bytes > self.pool.max_inline_bytes() {
+                self.store_large(record, &mut body)?;
+            } else {
+                let (start, bytes) = (batch.keys_and_values.len(), &mut batch.keys_and_values);
+                pass(&mut body, key_bytes + value_bytes, |part| bytes.extend_from_slice(part))?;
+                let hash = self.hasher.hash(&bytes[start..][..key_bytes]);
+                let partition = hash.partition(self.partitions).index();
+                batch.items.push(Small { partition, hash, record, start });
+                if bytes.len() + batch.items.len() * size_of::<Small>() >= 2 * BUFFER_BYTES {
+                    self.store(batch);
+                }
+            }
+        }
+        self.counts.read.fetch_add(items, Relaxed);
+        body.into_inner().verify()
+    }
+
+    fn reason_to_skip(&self, record: &Record) -> Option<&AtomicU64> {
+        if self.is_flushed || record.expiry.has_passed(self.unix_seconds) {
+            return Some(&self.counts.expired);
+        }
+        let fits = (self.fits)(record.key_bytes, record.flags, record.value_bytes);
+        (!fits).then_some(&self.counts.too_large)
+    }
+
+    fn store(&self, Batch { keys_and_values, items }: &mut Batch) {
+        items.sort_by_key(|small| small.partition);
+        let groups = items.chunk_by(|one, other| one.partition == other.partition);
+        for few in groups.flat_map(|group| group.chunks(PREFETCHED_AT_ONCE)) {
+            let each = few.iter().map(|Small { hash, record, start, .. }| {
+                let (key, rest) = keys_and_values[*start..].split_at(record.key_bytes);
+                let item = record.item(None, &rest[..record.value_bytes]);
+                (Key { bytes: key, hash: *hash }, item, record)
+            });
+            self.restore(few[0].partition, each);
+        }
+        items.clear();
+        keys_and_values.clear();
+    }
+
+    fn store_large(&self, record: Record, body: &mut impl BufRead) -> Result<(), Flaw> {
+        let mut key = vec![0; record.key_bytes];
+        body.read_exact(&mut key)?;
+        let (key, value_bytes) = (self.hasher.key(&key), record.value_bytes);
+        let partition = key.hash.partition(self.partitions).index();
+        let is_outsize = value_bytes > self.pool.limit_bytes() / OUTSIZE_DIVISOR;
+        let _alone = is_outsize.then(|| lock(&self.outsize));
+        let mut builder = ValueBuilder::new(Arc::clone(self.pool), value_bytes, Vec::new());
+        loop {
+            self.filling.prefer_node_of(partition);
+            match builder.reserve(value_bytes) {
+                Ok(()) => break,
+                Err(lack) if self.filling.make_room(lack) => {}
+                Err(_) => return pass(body, value_bytes, |_| {}),
+            }
+        }
+        pass(body, value_bytes, |part| builder.push(part))?;
+        let (blob, tail) = builder.finish();
+        self.restore(partition, [(key, record.item(blob.as_ref(), &tail), &record)].into_iter());
+        Ok(())
+    }
+
+    fn restore<'i>(
+        &self,
+        id: usize,
+        items: impl Iterator<Item = (Key<'i>, NewItem<'i>, &'i Record)> + Clone,
+    ) {
+        let (mut partition, now) = (self.filling.lock(id), self.pool.now(self.unix_seconds));
+        items.clone().for_each(|(key, ..)| partition.prefetch(key.hash));
+        for (key, item, record) in items {
+            while let Err(lack) = partition.restore(key, item, record.history, now) {
+                drop(partition);
+                let has_room = self.filling.make_room(lack);
+                partition = self.filling.lock(id);
+                if !has_room {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// Shows the next `bytes`, in parts.
+#[inline]
+fn pass(
+    from: &mut impl BufRead,
+    mut bytes: usize,
+    mut show: impl FnMut(&[u8]),
+) -> Result<(), Flaw> {
+    while bytes > 0 {
+        let buffered = from.fill_buf()?;
+        let count =
+            Some(buffered.len().min(bytes)).filter(|&count| count > 0).ok_or(Flaw::Truncated)?;
+        show(&buffered[..count]);
+        from.consume(count);
+        bytes -= count;
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! An item in the file: these fields, then its key and its value.
+
+use std::io::Read;
+use std::num::NonZeroU64;
+
+use tessera_store::{Blob, Expiry, History, Item, Marks, NewItem, Queue};
+
+use crate::Flaw;
+use crate::frame::field;
+use crate::moment::Shift;
+
+pub const FIXED_BYTES: usize = 27;
+const MAX_KEY_BYTES: usize = 250;
+/// From the lowest bit. The store's own bits may change, and these may not.
+const MARKS: [Marks; 4] = [Marks::FETCHED, Marks::STALE, Marks::WIN_SENT, Marks::BINARY_KEY];
+const HAS_PROVEN_ITSELF: u8 = 1 << MARKS.len();
+
+#[derive(Clone, Copy)]
+pub struct Record {
+    pub key_bytes: usize,
+    pub value_bytes: usize,
+    pub flags: u32,
+    pub expiry: Expiry,
+    cas: Option<NonZeroU64>,
+    marks: Marks,
+    pub history: History,
+}
+
+/// All but the value.
+#[inline]
+pub fn write(item: &Item<'_>, history: History, out: &mut Vec<u8>) {
+    let marks = (0..).zip(MARKS).map(|(bit, mark)| u8::from(item.marks().contains(mark)) << bit);
+    let bits = marks.sum::<u8>() | (u8::from(history.queue == Queue::Main) * HAS_PROVEN_ITSELF);
+    out.extend([item.key().len() as u8, bits, history.hits]);
+    for number in [item.value.bytes() as u32, item.flags(), item.expiry().0, history.used_at] {
+        out.extend(number.to_le_bytes());
+    }
+    out.extend(item.cas().to_le_bytes());
+    out.extend(item.key());
+}
+
+impl Record {
+    /// Its key and value are within the `unread_bytes`, which it starts.
+    #[inline]
+    pub fn read(from: &mut impl Read, unread_bytes: usize, shift: Shift) -> Result<Self, Flaw> {
+        const OVERRUN: Flaw = Flaw::Damaged("an item overruns its frame");
+        let beyond_bytes = unread_bytes.checked_sub(FIXED_BYTES).ok_or(OVERRUN)?;
+        let mut fixed = &field::<FIXED_BYTES>(from)?[..];
+        let [key_bytes, bits, hits] = field(&mut fixed)?;
+        let mut number = || field(&mut fixed).map(u32::from_le_bytes);
+        let (value_bytes, flags, expiry, used_at) = (number()?, number()?, number()?, number()?);
+        let (key_bytes, value_bytes) = (usize::from(key_bytes), value_bytes as usize);
+        if !(1..=MAX_KEY_BYTES).contains(&key_bytes) {
+            return Err(Flaw::Damaged("a key has an impossible length"));
+        }
+        if key_bytes + value_bytes > beyond_bytes {
+            return Err(OVERRUN);
+        }
+        let marks = (0..).zip(MARKS).map(|(bit, mark)| mark.only_if(bits >> bit & 1 == 1));
+        // One with hits would move there on its first review anyway.
+        let is_proven = bits & HAS_PROVEN_ITSELF != 0 || hits > 0;
+        let queue = if is_proven { Queue::Main } else { Queue::Probation };
+        Ok(Self {
+            key_bytes,
+            value_bytes,
+            flags,
+            expiry: Expiry(if Expiry(expiry) == Expiry::NEVER {
+                expiry
+            } else {
+                shift.apply(expiry)
+            }),
+            cas: NonZeroU64::new(u64::from_le_bytes(field(&mut fixed)?)),
+            marks: marks.fold(Marks::default(), Marks::with),
+            history: History { queue, hits, used_at: shift.apply(used_at) },
+        })
+    }
+
+    #[inline]
+    pub fn item<'a>(&self, blob: Option<&'a Blob>, inline: &'a [u8]) -> NewItem<'a> {
+        let Self { flags, expiry, marks, cas, .. } = *self;
+        NewItem { flags, expiry, marks, cas, blob, inline }
+    }
+}

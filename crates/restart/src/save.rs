@@ -1,0 +1,103 @@
+//! Writes the items in the order in which a smaller cache should give them up.
+
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_store::{Contents, History, Item, Now, Partition, Queue, Value};
+
+use crate::header::Header;
+use crate::workers::lock;
+use crate::{Moment, Workers, frame, record};
+
+const FRAME_BYTES: usize = 128 << 10;
+/// Partitions take turns with so many items, which keeps the whole file roughly in order of age.
+const ITEMS_PER_TURN: usize = 64;
+
+/// Gives the number of items.
+pub fn save(
+    contents: &mut Contents,
+    moment: Moment,
+    out: &mut (impl Write + Send),
+    workers: &Workers<'_>,
+) -> io::Result<u64> {
+    let (cas_limit, pending_flush) = (contents.cas_limit(), contents.pending_flush);
+    Header { moment, cas_limit, pending_flush }.write(out)?;
+    let now = contents.pool.now(moment.unix_seconds());
+    let expected: u64 = contents.partitions.iter().map(|one| one.tally().total().items).sum();
+    // A partition may be sent to a thread, but not shared with it.
+    let partitions = Vec::from_iter(contents.partitions.iter_mut().map(Mutex::new));
+    let (out, saved) = (Mutex::new(out), AtomicU64::new(0));
+    let threads = workers.count;
+    for has_hits in [false, true] {
+        let work = |worker| {
+            let own = Vec::from_iter(partitions.iter().skip(worker).step_by(threads).map(lock));
+            let mut writer = Writer { out: &out, saved: &saved, body: Vec::new(), items: 0 };
+            for queue in [Queue::Main, Queue::Probation] {
+                writer.add_all(own.iter().map(|one| &***one), queue, has_hits, now)?;
+            }
+            writer.end_frame(None)
+        };
+        workers.run(work, || saved.load(Relaxed) as f64 / expected.max(1) as f64)?;
+    }
+    let (mut out, count) = (lock(&out), saved.load(Relaxed).to_le_bytes());
+    out.write_all(&frame::head(frame::END, [&count[..]]))?;
+    out.write_all(&count)?;
+    out.flush().map(|()| saved.load(Relaxed))
+}
+
+struct Writer<'a, W> {
+    out: &'a Mutex<W>,
+    saved: &'a AtomicU64,
+    body: Vec<u8>,
+    items: u64,
+}
+
+impl<W: Write> Writer<'_, W> {
+    fn add_all<'p>(
+        &mut self,
+        partitions: impl Iterator<Item = &'p Partition>,
+        queue: Queue,
+        has_hits: bool,
+        now: Now,
+    ) -> io::Result<()> {
+        let mut walks =
+            Vec::from_iter(partitions.map(|one| one.oldest_first(queue, now).peekable()));
+        while !walks.is_empty() {
+            for walk in &mut walks {
+                let turn = walk.take(ITEMS_PER_TURN);
+                for (item, history) in turn.filter(|(_, history)| (history.hits > 0) == has_hits) {
+                    self.add(item, history)?;
+                }
+            }
+            walks.retain_mut(|walk| walk.peek().is_some());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, item: Item<'_>, history: History) -> io::Result<()> {
+        record::write(&item, history, &mut self.body);
+        self.items += 1;
+        if self.body.len() + item.value.bytes() > FRAME_BYTES {
+            return self.end_frame(Some(item.value));
+        }
+        item.value.chunks().for_each(|chunk| self.body.extend_from_slice(chunk));
+        Ok(())
+    }
+
+    /// The last value is written from where it lies, since it may be huge.
+    fn end_frame(&mut self, last: Option<Value<'_>>) -> io::Result<()> {
+        if self.items == 0 {
+            return Ok(());
+        }
+        let parts = || [&self.body[..]].into_iter().chain(last.into_iter().flat_map(Value::chunks));
+        let head = frame::head(frame::ITEMS, parts());
+        let mut out = lock(self.out);
+        [&head[..]].into_iter().chain(parts()).try_for_each(|part| out.write_all(part))?;
+        self.saved.fetch_add(std::mem::take(&mut self.items), Relaxed);
+        self.body.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! A whole cache while no reactor has it: before the server starts, and after it has stopped.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+
+use crate::block::Node;
+use crate::entry::{Item, NewItem};
+use crate::hash::{Hasher, Key, KeyHash, PartitionId};
+use crate::log::Queue;
+use crate::partition::Partition;
+use crate::pool::{NoRoom, Now, Pool};
+
+pub struct Contents {
+    pub pool: Arc<Pool>,
+    pub hasher: Hasher,
+    /// By id.
+    pub partitions: Vec<Partition>,
+    /// By partition: where its memory should come from.
+    pub nodes: Vec<Node>,
+    /// The Unix second of a flush that is still to come.
+    pub pending_flush: Option<u32>,
+}
+
+/// What eviction knows of an item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct History {
+    pub queue: Queue,
+    /// Since eviction last spared it. No more than three count.
+    pub hits: u8,
+    /// The Unix second in which it was last written or used.
+    pub used_at: u32,
+}
+
+impl Contents {
+    /// With a partition for each of `nodes`.
+    pub fn empty(pool: Arc<Pool>, hasher: Hasher, nodes: Vec<Node>) -> Self {
+        let count = NonZeroU16::new(nodes.len() as u16).expect("a cache has a partition");
+        let partition = |id| Partition::new(PartitionId(id), count, Arc::clone(&pool), hasher);
+        let partitions = (0..count.get()).map(partition).collect();
+        Self { pool, hasher, partitions, nodes, pending_flush: None }
+    }
+
+    /// No id that was given out is as high.
+    pub fn cas_limit(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.next_cas).max().unwrap_or(0)
+    }
+
+    pub fn start_cas_at(&mut self, least: u64) {
+        self.partitions.iter_mut().zip(least.max(1)..).for_each(|(one, cas)| one.next_cas = cas);
+    }
+
+    /// Drops every item, and gives the memory back to the pool.
+    pub fn clear(&mut self) {
+        for partition in &mut self.partitions {
+            partition.flush();
+            while !partition.debris.is_empty() {
+                partition.upkeep(self.pool.now(0));
+            }
+        }
+    }
+}
+
+impl Partition {
+    /// The live items of a queue.
+    pub fn oldest_first(
+        &self,
+        queue: Queue,
+        now: Now,
+    ) -> impl Iterator<Item = (Item<'_>, History)> {
+        let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
+        items.filter(move |item| !item.expiry().has_passed(now.unix_seconds)).map(move |item| {
+            let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
+            (item, History { queue, hits: item.head.header.hits(), used_at })
+        })
+    }
+
+    /// Stores an item at the young end of its queue, as it was in another cache.
+    pub fn restore(
+        &mut self,
+        key: Key<'_>,
+        item: NewItem<'_>,
+        history: History,
+        now: Now,
+    ) -> Result<(), NoRoom> {
+        self.entry(key, now).write_with(item, Some(history)).map(drop)
+    }
+
+    /// For a key that is about to be restored.
+    pub fn prefetch(&self, hash: KeyHash) {
+        self.index.prefetch(hash);
+    }
+}

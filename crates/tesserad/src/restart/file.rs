@@ -1,0 +1,112 @@
+//! The restart file's place on disk.
+//!
+//! Invariant: it exists only while no server that was given it is serving. So it is never older
+//! than a write that has been acknowledged.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{Flock, FlockArg};
+use nix::libc;
+
+use crate::config::Config;
+use crate::failure::Failure;
+use crate::process::is_plain_file;
+
+pub struct RestartFile {
+    path: PathBuf,
+    /// On a file beside it, since it comes and goes itself.
+    _lock: Flock<File>,
+}
+
+impl RestartFile {
+    /// Fails now if saving would, as far as that can be known.
+    pub fn claim(config: &Config) -> Result<Self, Failure> {
+        let path = config.path(&config.restart_file);
+        let name = path.display();
+        if path.symlink_metadata().is_ok() && !is_plain_file(&path) {
+            let problem =
+                format!("is {name}, which is a folder, link or device; name a plain file");
+            return Err(config.objection("memory.file", problem));
+        }
+        let unwritable = || {
+            Failure::system(format!(
+                "-e needs a folder that the server's user can write, for {name}"
+            ))
+        };
+        let lock = create(&with_suffix(&path, ".lock"), false).map_err(unwritable())?;
+        let lock = Flock::lock(lock, FlockArg::LockExclusiveNonblock).map_err(|(_, cause)| match cause {
+            Errno::EWOULDBLOCK => Failure::System(format!(
+                "another server has {name}; wait until that has stopped, or give -e another file"
+            )),
+            _ => Failure::system(format_args!("cannot lock {name}.lock"))(cause),
+        })?;
+        // A server that was killed while it saved has left one.
+        let draft = with_suffix(&path, ".saving");
+        _ = fs::remove_file(&draft);
+        create(&draft, true).and_then(|_| fs::remove_file(&draft)).map_err(unwritable())?;
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub fn open(&self) -> io::Result<Option<File>> {
+        match File::open(&self.path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
+    pub fn use_up(&self) -> Result<(), Failure> {
+        let removed = fs::remove_file(&self.path).and_then(|()| self.sync_folder());
+        removed.map_err(Failure::system(format_args!("cannot remove {self}, which would go stale")))
+    }
+
+    /// Gives its new name.
+    pub fn set_aside(&self) -> Result<PathBuf, Failure> {
+        let mut names = (1..).map(|number| with_suffix(&self.path, &format!(".bad{number}")));
+        let aside = names.find(|name| name.symlink_metadata().is_err()).expect("they are endless");
+        let renamed = fs::rename(&self.path, &aside).and_then(|()| self.sync_folder());
+        renamed.map_err(Failure::system(format_args!("cannot use {self}, nor set it aside")))?;
+        Ok(aside)
+    }
+
+    /// It appears whole or not at all.
+    pub fn replace<T>(&self, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T, Failure> {
+        let draft = with_suffix(&self.path, ".saving");
+        let replaced = create(&draft, true).and_then(|file| {
+            let outcome = write(&file)?;
+            file.sync_data()?;
+            fs::rename(&draft, &self.path)?;
+            self.sync_folder().map(|()| outcome)
+        });
+        replaced.inspect_err(|_| _ = fs::remove_file(&draft)).map_err(Failure::system(
+            format_args!("the next start will be cold, because {self} cannot be saved"),
+        ))
+    }
+
+    /// Or a power cut could bring back a file that has been used.
+    fn sync_folder(&self) -> io::Result<()> {
+        File::open(self.path.parent().unwrap_or(Path::new("/")))?.sync_all()
+    }
+}
+
+impl fmt::Display for RestartFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.display().fmt(f)
+    }
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn create(path: &Path, must_be_new: bool) -> io::Result<File> {
+    let mut options = File::options();
+    options.write(true).create(true).create_new(must_be_new).mode(0o600);
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}

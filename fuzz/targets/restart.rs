@@ -1,0 +1,47 @@
+//! Restart files. Each input is also tried as the bodies of frames whose checksums are right.
+
+#![no_main]
+
+use std::time::Duration;
+
+use tessera_restart::{Moment, Workers, load, save};
+use tessera_store::Contents;
+
+const NOW: Duration = Duration::from_secs(1_800_000_000);
+const MOMENT: Moment = Moment { cache: NOW, wall: NOW, uptime: Duration::ZERO, boot_id: 1 };
+const WORKERS: Workers<'_> = Workers { count: 1, settle: &|_| {}, report: &|_| {} };
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    check(input);
+    if let Some((&count, rest)) = input.split_first()
+        && let Some((header, items)) = rest.split_at_checked(52)
+    {
+        let end = u64::from(count).to_le_bytes();
+        let frames = [frame(b'H', header), frame(b'I', items), frame(b'E', &end)];
+        check(&[&b"TESSERA\n\x01\0\0\0"[..], &frames.concat()].concat());
+    }
+});
+
+/// From `docs/restart.md`, not from the code.
+fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
+    let length = (body.len() as u32).to_le_bytes();
+    let checksum = crc32fast::hash(&[body, &[kind], &length].concat());
+    [&[kind][..], &length, &checksum.to_le_bytes(), body].concat()
+}
+
+fn empty() -> Contents {
+    let (partitions, memory_bytes) = (2.try_into().unwrap(), 96 << 10);
+    tessera_reactor::Options { partitions, memory_bytes, ..tessera_sim::options(1) }.empty_contents()
+}
+
+fn check(file: &[u8]) {
+    let open = |file, contents: &mut _| load(file, MOMENT, &|_, _, _| true, contents, &WORKERS);
+    let (mut contents, mut again) = (empty(), Vec::new());
+    match open(file, &mut contents) {
+        Err(_) => assert_eq!(contents.pool.used_blocks(), 0),
+        Ok(loaded) => {
+            assert_eq!(save(&mut contents, MOMENT, &mut again, &WORKERS).unwrap(), loaded.kept);
+            open(&again, &mut empty()).unwrap();
+        }
+    }
+}

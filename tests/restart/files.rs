@@ -1,0 +1,69 @@
+//! Restart files that cannot be read, written or had.
+
+use nix::sys::signal::Signal::SIGTERM;
+
+use crate::support::{Server, tesserad, tesserad_under};
+use crate::{Place, check, fill};
+
+#[test]
+fn a_bad_file_is_named_and_set_aside() {
+    let place = Place::new();
+    let server = place.start("");
+    fill(&mut server.connect(), 10_000, 1);
+    assert!(server.stop(SIGTERM).success());
+    let good = std::fs::read(place.file()).unwrap();
+    let changed = |at: usize, byte| [&good[..at], &[byte], &good[at + 1..]].concat();
+    for (number, (bytes, reason)) in (1..).zip([
+        (good[..good.len() - 1].to_vec(), "it is cut short"),
+        (Vec::new(), "it is cut short"),
+        (changed(good.len() - 18, 0), "it is damaged"),
+        (vec![0; 4096], "it is not one of Tessera's"),
+        (changed(8, 2), "it has format 2"),
+    ]) {
+        std::fs::write(place.file(), &bytes).unwrap();
+        let mut server = place.start("");
+        let line = server.await_log(&format!("without {}, because ", place.file().display()));
+        assert!(
+            line.starts_with(reason) && line.ends_with(&format!("cache.bad{number}")),
+            "{line}"
+        );
+        assert!(
+            std::fs::read(place.file().with_extension(format!("bad{number}"))).unwrap() == bytes
+        );
+        assert!(check(&mut server.connect(), 10_000, 1).is_empty(), "{reason}");
+    }
+}
+
+#[test]
+fn a_failed_save_is_an_error_and_leaves_no_half_file() {
+    let place = Place::new();
+    let mut server = Server::spawn(tesserad_under("-f 500", &place.flags("")));
+    fill(&mut server.connect(), 10_000, 1);
+    server.signal(SIGTERM);
+    assert!(server.await_log("cannot be saved: ").contains("too large"));
+    assert_eq!((server.await_exit().code(), place.names()), (Some(71), vec!["cache.lock".into()]));
+}
+
+#[test]
+fn a_file_that_is_taken_or_cannot_be_written_stops_the_start() {
+    let place = Place::new();
+    let (_first, folder) = (place.start(""), place.0.path().display());
+    for (flags, code, expected) in [
+        (place.flags(""), 71, "another server has"),
+        (format!("-e {folder}/absent/cache"), 71, "a folder that the server's user can write"),
+        (format!("-e {folder}"), 64, "name a plain file"),
+    ] {
+        let mut server = Server::launch(tesserad(&flags));
+        server.await_log(expected);
+        assert_eq!(server.await_exit().code(), Some(code), "{flags}");
+    }
+}
+
+#[test]
+fn a_start_that_fails_leaves_the_file() {
+    let (place, other) = (Place::new(), Server::start(""));
+    assert!(place.start("").stop(SIGTERM).success());
+    let flags = place.flags(&format!("-p {}", other.address(0).port()));
+    assert_eq!(Server::launch(tesserad(&flags)).await_exit().code(), Some(71));
+    assert_eq!(place.names(), ["cache", "cache.lock"]);
+}
