@@ -31,7 +31,8 @@ fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
 
 fn empty() -> Contents {
     let (partitions, memory_bytes) = (2.try_into().unwrap(), 96 << 10);
-    tessera_reactor::Options { partitions, memory_bytes, ..tessera_sim::options(1) }.empty_contents()
+    tessera_reactor::Options { partitions, memory_bytes, ..tessera_sim::options(1) }
+        .empty_contents()
 }
 
 fn check(file: &[u8]) {

@@ -203,11 +203,3 @@ fn a_smaller_cache_keeps_what_was_used_and_counts_the_rest() {
         assert!(kept as usize * value_bytes > 5 << 20, "only {kept} are kept");
     }
 }
-#[test]
-fn zz_generate() {
-    std::fs::write(
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.restart"),
-        file_of(&sample(), Some(SAVED_AT + 3600), 1),
-    )
-    .unwrap();
-}
