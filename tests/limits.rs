@@ -42,7 +42,8 @@ fn a_request_is_served_up_to_each_limit_and_refused_past_it() {
         (set(most_value_bytes + 1), TOO_LARGE),
         (format!("mg absent O{}\r\n", "1".repeat(31)), &format!("EN O{}", "1".repeat(31))),
         (format!("mg absent O{}\r\n", "1".repeat(32)), "CLIENT_ERROR opaque token too long"),
-        (format!("mg absent{}\r\n", " v".repeat(30)), "CLIENT_ERROR options flags are too long"),
+        (format!("mg absent{}\r\n", " v".repeat(18)), "CLIENT_ERROR duplicate flag"),
+        (format!("mg absent{}\r\n", " v".repeat(19)), "CLIENT_ERROR options flags are too long"),
         (format!("mn{}\r\n", " ".repeat(2044)), "MN"),
         (format!("mn{}", " ".repeat(2047)), CLOSED),
     ] {
@@ -66,7 +67,9 @@ fn what_is_far_too_large_is_not_kept_in_memory() {
     assert_eq!(Packet::read(&mut client.0).unwrap().status, 3);
 
     assert!(flood(&server.connect(), b"set ", "k") < 100 << 20, "an endless line is not cut off");
-    flood(&server.connect(), b"get ", "k");
+    let mut client = server.connect();
+    flood(&client, b"get ", "k");
+    assert!([BAD_FORMAT, CLOSED].contains(&&first_line(&mut client)[..]));
     assert_eq!(server.connect().ask("mn"), "MN");
 }
 

@@ -1,6 +1,6 @@
 //! Restart files that cannot be read, written or had.
 
-use nix::sys::signal::Signal::SIGTERM;
+use nix::sys::signal::Signal::{SIGINT, SIGTERM};
 
 use crate::support::{Server, tesserad, tesserad_under};
 use crate::{Place, check, fill};
@@ -57,6 +57,30 @@ fn a_file_that_is_taken_or_cannot_be_written_stops_the_start() {
         server.await_log(expected);
         assert_eq!(server.await_exit().code(), Some(code), "{flags}");
     }
+}
+
+#[test]
+fn a_server_whose_lock_has_been_taken_does_not_save() {
+    let place = Place::new();
+    let first = place.start("");
+    std::fs::remove_file(place.file().with_extension("lock")).unwrap();
+    let _second = place.start("");
+    assert_eq!((first.stop(SIGTERM).code(), place.names()), (Some(71), vec!["cache.lock".into()]));
+}
+
+#[test]
+fn an_interrupt_during_the_start_leaves_the_file() {
+    let place = Place::new();
+    assert!(place.start("").stop(SIGTERM).success());
+    // The signal is blocked, and waiting, before the server's first instruction.
+    let server = tesserad(&place.flags(""));
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", "kill -INT $$; exec \"$@\"", "sh"]).arg(server.get_program());
+    shell.args(server.get_args());
+    nix::sys::signal::SigSet::from(SIGINT).thread_block().unwrap();
+    let mut server = Server::launch(shell);
+    server.await_log("stays as it is");
+    assert!(server.await_exit().success() && place.file().exists());
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod support;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 use support::{Client, Server, eventually, tesserad};
@@ -108,9 +108,7 @@ fn expiries_and_flushes_carry_over() {
     let place = Place::new();
     let server = place.start("");
     let mut client = server.connect();
-    for request in
-        ["ms flushed 0\r\n", "flush_all", "ms brief 0 T1\r\n", "ms long 0 T1000\r\n", "flush_all 6"]
-    {
+    for request in ["ms flushed 0\r\n", "flush_all", "ms brief 0 T1\r\n", "ms long 0 T1000\r\n"] {
         assert!(["HD", "OK"].contains(&&client.ask(request)[..]));
     }
     assert!(server.stop(SIGTERM).success());
@@ -118,15 +116,46 @@ fn expiries_and_flushes_carry_over() {
     let server = place.start("");
     let mut client = server.connect();
     assert_eq!([client.ask("mg flushed"), client.ask("mg brief")], ["EN", "EN"]);
-    // On a very slow machine the flush has come already.
-    let left = client.ask("mg long t");
-    assert!(left.starts_with("HD t99") || left == "EN", "{left}");
+    let left: u32 = client.ask("mg long t").strip_prefix("HD t").unwrap().parse().unwrap();
+    assert!((900..1000).contains(&left), "{left}");
+
+    let asked = Instant::now();
+    assert_eq!(client.ask("flush_all 6"), "OK");
+    assert!(server.stop(SIGTERM).success());
+    let server = place.start("");
+    let mut client = server.connect();
     eventually("the flush comes", || client.ask("mg long") == "EN");
+    assert!(asked.elapsed() > Duration::from_secs(3), "it has come early");
+}
+
+#[test]
+fn a_full_cache_that_must_not_evict_keeps_every_item() {
+    for (value_bytes, count) in [(100, 70_000), (20_000, 500)] {
+        let (place, value) = (Place::new(), "v".repeat(value_bytes));
+        let set = |key| format!("set {key} 0 0 {value_bytes} noreply\r\n{value}\r\n");
+        let mut server = place.start("-t 2 -m 8 -M");
+        let mut client = server.connect();
+        client.send(String::from_iter((0..count).map(set)));
+        let items = client.stat("", "curr_items");
+        assert!(items < count, "it is not full");
+        for _ in 0..3 {
+            assert!(server.stop(SIGTERM).success());
+            server = place.start("-t 2 -m 8 -M");
+            assert_eq!(server.connect().stat("", "curr_items"), items);
+        }
+        // It may be a little above its limit, and must get below that again.
+        let mut client = server.connect();
+        client.send(String::from_iter((0..count / 4).map(|key| format!("md {} q\r\n", 3 * key))));
+        client.send("mn\r\n");
+        while client.line() != "MN" {}
+        let mut client = server.connect();
+        eventually("there is room", || client.set("new", value.as_bytes()) == "STORED");
+    }
 }
 
 #[test]
 fn a_smaller_server_keeps_what_was_read_and_goes_on_evicting() {
-    for flags in ["-t 3", "-t 3 --set partition.mode=shared-everything"] {
+    for flags in ["-t 3", "-t 3 --set partition.mode=shared-everything", "-t 3 -M"] {
         let place = Place::new();
         let server = place.start("-t 2");
         fill(&mut server.connect(), 150_000, 1);
@@ -136,8 +165,11 @@ fn a_smaller_server_keeps_what_was_read_and_goes_on_evicting() {
         assert!(!server.await_log("above -I, ").starts_with('0'));
         let mut client = server.connect();
         assert_eq!(check(&mut client, 5000, 1).len(), 5000, "{flags}");
-        fill(&mut client, 150_000, 2);
-        assert_eq!(client.stat("", "store_no_memory"), 0, "{flags}");
+        assert!(client.stat("", "bytes") < 8 << 20, "{flags}");
+        if !flags.contains("-M") {
+            fill(&mut client, 150_000, 2);
+            assert_eq!(client.stat("", "store_no_memory"), 0, "{flags}");
+        }
     }
 }
 
@@ -165,9 +197,10 @@ fn a_kill_while_saving_or_loading_leaves_all_items_or_none() {
         server.stop(SIGKILL);
     };
     for version in 0..kills {
+        let expected = if place.file().exists() { ITEMS } else { 0 };
         let server = place.start(&format!("-t {}", 1 + version % 3));
         let found = check(&mut server.connect(), ITEMS, version).len();
-        assert!(found == 0 || found == ITEMS, "{found} items in round {version}");
+        assert_eq!(found, expected, "in round {version}");
         outcomes[usize::from(found > 0)] += 1;
         fill(&mut server.connect(), ITEMS, version + 1);
         if version % 2 == 0 {

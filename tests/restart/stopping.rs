@@ -10,6 +10,7 @@ use crate::{Place, on_each_driver};
 
 on_each_driver!(
     what_was_received_is_answered,
+    a_client_that_goes_on_sending_gets_a_reply_to_all_that_was_done,
     every_acknowledged_write_is_saved,
     a_client_that_never_reads_does_not_hold_it_up,
 );
@@ -19,9 +20,9 @@ fn what_was_received_is_answered(driver: &str) {
     let connect = |number| Client::connect(server.address(number));
     let mut clients = Vec::from_iter((0..4).map(connect));
     clients.iter_mut().for_each(|client| assert_eq!(client.set("key", &[b'v'; 3000]), "STORED"));
-    // So that the requests, and one more client, are still in the kernel when the signal comes.
+    // So that the requests, and more clients, are still in the kernel when the signal comes.
     server.signal(SIGSTOP);
-    clients.push(connect(0));
+    clients.extend([0; 100].map(connect));
     clients
         .iter()
         .for_each(|client| client.send("get key\r\n".repeat(100) + "set half 0 0 9\r\nx"));
@@ -33,6 +34,24 @@ fn what_was_received_is_answered(driver: &str) {
     }
     assert!(server.await_exit().success());
     assert!(TcpStream::connect(server.address(0)).is_err());
+}
+
+fn a_client_that_goes_on_sending_gets_a_reply_to_all_that_was_done(driver: &str) {
+    const PAIR: &str = "get key\r\nincr count 1\r\n";
+    let place = Place::new();
+    let server = place.start(driver);
+    let mut client = server.connect();
+    assert_eq!([client.set("key", &[b'v'; 3000]), client.set("count", b"0")], ["STORED"; 2]);
+    client.send(PAIR.repeat(200));
+    let mut admin = server.connect();
+    eventually("replies pile up in the kernel", || admin.stat("", "incr_hits") > 50);
+    server.signal(SIGTERM);
+    assert_eq!(admin.line(), "");
+    _ = client.stream().write_all(PAIR.as_bytes());
+    let last_count =
+        client.0.lines().map_while(Result::ok).filter(|line| line.parse::<u8>().is_ok()).last();
+    assert!(server.stop(SIGTERM).success());
+    assert_eq!(place.start("").connect().get("count"), last_count.map(String::into_bytes));
 }
 
 fn every_acknowledged_write_is_saved(driver: &str) {

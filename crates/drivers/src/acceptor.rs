@@ -20,6 +20,8 @@ use crate::{Wakers, admit};
 
 /// From one listener, before the others and the signals get a look.
 const ACCEPTS_PER_ROUND: usize = 64;
+/// Enough for any backlog, but not for clients that never stop coming.
+const ACCEPTS_AT_CLOSE: usize = 1 << 16;
 /// A listener that cannot be served stays readable, so watching it would spin.
 const BACKOFF_MS: u8 = 10;
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -72,7 +74,8 @@ impl Acceptor {
             if let Some(received) = signals.read_signal()? {
                 return Ok(Signal::try_from(received.ssi_signo as i32)?);
             }
-            let accepted = (0..self.doors.len()).try_for_each(|door| self.accept_some(door));
+            let accepted = (0..self.doors.len())
+                .try_for_each(|door| self.accept_some(door, ACCEPTS_PER_ROUND));
             let was_paused = self.counters.is_paused.swap(accepted.is_err(), Relaxed);
             let sources = [signals.as_fd()]
                 .into_iter()
@@ -101,12 +104,12 @@ impl Acceptor {
 
     /// Clients in the backlog may have sent requests already, so they are let in first.
     pub fn close(mut self) {
-        (0..self.doors.len()).for_each(|door| _ = self.accept_some(door));
+        (0..self.doors.len()).for_each(|door| _ = self.accept_some(door, ACCEPTS_AT_CLOSE));
     }
 
-    fn accept_some(&mut self, door: usize) -> io::Result<()> {
+    fn accept_some(&mut self, door: usize, most: usize) -> io::Result<()> {
         let door = &self.doors[door];
-        for _ in 0..ACCEPTS_PER_ROUND {
+        for _ in 0..most {
             if !self.rejects_surplus && self.entrance.is_full() {
                 return Err(io::Error::other("the limit set by -c is reached"));
             }

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
 
-use crate::inlet::inlet;
+use crate::inquiry::{inlet, is_delivered};
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::{RECEIVE_BYTES, Stream, into_stream, place};
 
@@ -164,6 +164,9 @@ impl<O: Operations> Sockets<O> {
                     self.changed.push(id);
                 }
                 Action::EndInput(id) => O::shut_down(&self.socket(id).stream, Shutdown::Read),
+                Action::CheckDelivery(id) => {
+                    is_delivered(&self.socket(id).stream).then(|| reactor.delivered(id));
+                }
                 Action::Locate(id) => {
                     let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
                     reactor.located(id, inlet);

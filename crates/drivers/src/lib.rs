@@ -9,7 +9,7 @@ mod datagrams;
 mod epoll;
 mod express;
 #[allow(unsafe_code)]
-mod inlet;
+mod inquiry;
 mod pulls;
 mod tls;
 mod tokio_driver;
@@ -94,7 +94,7 @@ fn admit(
     stream: Stream,
     cipher: Option<Box<dyn Cipher>>,
 ) {
-    let inlet = inlet::inlet(&stream, entrance.inlet_kind());
+    let inlet = inquiry::inlet(&stream, entrance.inlet_kind());
     wakers.wake_any(entrance.admit(client, Box::new(stream), cipher, inlet, wakers.now_ns()));
 }
 

@@ -59,7 +59,8 @@ impl Remote {
         self.post_to_all(|| Note::Steering { mode, spin_us })
     }
 
-    /// Each connection is closed once what it has sent so far is answered.
+    /// Each connection is closed once what it has sent so far is answered. Call it again while any
+    /// is left, since no event tells when replies have been delivered.
     #[must_use]
     pub fn drain(&self) -> Vec<ReactorId> {
         self.post_to_all(|| Note::Stage(Stage::Draining))

@@ -1,16 +1,23 @@
 //! The partitions while several threads fill them. If the items do not all fit, the cache's own
 //! policy chooses among them, under `-M` too.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard};
 
 use tessera_store::{NoRoom, Partition, Pool, Pressure, Source, prefer_node};
 
 use crate::workers::lock;
 
+/// Under another hash, the same items may take a few more blocks. A cache that must not evict gets
+/// this fraction of its budget on top, so that it does not lose items to that.
+const LEEWAY_DIVISOR: usize = 16;
+
 pub struct Filling<'a> {
     pool: &'a Pool,
+    limit_bytes: usize,
+    leeway_blocks: usize,
+    has_evicted: AtomicBool,
     partitions: Vec<Mutex<&'a mut Partition>>,
     nodes: &'a [Option<u16>],
     unix_seconds: u32,
@@ -26,7 +33,29 @@ impl<'a> Filling<'a> {
         unix_seconds: u32,
     ) -> Self {
         let partitions = partitions.iter_mut().map(Mutex::new).collect();
-        Self { pool, partitions, nodes, unix_seconds, next_victim: 0.into() }
+        let (limit_bytes, blocks) = (pool.limit_bytes(), pool.capacity_blocks());
+        if !pool.evictions_allowed() {
+            pool.set_limit(limit_bytes + limit_bytes / LEEWAY_DIVISOR);
+        }
+        Self {
+            leeway_blocks: pool.capacity_blocks() - blocks,
+            has_evicted: false.into(),
+            next_victim: 0.into(),
+            pool,
+            limit_bytes,
+            partitions,
+            nodes,
+            unix_seconds,
+        }
+    }
+
+    /// Takes the leeway back. Items stay in it only if that keeps them all.
+    pub fn finish(self) {
+        if self.has_evicted.load(Relaxed) {
+            self.make_room(NoRoom { blocks: self.leeway_blocks });
+        }
+        self.pool.set_limit(self.limit_bytes);
+        while self.leeway_blocks > 0 && self.pool.shrink(0) {}
     }
 
     /// What this thread allocates from now on is for that partition.
@@ -48,6 +77,7 @@ impl<'a> Filling<'a> {
             if found_empty == count {
                 return false;
             }
+            self.has_evicted.store(true, Relaxed);
             victim = (victim + 1) % count;
             self.next_victim.store(victim, Relaxed);
             let mut partition = self.lock(victim);

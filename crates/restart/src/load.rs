@@ -66,6 +66,7 @@ pub fn load<S: Source + ?Sized>(
     };
     let share_done = || lock(&loading.frames).as_ref().map_or(1.0, Frames::share_done);
     let outcome = workers.run(|_| loading.work(), share_done);
+    loading.filling.finish();
     let Counts { announced, read, expired, too_large } = loading.counts;
     let [announced, read, expired, too_large] =
         [announced, read, expired, too_large].map(AtomicU64::into_inner);

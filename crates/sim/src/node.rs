@@ -145,7 +145,9 @@ impl Node {
                         true;
                     reactor.closed(id);
                 }
-                Action::EndInput(_) => unreachable!("a simulated server is never stopped"),
+                Action::EndInput(_) | Action::CheckDelivery(_) => {
+                    unreachable!("a simulated server is never stopped")
+                }
                 Action::Locate(id) => {
                     let socket = sockets[id.index()].as_ref().expect(IS_OPEN);
                     reactor.located(id, wires[socket.wire.0].inlet);

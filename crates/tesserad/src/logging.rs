@@ -38,3 +38,28 @@ pub fn start(verbosity: u32, is_json: bool) {
         std::process::abort();
     }));
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use nix::sys::resource::{Resource, setrlimit};
+
+    /// It runs itself again, as the process that is to die.
+    #[test]
+    fn a_panic_in_one_thread_is_logged_and_ends_the_process() {
+        const IS_VICTIM: &str = "TESSERA_TEST_PANICS";
+        if std::env::var_os(IS_VICTIM).is_some() {
+            setrlimit(Resource::RLIMIT_CORE, 0, 0).unwrap();
+            super::start(0, false);
+            let reactor = std::thread::Builder::new().name("reactor-1".into());
+            _ = reactor.spawn(|| panic!("two\nlines")).unwrap().join();
+            return;
+        }
+        let mut victim = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = victim.arg("a_panic_in_one_thread").env(IS_VICTIM, "").output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(log.contains("a bug in tesserad: thread reactor-1") && log.contains("two lines"));
+        assert_eq!(output.status.signal(), Some(nix::libc::SIGABRT));
+    }
+}

@@ -17,6 +17,8 @@ use nix::unistd::{self, Uid, User};
 use crate::config::Config;
 use crate::failure::Failure;
 
+const STOP_SIGNALS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1];
+
 /// Who to become. As in memcached, root must say, and anybody else stays who they are.
 pub fn user_to_become(config: &Config) -> Result<Option<User>, Failure> {
     let name = &config.user;
@@ -95,13 +97,22 @@ pub fn allow_core_dumps() -> Result<(), Failure> {
 
 /// Call before any thread starts, so that all of them leave these signals to the descriptor.
 pub fn take_signals() -> Result<SignalFd, Failure> {
-    let signals =
-        SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGHUP]);
-    let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+    let signals = SigSet::from_iter(STOP_SIGNALS) | Signal::SIGHUP;
     // A write beyond `ulimit -f` then fails, as on a full disk, and does not kill.
     let blocked = (signals | Signal::SIGXFSZ).thread_block();
-    let descriptor = blocked.and_then(|()| SignalFd::with_flags(&signals, flags));
-    descriptor.map_err(Failure::system("cannot take over signals"))
+    blocked
+        .and_then(|()| signal_file(&signals))
+        .map_err(Failure::system("cannot take over signals"))
+}
+
+/// After [`take_signals`]: one that has come and is waiting. A SIGHUP goes on waiting.
+pub fn take_stop_signal() -> Option<Signal> {
+    let received = signal_file(&SigSet::from_iter(STOP_SIGNALS)).ok()?.read_signal().ok()??;
+    Signal::try_from(received.ssi_signo as i32).ok()
+}
+
+fn signal_file(signals: &SigSet) -> nix::Result<SignalFd> {
+    SignalFd::with_flags(signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
 }
 
 /// User time, then system time.

@@ -12,6 +12,7 @@ use crate::failure::Failure;
 use crate::listeners::{self, Wanted};
 use crate::logins::Logins;
 use crate::plan::{Machine, Plan};
+use crate::restart::RestartFile;
 use crate::secrets::Secrets;
 use crate::sharing::Sharing;
 use crate::tls::Certificates;
@@ -52,6 +53,7 @@ impl Setup {
     pub fn on(mut source: Source, host: &Host, machine: &Machine) -> Result<Self, Failure> {
         let config = Config::load(source.file.as_deref(), &source.settings)?;
         let plan = Plan::new(&config, machine)?;
+        RestartFile::check(&config)?;
         let (logins, certificates) = (Logins::load(&config)?, Certificates::load(&config)?);
         let mut setup = Self {
             sharing: Sharing::new(&config, &plan, host)?,

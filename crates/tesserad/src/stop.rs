@@ -14,6 +14,7 @@ use crate::threads::Running;
 
 /// For clients that do not read their replies, or never stop sending.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
+const DRAIN_EVERY: Duration = Duration::from_millis(5);
 const HALT_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Serving {
@@ -46,9 +47,13 @@ impl Serving {
 
     fn drain(&self) {
         let deadline = Instant::now() + DRAIN_WITHIN;
-        self.wakers.wake_any(self.remote.drain());
-        while self.remote.connections() > 0 && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
+        // At least once, since datagrams are not counted.
+        loop {
+            self.wakers.wake_any(self.remote.drain());
+            std::thread::sleep(DRAIN_EVERY);
+            if self.remote.connections() == 0 || Instant::now() >= deadline {
+                break;
+            }
         }
         if let left @ 1.. = self.remote.connections() {
             tracing::warn!(

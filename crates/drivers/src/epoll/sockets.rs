@@ -11,7 +11,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor};
 
-use crate::inlet::inlet;
+use crate::inquiry::{inlet, is_delivered};
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::waking::Wakers;
 use crate::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, into_stream, place};
@@ -161,6 +161,10 @@ impl Sockets {
                 // Fails only if the connection is dead, which ends its input too.
                 _ = self.socket(id).stream.shutdown(Shutdown::Read);
                 id
+            }
+            Action::CheckDelivery(id) => {
+                is_delivered(&self.socket(id).stream).then(|| reactor.delivered(id));
+                return;
             }
             Action::Locate(id) => {
                 let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());

@@ -71,6 +71,8 @@ pub enum Action {
     Resume(ConnectionId),
     /// Report what the kernel has received so far, and then the end of the input.
     EndInput(ConnectionId),
+    /// Call [`Reactor::delivered`] if the client's machine has all that was sent.
+    CheckDelivery(ConnectionId),
     /// Give up any send, close the socket, then call [`Reactor::closed`].
     Close(ConnectionId),
     /// Tell [`Reactor::located`] where the socket's packets come in.
@@ -90,6 +92,7 @@ impl Action {
             | Self::Pause(id)
             | Self::Resume(id)
             | Self::EndInput(id)
+            | Self::CheckDelivery(id)
             | Self::Close(id)
             | Self::Locate(id)
             | Self::Detach(id) => Some(id),

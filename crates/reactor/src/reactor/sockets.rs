@@ -1,6 +1,6 @@
 //! A connection's life as its driver reports it, and what each turn asks of the socket.
 
-use super::{Action, Reactor};
+use super::{Action, Reactor, Stage};
 use crate::connection::{Connection, ConnectionId, Farewell, SocketState, Wait};
 use crate::outbound::Outbound;
 use crate::stats::Counter;
@@ -84,8 +84,8 @@ impl Reactor {
         self.stop_parsing(id);
         let connection = self.connections.touch(id);
         if connection.socket.is_open() {
-            (connection.socket, connection.farewell) = (SocketState::Closing, Farewell::Error);
-            self.actions.push(Action::Close(id));
+            connection.farewell = Farewell::Error;
+            self.close(id);
         }
     }
 
@@ -147,9 +147,16 @@ impl Reactor {
             && connection.replies.is_settled()
             && !connection.is_sending;
         if is_done && !self.say_goodbye(id) {
-            self.connections[id].socket = SocketState::Closing;
-            self.actions.push(Action::Close(id));
+            match self.stage {
+                Stage::Serving => self.close(id),
+                _ => self.actions.push(Action::CheckDelivery(id)),
+            }
         }
+    }
+
+    pub(super) fn close(&mut self, id: ConnectionId) {
+        self.connections[id].socket = SocketState::Closing;
+        self.actions.push(Action::Close(id));
     }
 
     fn settle_input(&mut self, id: ConnectionId) {

@@ -25,6 +25,15 @@ impl Reactor {
         self.stage == Stage::Halted
     }
 
+    /// A stopping server waits for this before it closes. The client may still be sending, and the
+    /// kernel would answer that with a reset and drop the replies that it has not delivered.
+    pub fn delivered(&mut self, id: ConnectionId) {
+        if self.connections[id].socket.is_open() {
+            self.close(id);
+            self.must_go_on = true;
+        }
+    }
+
     pub(super) fn enter(&mut self, stage: Stage) {
         (self.stage, self.must_go_on) = (stage, true);
         let all = self.connections.within(0..self.connections.id_limit());
@@ -35,6 +44,7 @@ impl Reactor {
     pub(super) fn end_input_if_stopping(&mut self, id: ConnectionId) {
         if self.stage == Stage::Draining {
             self.actions.push(Action::EndInput(id));
+            self.connections.touch(id);
         }
     }
 }

@@ -6,12 +6,13 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::libc;
+use nix::unistd::geteuid;
 
 use crate::config::Config;
 use crate::failure::Failure;
@@ -20,25 +21,38 @@ use crate::process::is_plain_file;
 pub struct RestartFile {
     path: PathBuf,
     /// On a file beside it, since it comes and goes itself.
-    _lock: Flock<File>,
+    lock: Flock<File>,
 }
 
 impl RestartFile {
+    pub fn check(config: &Config) -> Result<(), Failure> {
+        let path = config.path(&config.restart_file);
+        if config.restart_file.is_empty()
+            || path.symlink_metadata().is_err()
+            || is_plain_file(&path)
+        {
+            return Ok(());
+        }
+        let problem =
+            format!("is {}, which is a folder, link or device; name a plain file", path.display());
+        Err(config.objection("memory.file", problem))
+    }
+
     /// Fails now if saving would, as far as that can be known.
     pub fn claim(config: &Config) -> Result<Self, Failure> {
         let path = config.path(&config.restart_file);
-        let name = path.display();
-        if path.symlink_metadata().is_ok() && !is_plain_file(&path) {
-            let problem =
-                format!("is {name}, which is a folder, link or device; name a plain file");
-            return Err(config.objection("memory.file", problem));
-        }
+        let (name, lock_path) = (path.display().to_string(), with_suffix(&path, ".lock"));
         let unwritable = || {
             Failure::system(format!(
                 "-e needs a folder that the server's user can write, for {name}"
             ))
         };
-        let lock = create(&with_suffix(&path, ".lock"), false).map_err(unwritable())?;
+        let lock = create(&lock_path, false).map_err(|cause| match lock_path.exists() {
+            true => Failure::system(format_args!(
+                "cannot open {name}.lock; give it to the server's user"
+            ))(cause),
+            false => unwritable()(cause),
+        })?;
         let lock = Flock::lock(lock, FlockArg::LockExclusiveNonblock).map_err(|(_, cause)| match cause {
             Errno::EWOULDBLOCK => Failure::System(format!(
                 "another server has {name}; wait until that has stopped, or give -e another file"
@@ -48,13 +62,19 @@ impl RestartFile {
         // A server that was killed while it saved has left one.
         let draft = with_suffix(&path, ".saving");
         _ = fs::remove_file(&draft);
-        create(&draft, true).and_then(|_| fs::remove_file(&draft)).map_err(unwritable())?;
-        Ok(Self { path, _lock: lock })
+        let file = Self { path, lock };
+        let tried = create(&draft, true).and_then(|_| fs::remove_file(&draft));
+        tried.and_then(|()| file.sync_folder()).map_err(unwritable())?;
+        Ok(file)
     }
 
     pub fn open(&self) -> io::Result<Option<File>> {
         match File::open(&self.path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            // In a shared folder, anybody could choose what we serve.
+            Ok(file) if ![0, geteuid().as_raw()].contains(&file.metadata()?.uid()) => {
+                Err(io::Error::other("another user owns it"))
+            }
             opened => opened.map(Some),
         }
     }
@@ -79,12 +99,23 @@ impl RestartFile {
         let replaced = create(&draft, true).and_then(|file| {
             let outcome = write(&file)?;
             file.sync_data()?;
+            self.check_lock()?;
             fs::rename(&draft, &self.path)?;
             self.sync_folder().map(|()| outcome)
         });
         replaced.inspect_err(|_| _ = fs::remove_file(&draft)).map_err(Failure::system(
             format_args!("the next start will be cold, because {self} cannot be saved"),
         ))
+    }
+
+    /// If somebody has removed ours, a second server may have newer values.
+    fn check_lock(&self) -> io::Result<()> {
+        match with_suffix(&self.path, ".lock").metadata() {
+            Ok(present) if present.ino() != self.lock.metadata()?.ino() => {
+                Err(io::Error::other("another server has taken it over"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Or a power cut could bring back a file that has been used.

@@ -14,6 +14,7 @@ use tessera_restart::{Flaw, Loaded, Moment, Workers};
 pub use self::file::RestartFile;
 use crate::failure::Failure;
 use crate::plan::Plan;
+use crate::process;
 use crate::supervisor::Supervisor;
 
 /// Gathers a large value's blocks into fewer writes.
@@ -27,7 +28,7 @@ pub struct Site<'a> {
     pub wakers: &'a Wakers,
 }
 
-/// Afterwards the file is gone, whatever was in it.
+/// Afterwards the file is gone, whatever was in it. A signal to stop ends the process before that.
 pub fn load(
     file: &RestartFile,
     contents: &mut Contents,
@@ -42,11 +43,18 @@ pub fn load(
     let (limits, moment, began) =
         (options.limits(contents), site.now(options.started), Instant::now());
     let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
+    let heed_signals = || {
+        if let Some(signal) = process::take_stop_signal() {
+            tracing::info!("stopping on {signal}; {file} stays as it is");
+            std::process::exit(0);
+        }
+    };
     let loaded = opened.map_err(Flaw::from).and_then(|source| {
-        site.with_workers("loading", |workers| {
+        site.with_workers("loading", heed_signals, |workers| {
             tessera_restart::load(&source, moment, &fits, contents, workers)
         })
     });
+    heed_signals();
     match loaded {
         Ok(Loaded { kept, expired, too_large, without_room, downtime }) => {
             file.use_up()?;
@@ -56,6 +64,9 @@ pub fn load(
                 began.elapsed().as_secs_f64(),
                 downtime.as_secs(),
             );
+            if without_room > 0 && !options.evictions {
+                tracing::warn!("items were evicted despite -M, because they do not fit in -m");
+            }
         }
         Err(flaw) => {
             let aside = file.set_aside()?;
@@ -77,9 +88,11 @@ pub fn save(
     let (moment, began) = (site.now(started), Instant::now());
     let items = file.replace(|draft| {
         let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, draft);
-        site.with_workers("saving", |workers| {
-            tessera_restart::save(contents, moment, &mut out, workers)
-        })
+        site.with_workers(
+            "saving",
+            || {},
+            |workers| tessera_restart::save(contents, moment, &mut out, workers),
+        )
     })?;
     tracing::info!("saved {items} items in {:.3} s", began.elapsed().as_secs_f64());
     Ok(())
@@ -87,7 +100,12 @@ pub fn save(
 
 impl Site<'_> {
     /// One for each reactor, on its CPU.
-    fn with_workers<T>(self, doing: &str, work: impl FnOnce(&Workers<'_>) -> T) -> T {
+    fn with_workers<T>(
+        self,
+        doing: &str,
+        each_second: impl Fn(),
+        work: impl FnOnce(&Workers<'_>) -> T,
+    ) -> T {
         let (plan, cpus) = (self.plan, self.plan.reactor_cpus());
         // If that CPU is not to be had, any other will do.
         let settle = |number: usize| match cpus[number] {
@@ -98,6 +116,7 @@ impl Site<'_> {
             let status = format!("{doing}: {:.0}%", 100.0 * share);
             tracing::info!("{status}");
             self.supervisor.ask_for_time(&status);
+            each_second();
         };
         work(&Workers { count: cpus.len(), settle: &settle, report: &report })
     }

@@ -1,0 +1,31 @@
+//! Two questions about a socket that no safe library asks.
+
+use std::os::fd::AsRawFd;
+
+use nix::libc;
+use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getpeername};
+use tessera_reactor::InletKind;
+
+/// Where its latest packet came in. `None` if the kernel does not know, as of a unix socket, or of
+/// a queue on loopback.
+pub(crate) fn inlet(socket: &impl AsRawFd, kind: Option<InletKind>) -> Option<u32> {
+    let (option, unknown) = match kind? {
+        InletKind::Cpu => (libc::SO_INCOMING_CPU, u32::MAX),
+        InletKind::Queue => (libc::SO_INCOMING_NAPI_ID, 0),
+    };
+    let (mut value, mut length) = (unknown, size_of::<u32>() as libc::socklen_t);
+    let place = (&raw mut value).cast();
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `value`. If the call
+    // fails, it writes none.
+    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, place, &mut length) };
+    (value != unknown).then_some(value)
+}
+
+/// Whether a close can lose nothing that was sent. A connection that is dead has no more to lose.
+pub(crate) fn is_delivered(socket: &impl AsRawFd) -> bool {
+    let mut unacknowledged_bytes: libc::c_int = 0;
+    // SAFETY: the kernel writes one `int`, or nothing if the call fails.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged_bytes) };
+    let is_remote = |peer: SockaddrStorage| peer.family() != Some(AddressFamily::Unix);
+    unacknowledged_bytes == 0 || !getpeername(socket.as_raw_fd()).is_ok_and(is_remote)
+}
