@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP, SIGTERM};
 
@@ -47,6 +48,7 @@ fn a_client_that_goes_on_sending_gets_a_reply_to_all_that_was_done(driver: &str)
     eventually("replies pile up in the kernel", || admin.stat("", "incr_hits") > 50);
     server.signal(SIGTERM);
     assert_eq!(admin.line(), "");
+    std::thread::sleep(Duration::from_millis(100));
     _ = client.stream().write_all(PAIR.as_bytes());
     let last_count =
         client.0.lines().map_while(Result::ok).filter(|line| line.parse::<u8>().is_ok()).last();
