@@ -1,11 +1,12 @@
-//! What the machine offers this process, and how its network work is placed. Files are read under
-//! a root that tests can replace.
+//! What the machine offers this process or refuses it, and how its network work is placed. Files
+//! are read under a root that tests can replace.
 
 #![forbid(unsafe_code)]
 
 mod cgroup;
 mod conditions;
 mod cpus;
+mod failure;
 mod interrupts;
 mod irqbalance;
 pub mod isolation;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use conditions::SleepState;
 pub use cpus::Cpus;
+pub use failure::Failure;
 pub use irqbalance::Irqbalance;
 pub use nic::QueueIrq;
 pub use topology::Domain;

@@ -165,6 +165,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn blocks_do_not_overlap_and_outlive_their_quarry() {
+        let mut quarry = Quarry::new(None);
+        let mut blocks = [(); 3].map(|()| quarry.cut(4096, REGION_BYTES).unwrap());
+        drop(quarry);
+        std::thread::scope(|threads| {
+            for (byte, block) in (1..).zip(&mut blocks) {
+                threads.spawn(move || block.fill(byte));
+            }
+        });
+        assert!((1..).zip(&blocks).all(|(byte, block)| **block == [byte; 4096]));
+    }
+
+    #[test]
     fn a_region_is_bound_to_its_node_or_else_left_to_first_touch() {
         for node in [0, 1000] {
             let mut quarry = Quarry::new(Some(node));

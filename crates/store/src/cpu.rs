@@ -69,3 +69,16 @@ pub(crate) fn matching_bytes(bytes: &[u8; 16], wanted: u8) -> u16 {
     #[cfg(not(target_arch = "x86_64"))]
     bytes.iter().rev().fold(0, |mask, &byte| mask << 1 | u16::from(byte == wanted))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_matching_byte_has_its_bit_at_any_alignment() {
+        let text = b"abcabcabcabcabcabc";
+        prefetch_bytes(text);
+        let mask = |start: usize| matching_bytes(text[start..].first_chunk().unwrap(), b'a');
+        assert_eq!([0, 1, 2].map(mask), [0x9249, 0x4924, 0x2492]);
+    }
+}

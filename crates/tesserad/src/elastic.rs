@@ -1,10 +1,10 @@
 //! Settles the `[cores]` keys.
 
 use tessera_cores::protocol::MAX_SEATS;
+use tessera_host::Failure;
 use tessera_reactor::{Elastic, Tuning};
 
 use crate::config::{Config, CoresConfig};
-use crate::failure::Failure;
 use crate::plan::Plan;
 
 const CHURN_EVERY_NS: u64 = 2_000_000;

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use tessera_host::Failure;
 use tessera_host::isolation::{Error, Isolation, Report, Row, Split, ThisKernel};
 use tessera_host::{Cpus, Host};
 
-use crate::failure::Failure;
 use crate::print;
 use crate::supervisor::Supervisor;
 
@@ -180,10 +180,4 @@ fn show<'a>(
         let _ = writeln!(text, "\n[reactors]\ncpus = \"{reactors}\"");
     }
     print(&text)
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        (if error.is_usage() { Self::Usage } else { Self::System })(error.to_string())
-    }
 }

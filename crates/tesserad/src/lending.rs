@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use tessera_cores::{Client, Priority, Seat, SeatState};
 use tessera_drivers::Wakers;
+use tessera_host::Failure;
 use tessera_reactor::{Lender, ReactorId, Remote, Tenure};
 
 use crate::config::Config;
-use crate::failure::Failure;
 
 pub struct Lending {
     client: Client,

@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSo
 
 use nix::libc::EAFNOSUPPORT;
 use tessera_drivers::{Door, bind_tcp, bind_udp, bind_unix};
+use tessera_host::Failure;
 use tessera_reactor::{Listener, Priority, Protocol, ReactorId};
 
 use crate::config::{Address, ClientCerts, Config, LISTENER_ADDRESS, ListenerTable, TlsPrefix};
-use crate::failure::Failure;
 use crate::logins::Logins;
 use crate::tls::Certificates;
 

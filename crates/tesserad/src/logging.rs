@@ -1,14 +1,17 @@
 //! Logs go to standard error. Clients can change the level with `verbosity`.
 
+use std::io::Write;
+use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use tessera_host::Failure;
 use tracing::Level;
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
 pub static VERBOSITY: AtomicU32 = AtomicU32::new(0);
-pub static IS_JSON: AtomicBool = AtomicBool::new(false);
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 pub fn start(verbosity: u32, is_json: bool) {
     IS_JSON.store(is_json, Relaxed);
@@ -37,6 +40,16 @@ pub fn start(verbosity: u32, is_json: bool) {
         tracing::error!("stopping, because of a bug in tesserad: thread {name} {panic}");
         std::process::abort();
     }));
+}
+
+pub fn report(failure: Failure) -> ExitCode {
+    if IS_JSON.load(Relaxed) {
+        tracing::error!("{failure}");
+    } else {
+        // A closed pipe leaves nobody to tell.
+        let _ = writeln!(std::io::stderr(), "tesserad: {failure}");
+    }
+    failure.exit_code()
 }
 
 #[cfg(test)]

@@ -1,20 +1,18 @@
 //! Who may log in: a file of `user:password` lines.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Mutex, RwLock};
 
 use ring::digest::{Context, Digest, SHA256};
 use subtle::{Choice, ConstantTimeEq};
+use tessera_host::Failure;
 use tessera_reactor::{Login, Protocol};
 
 use crate::config::Config;
-use crate::failure::Failure;
-use crate::process::check_rereadable;
+use crate::files::{check_rereadable, read_small};
 
 /// A login is checked against each user, on a reactor.
 const MAX_USERS: usize = 1024;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const SASL_FILE_VARIABLE: &str = "MEMCACHED_SASL_PWDB";
 
 pub struct Logins {
@@ -66,10 +64,8 @@ impl Logins {
 
     fn read(&self) -> Result<(), String> {
         let file = self.path.lock().expect(NOT_POISONED);
-        let (mut bytes, path) = (Vec::new(), file.display());
-        std::fs::File::open(&*file)
-            .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-            .map_err(|cause| format!("cannot read {path}: {cause}"))?;
+        let path = file.display();
+        let bytes = read_small(&file).map_err(|cause| format!("cannot read {path}: {cause}"))?;
         let realm =
             [b"@", nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes()].concat();
         let lines = bytes
@@ -91,7 +87,7 @@ impl Logins {
                 .filter(|bare| self.kind == Login::Sasl && !bare.is_empty());
             accepted.extend([user].into_iter().chain(bare_user).map(|user| digest(user, password)));
         }
-        if !(1..=MAX_USERS).contains(&accepted.len()) || bytes.len() as u64 == MAX_FILE_BYTES {
+        if !(1..=MAX_USERS).contains(&accepted.len()) {
             return Err(format!("{path} must have 1 to {MAX_USERS} lines of user:password"));
         }
         *self.accepted.write().expect(NOT_POISONED) = accepted;

@@ -6,7 +6,7 @@ mod config;
 mod daemon;
 mod doctor;
 mod elastic;
-mod failure;
+mod files;
 mod isolate;
 mod lending;
 mod listeners;
@@ -27,6 +27,7 @@ mod services;
 mod setup;
 mod sharing;
 mod shown;
+mod signals;
 #[allow(unsafe_code)]
 mod startup_code;
 mod stop;
@@ -37,13 +38,14 @@ mod tls;
 use std::io::Write;
 use std::process::ExitCode;
 
+use tessera_host::Failure;
+
 use crate::cli::{Invocation, Task};
-use crate::failure::Failure;
 use crate::setup::Setup;
 
 fn main() -> ExitCode {
     match cli::parse(std::env::args_os()) {
-        Ok(invocation) => run(invocation).unwrap_or_else(Failure::report),
+        Ok(invocation) => run(invocation).unwrap_or_else(logging::report),
         Err(message) => {
             // A closed pipe leaves nobody to tell.
             let _ = message.print();

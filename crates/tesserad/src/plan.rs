@@ -3,12 +3,11 @@
 use std::fmt;
 use std::num::NonZeroU16;
 
-use tessera_host::{Cpus, Host};
+use tessera_host::{Cpus, Failure, Host};
 use tessera_reactor::MAX_PARTITION_BYTES;
 
 use crate::config::{Config, ReactorCount, Size};
 use crate::elastic;
-use crate::failure::Failure;
 
 /// Charts start us on large shared nodes without `-t`, so the default stays modest.
 const MAX_DEFAULT_REACTORS: usize = 8;

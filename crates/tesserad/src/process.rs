@@ -1,23 +1,16 @@
-//! The process itself: its user, limits, signals and files.
+//! The process itself: its user, limits and CPU time.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::Path;
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::sys::prctl;
 use nix::sys::resource::{RLIM_INFINITY, Resource, UsageWho, getrlimit, getrusage, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{self, Uid, User};
+use tessera_host::Failure;
 
 use crate::config::Config;
-use crate::failure::Failure;
-
-const STOP_SIGNALS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1];
 
 /// Who to become. As in memcached, root must say, and anybody else stays who they are.
 pub fn user_to_become(config: &Config) -> Result<Option<User>, Failure> {
@@ -95,55 +88,9 @@ pub fn allow_core_dumps() -> Result<(), Failure> {
         .map_err(Failure::system("-r cannot allow core dumps; see `ulimit -Hc`"))
 }
 
-/// Call before any thread starts, so that all of them leave these signals to the descriptor.
-pub fn take_signals() -> Result<SignalFd, Failure> {
-    let signals = SigSet::from_iter(STOP_SIGNALS) | Signal::SIGHUP;
-    // A write beyond `ulimit -f` then fails, as on a full disk, and does not kill.
-    let blocked = (signals | Signal::SIGXFSZ).thread_block();
-    blocked
-        .and_then(|()| signal_file(&signals))
-        .map_err(Failure::system("cannot take over signals"))
-}
-
-/// After [`take_signals`]: one that has come and is waiting. A SIGHUP goes on waiting.
-pub fn take_stop_signal() -> Option<Signal> {
-    let received = signal_file(&SigSet::from_iter(STOP_SIGNALS)).ok()?.read_signal().ok()??;
-    Signal::try_from(received.ssi_signo as i32).ok()
-}
-
-fn signal_file(signals: &SigSet) -> nix::Result<SignalFd> {
-    SignalFd::with_flags(signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
-}
-
 /// User time, then system time.
 pub fn cpu_time() -> [Duration; 2] {
     let usage = getrusage(UsageWho::RUSAGE_SELF).expect("it fails only for a wrong argument");
     let times = [usage.user_time(), usage.system_time()];
     times.map(|time| Duration::from_micros(time.num_microseconds() as u64))
-}
-
-/// Whoever waits for the file never sees it half written.
-pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(format!(".{}", std::process::id()));
-    let may_replace = path.symlink_metadata().is_err() || is_plain_file(path);
-    // The file may be ours though its folder is not.
-    let Some(Ok(mut file)) = may_replace.then(|| File::create_new(&draft)) else {
-        return std::fs::write(path, text);
-    };
-    let renamed = file.write_all(text.as_bytes()).and_then(|()| std::fs::rename(&draft, path));
-    renamed.inspect_err(|_| _ = std::fs::remove_file(&draft))
-}
-
-/// A pipe may serve at the start. Reading it again would block, or find it empty.
-pub fn check_rereadable(path: &Path) -> Result<(), String> {
-    match path.metadata() {
-        Ok(file) if !file.is_file() => Err(format!("{} is not a regular file", path.display())),
-        _ => Ok(()),
-    }
-}
-
-/// False for a link or a device, such as `/dev/null`, which is not ours to replace or remove.
-pub fn is_plain_file(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|file| file.is_file())
 }

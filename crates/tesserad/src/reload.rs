@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_drivers::Wakers;
-use tessera_host::Host;
+use tessera_host::{Failure, Host};
 use tessera_reactor::Remote;
 
 use crate::config::{Config, Size};
-use crate::failure::Failure;
+use crate::files::check_rereadable;
 use crate::logging::VERBOSITY;
 use crate::logins::Logins;
 use crate::plan::{Machine, Plan};
-use crate::process::check_rereadable;
 use crate::secrets::Secrets;
 use crate::setup::Setup;
 use crate::sharing::Sharing;

@@ -1,10 +1,9 @@
 //! Settles the `[scheduler]` keys and the listeners' pins for this machine.
 
-use tessera_host::Host;
+use tessera_host::{Failure, Host};
 use tessera_reactor::{Policy, Scheduling};
 
 use crate::config::Config;
-use crate::failure::Failure;
 use crate::plan::Plan;
 
 /// Adds a notice for each setting that does less than one might expect.

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use tessera_drivers::{Acceptor, Backend, DoorCounters, Wakers, serve_datagrams};
-use tessera_host::Cpus;
+use tessera_host::{Cpus, Failure};
 use tessera_reactor::{PartitionMode, VERSION};
 
 use crate::config::{Config, STEERING_MODES, name_of};
 use crate::daemon::Daemon;
-use crate::failure::Failure;
 use crate::lending::Lending;
 use crate::listeners::{Listeners, bind_metrics};
 use crate::metrics::Monitor;
@@ -23,7 +22,7 @@ use crate::shown::ShownSettings;
 use crate::stop::Serving;
 use crate::supervisor::Supervisor;
 use crate::threads::Threads;
-use crate::{logging, process, startup_code};
+use crate::{files, logging, process, signals, startup_code};
 
 pub fn serve(mut setup: Setup) -> Result<(), Failure> {
     let config = &setup.config;
@@ -31,7 +30,7 @@ pub fn serve(mut setup: Setup) -> Result<(), Failure> {
     setup.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
     let daemon =
         config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
-    let signals = process::take_signals()?;
+    let signals = signals::take_over()?;
     let supervisor = Supervisor::connect();
     let (mut acceptor, reloader, serving) = start(&setup, &supervisor)?;
     let pid_file = write_pid_file(config);
@@ -56,7 +55,7 @@ pub fn serve(mut setup: Setup) -> Result<(), Failure> {
     acceptor.close();
     let stopped = serving.stop(signal, &setup.plan, &supervisor);
     // Its folder may not be ours, and a stale file does no harm.
-    let _ = pid_file.filter(|path| process::is_plain_file(path)).map(std::fs::remove_file);
+    let _ = pid_file.filter(|path| files::is_plain_file(path)).map(std::fs::remove_file);
     stopped
 }
 
@@ -150,6 +149,6 @@ fn write_pid_file(config: &Config) -> Option<PathBuf> {
 
 /// memcached goes on without these files too.
 fn write_or_warn(path: &Path, text: &str) -> bool {
-    let written = process::write_whole(path, text);
+    let written = files::write_whole(path, text);
     written.inspect_err(|cause| tracing::warn!("cannot write {}: {cause}", path.display())).is_ok()
 }

@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tessera_host::Host;
+use tessera_host::{Failure, Host};
 use tessera_reactor::{Elastic, Protocol, Scheduling, SteeringMode};
 
 use crate::cli::Source;
 use crate::config::{ClientCerts, Config};
-use crate::failure::Failure;
 use crate::listeners::{self, Wanted};
 use crate::logins::Logins;
 use crate::plan::{Machine, Plan};

@@ -1,10 +1,9 @@
 //! Which reactors share their partitions, and where their memory lies.
 
-use tessera_host::{Domain, Host};
+use tessera_host::{Domain, Failure, Host};
 use tessera_reactor::PartitionMode;
 
 use crate::config::{Config, Group};
-use crate::failure::Failure;
 use crate::plan::Plan;
 
 pub struct Sharing {

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use tessera_drivers::Wakers;
+use tessera_host::Failure;
 use tessera_reactor::Remote;
 
-use crate::failure::Failure;
 use crate::plan::Plan;
 use crate::restart::{self, RestartFile, Site};
 use crate::supervisor::Supervisor;

@@ -8,11 +8,10 @@ use core_affinity::CoreId;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use tessera_cores::Seat;
 use tessera_drivers::{Backend, Driver, Wakers};
-use tessera_host::Cpus;
+use tessera_host::{Cpus, Failure};
 use tessera_reactor::{Reactor, ReactorSeed};
 
 use crate::config::Config;
-use crate::failure::Failure;
 use crate::plan::Plan;
 use crate::realtime;
 

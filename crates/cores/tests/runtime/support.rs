@@ -3,12 +3,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use tessera_cores::runtime::{Builder, JoinError, JoinHandle, Runtime, ScaleWithLoad, yield_now};
 use tessera_host::Cpus;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub use crate::daemon::{PATIENCE, eventually};
 
 /// Repeats CPUs if there are too few. Tests tell cores apart by their threads.
 pub fn on_cores(cores: usize) -> Builder {
@@ -22,15 +21,6 @@ pub fn runtime(cores: usize) -> Runtime {
 
 pub fn this_seat() -> usize {
     thread::current().name().unwrap().strip_prefix("tasks-").unwrap().parse().unwrap()
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(1));
-    }
 }
 
 /// Fails, where a plain join would hang.

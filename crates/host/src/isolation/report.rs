@@ -80,3 +80,9 @@ impl Error {
         )
     }
 }
+
+impl From<Error> for crate::Failure {
+    fn from(error: Error) -> Self {
+        (if error.is_usage() { Self::Usage } else { Self::System })(error.to_string())
+    }
+}

@@ -1,15 +1,12 @@
 //! From a TOML file to settings that know their line.
 
-use std::io::Read;
 use std::path::Path;
 
+use tessera_host::Failure;
 use toml::de::{DeTable, DeValue};
 
 use super::{LISTENER_ADDRESS, Origin, Setting, keys};
-use crate::failure::Failure;
-
-/// So that a wrong path, such as a device, gets an error and not all our memory.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::files::read_small;
 
 struct Source<'a> {
     path: &'a Path,
@@ -18,13 +15,7 @@ struct Source<'a> {
 
 pub fn read(path: &Path) -> Result<Vec<Setting>, Failure> {
     let refusal = |why: String| Failure::Usage(format!("cannot read {}: {why}", path.display()));
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| refusal(cause.to_string()))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(refusal("it is over 1 MiB, which is too large for a configuration".into()));
-    }
+    let bytes = read_small(path).map_err(|cause| refusal(cause.to_string()))?;
     let text = decode(&bytes).map_err(refusal)?;
     let source = Source { path, text: text.trim_start_matches('\u{feff}') };
     let table = DeTable::parse(source.text).map_err(|error| source.syntax_error(&error))?;

@@ -12,7 +12,7 @@ use std::fmt::{self, Display, Write};
 use std::path::{Path, PathBuf};
 
 use tessera_drivers::Backend;
-use tessera_host::Cpus;
+use tessera_host::{Cpus, Failure};
 use tessera_reactor::{
     Features, PartitionMode, Policy, Priority, Protocol, Scheduling, SteeringMode, Tuning,
 };
@@ -21,7 +21,6 @@ pub use self::address::{Address, TlsPrefix};
 pub use self::file::plain_text;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
 pub use self::values::{ClientCerts, Group, ReactorCount, STEERING_MODES, Size, name_of};
-use crate::failure::Failure;
 
 pub struct Setting {
     pub key: String,

@@ -14,9 +14,8 @@ use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, getrlimit};
 use serde_json::json;
-use tessera_host::Host;
+use tessera_host::{Failure, Host};
 
-use crate::failure::Failure;
 use crate::print;
 use crate::setup::Setup;
 

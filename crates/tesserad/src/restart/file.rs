@@ -13,10 +13,10 @@ use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::libc;
 use nix::unistd::geteuid;
+use tessera_host::Failure;
 
 use crate::config::Config;
-use crate::failure::Failure;
-use crate::process::is_plain_file;
+use crate::files::is_plain_file;
 
 pub struct RestartFile {
     path: PathBuf,

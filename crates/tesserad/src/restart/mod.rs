@@ -8,13 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 use core_affinity::CoreId;
 use nix::time::ClockId;
 use tessera_drivers::Wakers;
+use tessera_host::Failure;
 use tessera_reactor::{Contents, Options};
 use tessera_restart::{Flaw, Loaded, Moment, Workers};
 
 pub use self::file::RestartFile;
-use crate::failure::Failure;
 use crate::plan::Plan;
-use crate::process;
+use crate::signals;
 use crate::supervisor::Supervisor;
 
 /// Gathers a large value's blocks into fewer writes.
@@ -44,7 +44,7 @@ pub fn load(
         (options.limits(contents), site.now(options.started), Instant::now());
     let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
     let heed_signals = || {
-        if let Some(signal) = process::take_stop_signal() {
+        if let Some(signal) = signals::waiting_stop() {
             tracing::info!("stopping on {signal}; {file} stays as it is");
             std::process::exit(0);
         }

@@ -15,10 +15,10 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{RootCertStore, ServerConfig};
 use tessera_drivers::TlsSlot;
+use tessera_host::Failure;
 
 use crate::config::{ClientCerts, Config, TlsConfig};
-use crate::failure::Failure;
-use crate::process::check_rereadable;
+use crate::files::check_rereadable;
 
 const CACHED_SESSIONS: usize = 20_000;
 const MODES: [ClientCerts; 3] = [ClientCerts::None, ClientCerts::Optional, ClientCerts::Required];

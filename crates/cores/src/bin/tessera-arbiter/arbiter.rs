@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use tessera_cores::SeatState;
 use tessera_cores::protocol::{Channel, Page, ToClient, Wishes, Word};
+use tessera_host::Failure;
 
-use crate::failure::Failure;
 use crate::journal;
 use crate::ledger::{Cap, ClientId, Ledger, Plan, Step};
 use crate::member::{Books, Member};

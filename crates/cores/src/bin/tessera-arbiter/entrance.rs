@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{Flock, FlockArg};
 use socket2::{Domain, SockAddr, Socket, Type};
 use tessera_cores::protocol::Channel;
-
-use crate::failure::Failure;
+use tessera_host::Failure;
 
 pub struct Entrance {
     listener: Socket,

@@ -5,7 +5,6 @@
 mod arbiter;
 mod args;
 mod entrance;
-mod failure;
 mod journal;
 mod ledger;
 mod member;
@@ -23,12 +22,11 @@ use std::time::Duration;
 use clap::Parser;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use tessera_host::Host;
+use tessera_host::{Failure, Host};
 
 use arbiter::Arbiter;
 use args::{Args, Command, Settings};
 use entrance::Entrance;
-use failure::Failure;
 use ledger::{Layout, Ledger};
 use server::Server;
 use users::Users;
@@ -38,7 +36,7 @@ fn main() -> ExitCode {
         Ok(args) => args,
         Err(complaint) => {
             _ = complaint.print();
-            return ExitCode::from(if complaint.use_stderr() { failure::USAGE } else { 0 });
+            return ExitCode::from(if complaint.use_stderr() { Failure::USAGE_CODE } else { 0 });
         }
     };
     let outcome = match args.command {
@@ -48,7 +46,9 @@ fn main() -> ExitCode {
         }),
         None => serve(&args.socket, args.settings),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    _ = writeln!(io::stderr(), "tessera-arbiter: {failure}");
+    failure.exit_code()
 }
 
 fn serve(socket: &std::path::Path, settings: Settings) -> Result<(), Failure> {

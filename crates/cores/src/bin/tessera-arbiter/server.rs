@@ -9,10 +9,10 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::Pid;
 use tessera_cores::protocol::{Channel, Malformed, ToArbiter, ToClient};
+use tessera_host::Failure;
 
 use crate::arbiter::{Arbiter, refuse};
 use crate::entrance::Entrance;
-use crate::failure::Failure;
 use crate::ledger::{Cap, ClientId};
 use crate::process::Process;
 use crate::users::Users;

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use tessera_cores::ConnectError;
 use tessera_cores::protocol::{Channel, ToArbiter, ToClient};
-use tessera_host::Cpus;
+use tessera_host::{Cpus, Failure};
 
 use crate::arbiter::Arbiter;
-use crate::failure::Failure;
 use crate::ledger::{Account, Cap};
 use crate::member::Member;
 

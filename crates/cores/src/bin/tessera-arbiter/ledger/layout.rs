@@ -3,9 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use tessera_host::{Cpus, Host};
-
-use crate::failure::Failure;
+use tessera_host::{Cpus, Failure, Host};
 
 pub struct Layout {
     /// Has at least one CPU more than `grantable`.

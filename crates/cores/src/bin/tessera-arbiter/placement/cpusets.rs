@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::Flock;
 use nix::unistd::{Pid, Uid};
-use tessera_host::Cpus;
+use tessera_host::{Cpus, Failure};
 
 use super::Placement;
 use super::cgroup::{self, Cgroup};
 use super::record::{Confined, Origin, Record};
-use crate::failure::Failure;
 use crate::journal;
 use crate::ledger::Layout;
 use crate::process::{Process, Thread};

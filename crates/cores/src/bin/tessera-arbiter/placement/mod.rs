@@ -8,10 +8,9 @@ mod record;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use tessera_host::Cpus;
+use tessera_host::{Cpus, Failure};
 
 use crate::args::Settings;
-use crate::failure::Failure;
 use crate::ledger::Layout;
 use crate::process::{Process, Thread};
 use affinity::Affinity;

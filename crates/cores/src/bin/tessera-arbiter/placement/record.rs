@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{Pid, Uid};
 use serde::{Deserialize, Serialize};
+use tessera_host::Failure;
 
 use super::cgroup::{self, Cgroup, explain};
-use crate::failure::Failure;
 use crate::journal;
 use crate::process::Process;
 

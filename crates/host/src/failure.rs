@@ -1,11 +1,9 @@
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
-/// From `sysexits.h`, as is 71.
-pub const USAGE: u8 = 64;
-
-/// Why the arbiter does not start, or did not end cleanly.
+/// Why a daemon does not start, or does not stop cleanly. Each is one message, for an operator who
+/// has nothing else.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{0}")]
@@ -15,15 +13,17 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub const USAGE_CODE: u8 = 64;
+
     /// For `map_err`.
     pub fn system<E: Into<io::Error>>(what: impl Display) -> impl FnOnce(E) -> Self {
         move |cause| Self::System(format!("{what}: {}", cause.into()))
     }
 
-    pub fn report(self) -> ExitCode {
-        _ = writeln!(io::stderr(), "tessera-arbiter: {self}");
+    /// Those of `sysexits.h`, as memcached's are.
+    pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
-            Self::Usage(_) => USAGE,
+            Self::Usage(_) => Self::USAGE_CODE,
             Self::System(_) => 71,
         })
     }
