@@ -129,8 +129,10 @@ impl Quarry {
             let left_bytes = budget_bytes.saturating_sub(self.regions.len() * REGION_BYTES);
             let huge_bytes = left_bytes.min(REGION_BYTES) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
             // A kernel without transparent huge pages refuses, and small pages work as well.
-            let _ = mapping.advise(Advice::NoHugePage);
-            let _ = mapping.advise_range(Advice::HugePage, first(&mapping), huge_bytes);
+            if !cfg!(miri) {
+                let _ = mapping.advise(Advice::NoHugePage);
+                let _ = mapping.advise_range(Advice::HugePage, first(&mapping), huge_bytes);
+            }
             self.needs_first_touch |= self.node.is_some_and(|node| bind(&mapping, node).is_err());
             self.regions.push(Arc::new(mapping));
         }
