@@ -22,22 +22,31 @@ impl Workers<'_> {
     ) -> Result<(), E> {
         let ((finished, outcomes), settle, work) = (channel(), self.settle, &work);
         std::thread::scope(|threads| {
+            let mut started = Vec::new();
             for number in 0..self.count {
                 let (finished, name) = (finished.clone(), format!("restart-{number}"));
-                std::thread::Builder::new().name(name).spawn_scoped(threads, move || {
-                    settle(number);
-                    // Nobody listens once another has failed.
-                    _ = finished.send(work(number));
-                })?;
+                let thread =
+                    std::thread::Builder::new().name(name).spawn_scoped(threads, move || {
+                        settle(number);
+                        // Nobody listens once another has failed.
+                        _ = finished.send(work(number));
+                    });
+                started.push(thread?);
             }
             drop(finished);
-            loop {
+            let outcome = loop {
                 match outcomes.recv_timeout(REPORT_EVERY) {
-                    Ok(outcome) => outcome?,
+                    Ok(Ok(())) => {}
+                    Ok(failure) => break failure,
                     Err(RecvTimeoutError::Timeout) => (self.report)(share_done()),
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                    Err(RecvTimeoutError::Disconnected) => break Ok(()),
                 }
+            };
+            // The scope alone waits for their work, but not for their exit.
+            for thread in started {
+                thread.join().expect("a panic ends the process");
             }
+            outcome
         })
     }
 }

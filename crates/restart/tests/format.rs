@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tessera_restart::{Flaw, Loaded, Moment, Workers, load, save};
@@ -201,5 +203,25 @@ fn a_smaller_cache_keeps_what_was_used_and_counts_the_rest() {
         assert_eq!(left.values().filter(|stored| stored.history == used).count(), count / 20);
         assert_eq!((too_large, kept + without_room), (1, count as u64));
         assert!(kept as usize * value_bytes > 5 << 20, "only {kept} are kept");
+    }
+}
+
+/// The fuzzer's leak check takes a thread that is still exiting for a leak.
+#[test]
+fn no_thread_outlives_a_load_whether_it_succeeds_or_not() {
+    static ENDED: AtomicUsize = AtomicUsize::new(0);
+    struct SlowToEnd;
+    impl Drop for SlowToEnd {
+        fn drop(&mut self) {
+            std::thread::sleep(Duration::from_millis(50));
+            ENDED.fetch_add(1, Relaxed);
+        }
+    }
+    thread_local!(static LOCAL: SlowToEnd = const { SlowToEnd });
+
+    let workers = Workers { settle: &|_| LOCAL.with(|_| {}), ..workers(3) };
+    for (file, is_whole) in [(FORMAT_1, true), (&FORMAT_1[..200], false)] {
+        let outcome = load(file, after(0), &|_, _, _| true, &mut empty(8, 3), &workers);
+        assert_eq!((outcome.is_ok(), ENDED.swap(0, Relaxed)), (is_whole, 3));
     }
 }
