@@ -42,7 +42,9 @@ fn check(file: &[u8]) {
         Err(_) => assert_eq!(contents.pool.used_blocks(), 0),
         Ok(loaded) => {
             assert_eq!(save(&mut contents, MOMENT, &mut again, &WORKERS).unwrap(), loaded.kept);
-            open(&again, &mut empty()).unwrap();
+            // Ids only rise, so a file just within their bound leads to one beyond it.
+            let is_within_bound = contents.cas_limit() <= 1 << 63;
+            assert_eq!(open(&again, &mut empty()).is_ok(), is_within_bound);
         }
     }
 }

@@ -166,6 +166,21 @@ fn a_missing_frame_is_found() {
 }
 
 #[test]
+fn cas_ids_beyond_their_bound_are_refused() {
+    let saved = |contents: &mut Contents| {
+        let mut file = Vec::new();
+        save(contents, after(0), &mut file, &workers(1)).unwrap();
+        file
+    };
+    let (mut at_bound, mut beyond) = (empty(8, 1), empty(8, 3));
+    at_bound.start_cas_at(1 << 63);
+    open(&saved(&mut at_bound), 0, &mut beyond).unwrap();
+    assert!(beyond.cas_limit() > 1 << 63);
+    let flaw = open(&saved(&mut beyond), 0, &mut empty(8, 3)).unwrap_err();
+    assert_eq!(flaw.to_string(), "it is damaged: its next cas id is impossible");
+}
+
+#[test]
 fn random_items_come_back_in_a_cache_of_another_shape() {
     for seed in 0..6 {
         let mut rng = fastrand::Rng::with_seed(seed);
