@@ -259,7 +259,7 @@ impl Entry<'_> {
         Ok((address, 0, 0))
     }
 
-    #[inline]
+    #[inline(always)]
     fn replace(
         &mut self,
         position: Position,
@@ -284,7 +284,7 @@ impl Entry<'_> {
         Ok((address, old_header.hits(), old_header.record_bytes() + old_blob_bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(
         &mut self,
         queue: Queue,

@@ -330,7 +330,7 @@ impl NewHead<'_> {
             .set(HAS_BLOB, self.blob_number.is_some().into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, header: Header, head: &mut [u8]) {
         header.write(head);
         write_expiry(head, self.expiry);

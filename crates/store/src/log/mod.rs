@@ -123,7 +123,7 @@ impl Log {
     }
 
     /// Writes into a record from `from` on, which lies within its head or right after it.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, address: Address, from: usize, bytes: &[u8]) {
         let room = &mut self.head_mut(address)[from..];
         let (here, beyond) = bytes.split_at(bytes.len().min(room.len()));
