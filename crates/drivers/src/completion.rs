@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor, ReactorId};
 
-use crate::inquiry::{inlet, is_delivered};
+use crate::inquiry::{inlet, is_delivered, queues};
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::{RECEIVE_BYTES, Stream, into_stream, place};
 
@@ -167,6 +167,7 @@ impl<O: Operations> Sockets<O> {
                 Action::CheckDelivery(id) => {
                     is_delivered(&self.socket(id).stream).then(|| reactor.delivered(id));
                 }
+                Action::Probe(id) => reactor.probed(id, queues(&self.socket(id).stream)),
                 Action::Locate(id) => {
                     let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
                     reactor.located(id, inlet);

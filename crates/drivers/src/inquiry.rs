@@ -1,10 +1,10 @@
-//! Two questions about a socket that no safe library asks.
+//! Questions about a socket that no safe library asks.
 
 use std::os::fd::AsRawFd;
 
 use nix::libc;
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getpeername};
-use tessera_reactor::InletKind;
+use tessera_reactor::{InletKind, SocketQueues};
 
 /// Where its latest packet came in. `None` if the kernel does not know, as of a unix socket, or of
 /// a queue on loopback.
@@ -21,11 +21,18 @@ pub(crate) fn inlet(socket: &impl AsRawFd, kind: Option<InletKind>) -> Option<u3
     (value != unknown).then_some(value)
 }
 
+pub(crate) fn queues(socket: &impl AsRawFd) -> SocketQueues {
+    let [unread_bytes, undelivered_bytes] = [libc::FIONREAD, libc::TIOCOUTQ].map(|request| {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: for either request the kernel writes one `int`, or nothing if the call fails.
+        unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut bytes) };
+        bytes as u32
+    });
+    SocketQueues { unread_bytes, undelivered_bytes }
+}
+
 /// Whether a close can lose nothing that was sent. A connection that is dead has no more to lose.
 pub(crate) fn is_delivered(socket: &impl AsRawFd) -> bool {
-    let mut unacknowledged_bytes: libc::c_int = 0;
-    // SAFETY: the kernel writes one `int`, or nothing if the call fails.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged_bytes) };
     let is_remote = |peer: SockaddrStorage| peer.family() != Some(AddressFamily::Unix);
-    unacknowledged_bytes == 0 || !getpeername(socket.as_raw_fd()).is_ok_and(is_remote)
+    queues(socket).undelivered_bytes == 0 || !getpeername(socket.as_raw_fd()).is_ok_and(is_remote)
 }

@@ -22,14 +22,13 @@ impl Clock {
         (SECOND_NS - (self.next_second_ns - self.ns)) / 1000
     }
 
-    /// True if a new second has begun.
+    /// If a new second has begun, gives the one of the last turn.
     #[inline]
-    pub fn advance(&mut self, now_ns: u64) -> bool {
+    pub fn advance(&mut self, now_ns: u64) -> Option<u32> {
         self.ns = now_ns;
-        let Some(beyond) = now_ns.checked_sub(self.next_second_ns) else { return false };
-        let seconds = beyond / SECOND_NS + 1;
+        let seconds = now_ns.checked_sub(self.next_second_ns)? / SECOND_NS + 1;
         self.unix_seconds += seconds as u32;
         self.next_second_ns += seconds * SECOND_NS;
-        true
+        Some(self.unix_seconds - seconds as u32)
     }
 }

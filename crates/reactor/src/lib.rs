@@ -34,7 +34,7 @@ mod stalls;
 mod stats;
 mod watch;
 
-pub use connection::ConnectionId;
+pub use connection::{ConnectionId, SocketQueues};
 pub use crew::{Elastic, Lender, Tenure};
 pub use entrance::{Client, Entrance, Errand, Socket};
 pub use link::{Cipher, Datagrams, Flow, Responder};

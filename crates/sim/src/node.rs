@@ -148,6 +148,10 @@ impl Node {
                 Action::EndInput(_) | Action::CheckDelivery(_) => {
                     unreachable!("a simulated server is never stopped")
                 }
+                Action::Probe(id) => {
+                    let socket = sockets[id.index()].as_ref().expect(IS_OPEN);
+                    reactor.probed(id, wires[socket.wire.0].queues());
+                }
                 Action::Locate(id) => {
                     let socket = sockets[id.index()].as_ref().expect(IS_OPEN);
                     reactor.located(id, wires[socket.wire.0].inlet);

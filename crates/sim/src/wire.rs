@@ -1,5 +1,7 @@
 use std::collections::VecDeque;
 
+use tessera_reactor::SocketQueues;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WireId(pub(crate) usize);
 
@@ -46,6 +48,12 @@ impl Wire {
 
     pub fn is_closed_by_server(&self) -> bool {
         self.closed_by_server
+    }
+
+    pub(crate) fn queues(&self) -> SocketQueues {
+        let [unread_bytes, undelivered_bytes] =
+            [self.requests.len(), self.replies.len()].map(|bytes| bytes as u32);
+        SocketQueues { unread_bytes, undelivered_bytes }
     }
 
     pub(crate) fn room_bytes(&self) -> usize {

@@ -11,7 +11,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 use tessera_reactor::{Action, ConnectionId, Outbound, Reactor};
 
-use crate::inquiry::{inlet, is_delivered};
+use crate::inquiry::{inlet, is_delivered, queues};
 use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
 use crate::waking::Wakers;
 use crate::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, into_stream, place};
@@ -166,6 +166,7 @@ impl Sockets {
                 is_delivered(&self.socket(id).stream).then(|| reactor.delivered(id));
                 return;
             }
+            Action::Probe(id) => return reactor.probed(id, queues(&self.socket(id).stream)),
             Action::Locate(id) => {
                 let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
                 return reactor.located(id, inlet);

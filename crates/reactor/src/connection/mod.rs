@@ -72,6 +72,14 @@ impl SocketState {
     }
 }
 
+/// What the kernel holds for a socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SocketQueues {
+    pub unread_bytes: u32,
+    /// Taken from us, and not yet by the client's side.
+    pub undelivered_bytes: u32,
+}
+
 /// Why a connection ends, for those who watch.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Farewell {
@@ -106,6 +114,8 @@ pub(crate) struct Connection {
     pub progressed_ns: u64,
     /// The Unix second in which it last sent something.
     pub heard_at: u32,
+    /// Whole seconds in which it was idle and the reactor ran. Kept only under an idle timeout.
+    pub idle_seconds: u32,
     /// `None` for a datagram, and once the socket is closed.
     pub client: Option<Box<Client>>,
     pub link: Option<Box<Link>>,
@@ -126,6 +136,14 @@ impl Connection {
             && !matches!(self.wait, Wait::Departure | Wait::Forever)
             && self.watcher.is_none()
             && self.dumping.is_none()
+    }
+
+    /// Whether nothing happens until the client sends more.
+    pub fn is_idle(&self) -> bool {
+        self.socket == SocketState::Receiving
+            && self.wait == Wait::Input
+            && self.watcher.is_none()
+            && self.replies.is_settled()
     }
 
     pub fn is_pinned(&self, options: &Options) -> bool {

@@ -89,6 +89,10 @@ impl Connections {
         ids.filter_map(|index| Some((ConnectionId(index as u32), self.table.get(index)?)))
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (ConnectionId, &mut Connection)> {
+        self.table.iter_mut().map(|(index, connection)| (ConnectionId(index as u32), connection))
+    }
+
     pub fn spare_output(&mut self) -> Box<Outbound> {
         self.spares.outbound.take()
     }

@@ -73,6 +73,8 @@ pub enum Action {
     EndInput(ConnectionId),
     /// Call [`Reactor::delivered`] if the client's machine has all that was sent.
     CheckDelivery(ConnectionId),
+    /// Tell [`Reactor::probed`] what the kernel holds for the socket.
+    Probe(ConnectionId),
     /// Give up any send, close the socket, then call [`Reactor::closed`].
     Close(ConnectionId),
     /// Tell [`Reactor::located`] where the socket's packets come in.
@@ -93,6 +95,7 @@ impl Action {
             | Self::Resume(id)
             | Self::EndInput(id)
             | Self::CheckDelivery(id)
+            | Self::Probe(id)
             | Self::Close(id)
             | Self::Locate(id)
             | Self::Detach(id) => Some(id),
@@ -213,10 +216,10 @@ impl Reactor {
     #[inline]
     pub fn begin_turn(&mut self, now_ns: u64) {
         self.mesh.woke();
-        if self.clock.advance(now_ns) {
+        if let Some(last_second) = self.clock.advance(now_ns) {
             self.server.pulses_ns[self.id().index()].store(now_ns, Relaxed);
             self.needs_upkeep = true;
-            self.close_idle_connections();
+            self.probe_idle_connections(last_second);
             self.review_copies();
             self.resume_handover();
         }

@@ -1,7 +1,7 @@
 //! A connection's life as its driver reports it, and what each turn asks of the socket.
 
 use super::{Action, Reactor, Stage};
-use crate::connection::{Connection, ConnectionId, Farewell, SocketState, Wait};
+use crate::connection::{Connection, ConnectionId, Farewell, SocketQueues, SocketState, Wait};
 use crate::outbound::Outbound;
 use crate::stats::Counter;
 
@@ -62,17 +62,33 @@ impl Reactor {
         id
     }
 
-    /// Call once a second.
-    pub(super) fn close_idle_connections(&mut self) {
+    /// Call once a second. `last_second` is that of the turn before.
+    pub(super) fn probe_idle_connections(&mut self, last_second: u32) {
         let timeout_seconds = self.server.options.features.idle_timeout_seconds;
-        let ids = 0..if timeout_seconds == 0 { 0 } else { self.connections.id_limit() };
-        let idle = self.connections.within(ids).filter(|(_, connection)| {
-            self.clock.unix_seconds - connection.heard_at > timeout_seconds
-                && connection.wait == Wait::Input
-                && connection.watcher.is_none()
-                && connection.replies.is_settled()
-        });
-        for id in idle.map(|(id, _)| id).collect::<Vec<_>>() {
+        if timeout_seconds == 0 {
+            return;
+        }
+        // After a gap, the clients may have been frozen or cut off along with us.
+        let has_run = self.clock.unix_seconds == last_second + 1;
+        for (id, connection) in self.connections.iter_mut() {
+            if connection.heard_at >= last_second || !connection.is_idle() {
+                connection.idle_seconds = 0;
+            } else if has_run {
+                connection.idle_seconds += 1;
+                let is_due = connection.idle_seconds >= timeout_seconds;
+                self.actions.extend(is_due.then_some(Action::Probe(id)));
+            }
+        }
+    }
+
+    /// Answers [`Action::Probe`].
+    pub fn probed(&mut self, id: ConnectionId, queues: SocketQueues) {
+        let connection = &self.connections[id];
+        let timeout_seconds = self.server.options.features.idle_timeout_seconds;
+        let has_timed_out = (1..=connection.idle_seconds).contains(&timeout_seconds)
+            && connection.heard_at < self.clock.unix_seconds
+            && connection.is_idle();
+        if has_timed_out && queues.unread_bytes == 0 {
             self.counters()[Counter::IdleKicks] += 1;
             self.stop_parsing(id);
             self.connections.touch(id).farewell = Farewell::Idle;
