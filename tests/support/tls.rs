@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rcgen::{CertifiedKey, KeyPair};
 use rustls::pki_types::PrivateKeyDer;
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, SupportedProtocolVersion};
 use tempfile::TempDir;
 
 use super::{Server, tesserad};
@@ -28,10 +28,19 @@ pub fn identity(folder: &TempDir, name: &str) -> Identity {
 }
 
 pub fn trusting(server: &Identity, own: Option<&Identity>) -> Arc<ClientConfig> {
+    speaking(rustls::ALL_VERSIONS, server, own)
+}
+
+pub fn speaking(
+    versions: &[&'static SupportedProtocolVersion],
+    server: &Identity,
+    own: Option<&Identity>,
+) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(server.cert.der().clone()).unwrap();
     #[allow(deprecated, reason = "the same provider as the server's")]
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let builder =
+        ClientConfig::builder_with_protocol_versions(versions).with_root_certificates(roots);
     Arc::new(match own {
         None => builder.with_no_client_auth(),
         Some(own) => {

@@ -23,7 +23,7 @@ use tessera_reactor::{Cipher, Client, Entrance, Reactor, Socket};
 pub use acceptor::{Acceptor, Door, DoorCounters};
 pub use bind::{bind_tcp, bind_udp, bind_unix};
 pub use datagrams::serve_datagrams;
-pub use tls::TlsSlot;
+pub use tls::{TlsSession, TlsSlot};
 pub use waking::Wakers;
 
 /// The most that one socket delivers at a time, so that a pause bites before it has all buffers.

@@ -1,5 +1,7 @@
 //! What lies between a connection and the network, where that is not a plain stream.
 
+use std::io;
+
 use tessera_protocol::{Style, udp};
 
 use crate::outbound::Outbound;
@@ -10,12 +12,13 @@ pub(crate) enum Link {
     Datagram(Datagram),
 }
 
-/// TLS, after the handshake.
+/// TLS, after the handshake. After an error only `close` is called, and after that nothing.
 pub trait Cipher: Send {
-    /// Appends to `plain` what can be deciphered by now.
-    fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> Flow;
-    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>);
-    /// Appends what tells the client that nothing more follows.
+    /// Appends to `plain` what can be deciphered by now. On an error, that is what came before it.
+    fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow>;
+    /// On an error, it appends nothing.
+    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()>;
+    /// Appends the alert that tells the client that nothing more follows, and why.
     fn close(&mut self, sealed: &mut Vec<u8>);
 }
 
@@ -23,19 +26,67 @@ pub trait Cipher: Send {
 pub enum Flow {
     Open,
     Ended,
-    Broken,
 }
 
+/// A cipher, and the guard that keeps it from being used once it has failed or is closed.
 pub(crate) struct Sealed {
-    pub cipher: Box<dyn Cipher>,
+    cipher: Box<dyn Cipher>,
+    state: CipherState,
     /// The replies that are going out, a piece at a time.
     pub plain: Option<Box<Outbound>>,
-    pub has_said_goodbye: bool,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CipherState {
+    Working,
+    Failed,
+    Closed,
+}
+
+/// Given once for a connection, when its cipher fails.
+pub(crate) struct CipherFailed;
 
 impl Sealed {
     pub fn new(cipher: Box<dyn Cipher>) -> Self {
-        Self { cipher, plain: None, has_said_goodbye: false }
+        Self { cipher, state: CipherState::Working, plain: None }
+    }
+
+    /// Input that comes after a failure or the alert is dropped.
+    pub fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> Result<Flow, CipherFailed> {
+        if self.state != CipherState::Working {
+            return Ok(Flow::Open);
+        }
+        self.cipher.open(sealed, plain).map_err(|_| self.fail())
+    }
+
+    /// Gives how much of `plain` it took. If the cipher has failed, now or earlier, that is
+    /// nothing, and the alert is appended instead.
+    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> Result<usize, CipherFailed> {
+        let outcome = match self.state {
+            CipherState::Working => match self.cipher.seal(plain, sealed) {
+                Ok(()) => return Ok(plain.len()),
+                Err(_) => Err(self.fail()),
+            },
+            CipherState::Failed | CipherState::Closed => Ok(0),
+        };
+        self.close(sealed);
+        outcome
+    }
+
+    /// Appends the alert, the first time.
+    pub fn close(&mut self, sealed: &mut Vec<u8>) {
+        if std::mem::replace(&mut self.state, CipherState::Closed) != CipherState::Closed {
+            self.cipher.close(sealed);
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state == CipherState::Closed
+    }
+
+    fn fail(&mut self) -> CipherFailed {
+        self.state = CipherState::Failed;
+        CipherFailed
     }
 }
 

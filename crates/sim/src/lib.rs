@@ -18,8 +18,8 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use tessera_reactor::{
-    Entrance, Errand, Features, Listener, Options, PartitionMode, Policy, Priority, Process,
-    Protocol, Responder, Scheduling, SteeringMode,
+    Cipher, Entrance, Errand, Features, Listener, Options, PartitionMode, Policy, Priority,
+    Process, Protocol, Responder, Scheduling, SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
@@ -104,12 +104,27 @@ impl Simulation {
     }
 
     pub fn connect_to(&mut self, listener: usize, inlet: Option<u32>) -> WireId {
+        self.admit(listener, inlet, None)
+    }
+
+    /// The wire carries what the cipher opens and seals.
+    pub fn connect_with(&mut self, cipher: Box<dyn Cipher>) -> WireId {
+        self.admit(0, None, Some(cipher))
+    }
+
+    fn admit(
+        &mut self,
+        listener: usize,
+        inlet: Option<u32>,
+        cipher: Option<Box<dyn Cipher>>,
+    ) -> WireId {
         /// Above those of the listeners.
         const FIRST_NUMBER: usize = 100;
         let id = WireId(self.wires.len());
         self.wires.push(Wire { inlet, ..Wire::default() });
         let client = self.entrance.register((FIRST_NUMBER + id.0) as u32, listener, None);
-        if let Some(sleeper) = self.entrance.admit(client, Box::new(id), None, inlet, self.now_ns) {
+        if let Some(sleeper) = self.entrance.admit(client, Box::new(id), cipher, inlet, self.now_ns)
+        {
             self.nodes[sleeper.index()].wake();
         }
         id

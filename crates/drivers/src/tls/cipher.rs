@@ -1,49 +1,62 @@
-use std::io::{BufRead, ErrorKind, Write};
+//! A connection's records, once its handshake is done.
+
+use std::io::{self, BufRead, ErrorKind, Write};
 
 use rustls::ServerConnection;
 use tessera_reactor::{Cipher, Flow};
 
-pub(super) struct Session(pub ServerConnection);
+pub struct TlsSession(ServerConnection);
 
-impl Cipher for Session {
-    fn open(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> Flow {
+impl TlsSession {
+    /// For a connection whose handshake is done.
+    pub fn new(mut connection: ServerConnection) -> Self {
+        // The reactor bounds what it hands over at a time.
+        connection.set_buffer_limit(None);
+        Self(connection)
+    }
+
+    fn take_plain(&mut self, plain: &mut Vec<u8>) -> io::Result<Flow> {
+        let mut reader = self.0.reader();
         loop {
-            let mut reader = self.0.reader();
-            loop {
-                let count = match reader.fill_buf() {
-                    Ok([]) => return Flow::Ended,
-                    Ok(bytes) => plain.write(bytes).expect(INTO_VEC),
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    Err(_) => return Flow::Broken,
-                };
-                reader.consume(count);
-            }
-            if sealed.is_empty() {
-                return Flow::Open;
-            }
-            if self.0.read_tls(&mut sealed).is_err() || self.0.process_new_packets().is_err() {
-                return Flow::Broken;
-            }
+            let count = match reader.fill_buf() {
+                Ok([]) => return Ok(Flow::Ended),
+                Ok(bytes) => plain.write(bytes)?,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Open),
+                Err(error) => return Err(error),
+            };
+            reader.consume(count);
         }
     }
 
-    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) {
-        self.0.writer().write_all(plain).expect("its buffer has no limit");
-        self.drain(sealed);
+    fn take_sealed(&mut self, sealed: &mut Vec<u8>) {
+        // A `Vec` takes everything, so only an empty queue ends this.
+        while let Ok(1..) = self.0.write_tls(sealed) {}
+    }
+}
+
+impl Cipher for TlsSession {
+    fn open(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow> {
+        let mut flow = self.take_plain(plain)?;
+        while flow == Flow::Open && !sealed.is_empty() {
+            self.0.read_tls(&mut sealed)?;
+            let processed = self.0.process_new_packets();
+            // Sound records before a bad one count, however the network has cut them up.
+            flow = self.take_plain(plain)?;
+            processed.map_err(io::Error::other)?;
+        }
+        Ok(flow)
+    }
+
+    /// TLS 1.2 cannot change keys, so this fails when the key has sealed all that it safely can.
+    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
+        self.0.writer().write_all(plain)?;
+        self.take_sealed(sealed);
+        Ok(())
     }
 
     fn close(&mut self, sealed: &mut Vec<u8>) {
+        // This adds nothing if an error has queued an alert of its own.
         self.0.send_close_notify();
-        self.drain(sealed);
+        self.take_sealed(sealed);
     }
 }
-
-impl Session {
-    fn drain(&mut self, sealed: &mut Vec<u8>) {
-        while self.0.wants_write() {
-            self.0.write_tls(sealed).expect(INTO_VEC);
-        }
-    }
-}
-
-const INTO_VEC: &str = "writing to a Vec cannot fail";

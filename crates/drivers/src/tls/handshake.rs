@@ -11,8 +11,7 @@ use rustls::{HandshakeKind, ServerConfig, ServerConnection};
 use slab::Slab;
 use tessera_reactor::{Client, Entrance};
 
-use super::TlsSlot;
-use super::cipher::Session;
+use super::{TlsSession, TlsSlot};
 use crate::waking::Bell;
 use crate::{DoorCounters, Stream, Wakers};
 
@@ -111,9 +110,7 @@ impl Handshaker {
     }
 
     fn begin(&mut self, (client, stream, config): Arrival) -> io::Result<()> {
-        let mut session = ServerConnection::new(config).map_err(io::Error::other)?;
-        // The reactor bounds what it hands over at a time.
-        session.set_buffer_limit(None);
+        let session = ServerConnection::new(config).map_err(io::Error::other)?;
         stream.set_nonblocking(true)?;
         let place = self.pending.vacant_entry();
         self.epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, place.key() as u64))?;
@@ -139,7 +136,7 @@ impl Handshaker {
         let Handshake { client, stream, session, .. } = self.pending.remove(key);
         let is_new = session.handshake_kind() != Some(HandshakeKind::Resumed);
         self.counters.new_sessions.fetch_add(is_new.into(), Relaxed);
-        let cipher = Box::new(Session(session));
+        let cipher = Box::new(TlsSession::new(session));
         crate::admit(&mut self.entrance, &self.wakers, client, stream, Some(cipher));
         Ok(())
     }

@@ -6,6 +6,7 @@ mod handshake;
 
 use std::sync::{Arc, RwLock};
 
+pub use cipher::TlsSession;
 pub(crate) use handshake::Handshakers;
 use rustls::ServerConfig;
 

@@ -3,8 +3,8 @@
 use tessera_protocol::{Error, Reply, udp};
 
 use super::{Action, Reactor};
-use crate::connection::{Connection, ConnectionId, SocketState, Wait};
-use crate::link::{Datagram, Flow, Link, Sealed};
+use crate::connection::{Connection, ConnectionId, Farewell, SocketState, Wait};
+use crate::link::{CipherFailed, Datagram, Flow, Link, Sealed};
 use crate::outbound::Outbound;
 use crate::spares::Reusable;
 use crate::stats::Counter;
@@ -20,18 +20,21 @@ impl Reactor {
     pub(super) fn received_sealed(&mut self, id: ConnectionId, bytes: &[u8]) {
         let mut plain = std::mem::take(&mut self.plain_bytes);
         plain.clear();
-        let flow = self.sealed(id).map_or(Flow::Open, |link| link.cipher.open(bytes, &mut plain));
+        let flow = self.sealed(id).map_or(Ok(Flow::Open), |link| link.open(bytes, &mut plain));
         self.take_input(id, &plain);
         self.plain_bytes = plain;
         match flow {
-            Flow::Open => {}
-            Flow::Ended => self.input_ended(id),
-            Flow::Broken if self.connections[id].wait == Wait::Forever => {}
-            Flow::Broken => {
-                self.counters()[Counter::TlsErrors] += 1;
-                self.abort(id);
-            }
+            Ok(Flow::Open) => {}
+            Ok(Flow::Ended) => self.input_ended(id),
+            Err(CipherFailed) => self.cipher_failed(id),
         }
+    }
+
+    /// The connection's next send is the alert, and its last.
+    fn cipher_failed(&mut self, id: ConnectionId) {
+        self.counters()[Counter::TlsErrors] += 1;
+        self.stop_parsing(id);
+        self.connections.touch(id).farewell = Farewell::Error;
     }
 
     /// Sends the next piece of `plain`.
@@ -40,13 +43,16 @@ impl Reactor {
         let (mut piece, mut outbound) =
             (std::mem::take(&mut self.plain_bytes), self.connections.spare_output());
         piece.clear();
-        let taken = plain.copy_unsent(SEALED_PIECE_BYTES, &mut piece);
-        plain.advance(taken);
+        plain.copy_unsent(SEALED_PIECE_BYTES, &mut piece);
         let link = self.sealed(id).expect("only a sealed connection gets here");
-        link.cipher.seal(&piece, &mut outbound.bytes);
+        let taken = link.seal(&piece, &mut outbound.bytes);
+        plain.advance(*taken.as_ref().unwrap_or(&0));
         let is_last = plain.unsent_bytes() == 0 && !plain.has_blobs();
         link.plain = Some(plain);
         self.plain_bytes = piece;
+        if taken.is_err() {
+            self.cipher_failed(id);
+        }
         let report_promptly = !is_last || self.connections[id].awaits_send();
         self.actions.push(Action::Send { id, outbound, report_promptly });
     }
@@ -55,7 +61,10 @@ impl Reactor {
     pub(super) fn sent_sealed(&mut self, id: ConnectionId, piece: Box<Outbound>) {
         let has_failed = piece.unsent_bytes() > 0;
         self.connections.recycle_output(piece);
-        let is_open = self.connections[id].socket.is_open() && !has_failed;
+        // Replies that are left over after the alert count as a failed send, which closes.
+        let is_open = self.connections[id].socket.is_open()
+            && !has_failed
+            && self.sealed(id).is_some_and(|link| !link.is_closed());
         match self.sealed(id).and_then(|link| link.plain.take()) {
             Some(plain) if is_open && plain.unsent_bytes() > 0 => {
                 self.connections.touch(id).progressed_ns = self.clock.ns;
@@ -71,12 +80,11 @@ impl Reactor {
 
     /// Starts the last send of a sealed connection. False if there is none to make.
     pub(super) fn say_goodbye(&mut self, id: ConnectionId) -> bool {
-        let Some(link) = self.sealed(id).filter(|link| !link.has_said_goodbye) else {
+        let Some(link) = self.sealed(id).filter(|link| !link.is_closed()) else {
             return false;
         };
         let mut outbound = Box::<Outbound>::default();
-        link.cipher.close(&mut outbound.bytes);
-        link.has_said_goodbye = true;
+        link.close(&mut outbound.bytes);
         self.connections[id].is_sending = true;
         self.actions.push(Action::Send { id, outbound, report_promptly: true });
         true

@@ -1,5 +1,7 @@
 //! Logins and TLS.
 
+mod records;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::io::{BufRead, BufReader, Read, Write};
