@@ -7,6 +7,7 @@ mod cgroup;
 mod conditions;
 mod cpus;
 mod failure;
+pub mod files;
 mod interrupts;
 mod irqbalance;
 pub mod isolation;
@@ -36,7 +37,7 @@ impl Host {
     }
 
     fn read(&self, path: impl AsRef<Path>) -> Option<String> {
-        std::fs::read_to_string(self.path(path)).ok()
+        files::read_table(self.path(path)).ok()
     }
 
     fn list(&self, folder: impl AsRef<Path>) -> Vec<String> {

@@ -1,20 +1,10 @@
 //! The small files that operators name.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
-/// So that a wrong path, such as a device, gets an error and not all our memory.
-const MAX_BYTES: usize = 1 << 20;
-
-pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_BYTES {
-        return Err(io::Error::other("it is over 1 MiB, which is too large for settings"));
-    }
-    Ok(bytes)
-}
+pub use tessera_host::files::read_small;
 
 /// Whoever waits for the file never sees it half written.
 pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {

@@ -4,11 +4,12 @@
 use std::ops::Range;
 
 use nix::libc;
+use tessera_host::files::read_table;
 
 /// Unmaps all code, of which the part in use comes straight back from the page cache.
 /// That measured 0.7 MiB less.
 pub fn release() {
-    let mappings = std::fs::read_to_string("/proc/self/smaps").unwrap_or_default();
+    let mappings = read_table("/proc/self/smaps").unwrap_or_default();
     for Range { start, end } in unaltered_code(&mappings) {
         // SAFETY: the range is a read-only mapping of a file with no private page, so it reads the
         // same afterwards. Nothing here unloads a library. Locked memory refuses, which is right.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Kernel;
 use super::ethtool::{Channels, Ethtool};
+use crate::files::read_table;
 use crate::interrupts::affinity_file;
 use crate::nic::{Device, device_file};
 use crate::{Cpus, Host, QueueIrq};
@@ -112,7 +113,7 @@ impl<'a> State<'a> {
     }
 
     fn read_file(&self, knob: &Knob) -> Option<String> {
-        let text = std::fs::read_to_string(self.file(knob)?).ok()?;
+        let text = read_table(self.file(knob)?).ok()?;
         Some(match knob {
             Knob::Rps(_) | Knob::Xps(_) => {
                 Cpus::from_mask(&text).map_or(NO_CPUS.into(), |cpus| cpus.to_string())

@@ -114,7 +114,7 @@ impl Records<'_> {
 
     fn read(&self, path: &Path) -> Result<Option<Record>, Error> {
         let unreadable = |cause| Error::BadRecord { path: path.into(), cause };
-        let text = match std::fs::read_to_string(path) {
+        let text = match crate::files::read_table(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             text => text.map_err(unreadable)?,
         };

@@ -9,6 +9,7 @@ use core_affinity::CoreId;
 use nix::time::ClockId;
 use tessera_drivers::Wakers;
 use tessera_host::Failure;
+use tessera_host::files::read_table;
 use tessera_reactor::{Contents, Options};
 use tessera_restart::{Flaw, Loaded, Moment, Workers};
 
@@ -122,8 +123,7 @@ impl Site<'_> {
     }
 
     fn now(self, started: Duration) -> Moment {
-        let boot_id =
-            std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let boot_id = read_table("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         Moment {
             cache: started + Duration::from_nanos(self.wakers.now_ns()),
             wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
