@@ -7,6 +7,8 @@ use std::io::{self, PipeWriter, Read, Write};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult};
 
+use crate::logging;
+
 pub struct Daemon {
     parent: PipeWriter,
     null: File,
@@ -39,6 +41,7 @@ impl Daemon {
         }
         unistd::dup2_stdin(&self.null)?;
         if !keeps_output {
+            logging::switch_to_syslog()?;
             unistd::dup2_stdout(&self.null)?;
             unistd::dup2_stderr(&self.null)?;
         }
