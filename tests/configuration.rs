@@ -102,6 +102,11 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
         ("[io.backend]\nname = 1", "", &["a.toml:1: io.backend", "epoll"]),
         ("[[listener]]\naddress = '127.0.0.1'", "", &["a.toml:2: listener.address", "with a port"]),
         ("[[listener]]", "", &["a.toml:1: ", "listener.address"]),
+        (
+            "[[listener]]\naddress = '127.0.0.1:1'\n[[listener]]\naddress = '127.0.0.1:1'\nreactor = 0",
+            "--set listener.address=127.0.0.1:2",
+            &["a.toml:4: listener.address", "another priority or reactor"],
+        ),
         ("[[listener]]\npriority = 'high'", "", &["a.toml:1: ", "listener.address"]),
         (
             "[[listener]]\naddress = 'a:1'\nreactor = 2",
@@ -191,6 +196,61 @@ fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
     ] {
         let (code, text) = check(flag);
         assert!(code == Some(1) && text.contains(named), "{flag}: {text}");
+    }
+}
+
+/// Holds `good.toml`, `bad.toml`, `settings` and `log`.
+fn folder_of_files() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let good = "memory.limit = 24";
+    for (name, text) in
+        [("good.toml", good), ("settings", good), ("bad.toml", "[["), ("log", "a b")]
+    {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn a_file_that_is_named_is_read_or_refused() {
+    let folder = folder_of_files();
+    for (words, code, expected) in [
+        ("--check-config good.toml", 0, "24 MiB"),
+        ("--check-config bad.toml", 64, "bad.toml:1: "),
+        ("--check-config absent", 64, "cannot read absent"),
+        ("--check-config -c 9 log", 64, "log:1: "),
+        ("bad.toml --check-config", 64, "bad.toml:1: "),
+        ("--check-config good.toml >> log 2>&1", 0, "24 MiB"),
+        ("--check-config >> log 2>&1", 0, "64 MiB"),
+        ("--check-config good.toml bad.toml", 1, "only one file"),
+        ("--config good.toml --check-config bad.toml", 1, "only one file"),
+        ("--print-config settings", 0, "limit = \"24 MiB\""),
+        ("--print-config bad.toml", 64, "bad.toml:1: "),
+        ("doctor good.toml", 0, "24 MiB"),
+        ("doctor --json bad.toml", 64, "bad.toml:1: "),
+        ("doctor --config good.toml bad.toml", 1, "only one file"),
+        ("good.toml", 1, "write `--config good.toml`"),
+        ("absent.TOML", 1, "write `--config absent.TOML`"),
+        ("settings", 1, "write `--config settings`"),
+        ("--config good.toml >> log bad.toml", 1, "write `--config bad.toml`"),
+    ] {
+        let output = tesserad(words).current_dir(&folder).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.code() == Some(code) && text.contains(expected), "{words}: {text}");
+    }
+}
+
+#[test]
+fn other_stray_words_do_not_stop_a_start() {
+    let folder = folder_of_files();
+    for words in
+        [">> log 2>&1", ">>log", "2> good.toml &", "| tee settings", "log", "word /dev/zero"]
+    {
+        let mut command = tesserad(words);
+        command.current_dir(&folder);
+        let mut server = Server::spawn(command);
+        server.await_log("has no effect: it belongs to no flag");
+        assert_eq!(server.connect().stat("settings", "maxbytes"), 64 << 20, "{words}");
     }
 }
 

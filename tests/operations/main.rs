@@ -1,6 +1,11 @@
 //! What an operator uses around a server: metrics, reloads, logs, systemd's socket and the tools.
 
+mod addresses;
+mod daemon;
+mod memory;
 mod metrics;
+mod namespace;
+mod preflight;
 mod reload;
 #[path = "../support/mod.rs"]
 mod support;

@@ -5,6 +5,7 @@ use nix::sys::signal::Signal;
 use tempfile::NamedTempFile;
 
 use crate::support::{PATIENCE, Server, eventually, tesserad};
+use crate::tools::run;
 
 struct Configured(Server, NamedTempFile);
 
@@ -74,6 +75,7 @@ fn a_bad_file_changes_nothing() {
         ("memory.limit = '17g'", "without a restart"),
         ("reactors.cpus = '1023'", "may only use"),
         ("auth.file = '/nonexistent'", "No such file"),
+        ("memory.file = '/nonexistent/cache'", "create the folder /nonexistent"),
         ("tls.enabled = true", "must be given"),
         ("[[listener]]\naddress = 'mtls:127.0.0.1:1'", "add -Z"),
     ] {
@@ -97,6 +99,26 @@ fn flags_and_commands_outlast_a_reload() {
 
     let mut server = Configured::start("memory.limit = 8", "-L");
     server.reload("memory.limit = 16", "a restart is needed for memory.limit");
+}
+
+#[test]
+fn the_reload_command_fails_on_whatever_the_server_refuses() {
+    let passwords = NamedTempFile::new().unwrap();
+    std::fs::write(&passwords, "user:word").unwrap();
+    let server = Configured::start("", &format!("-t 1 -Y {}", passwords.path().display()));
+    for (text, logins, code, expected) in [
+        ("memory.limit = 32", "user:word", 0, "memory.limit = \"32 MiB\""),
+        // This file would do for a start.
+        ("memory.limit = 4", "user:word", 64, "without a restart it can be"),
+        ("[memory", "user:word", 64, "is not valid TOML"),
+        ("memory.limit = 32", "nobody", 64, "keeping the old passwords"),
+        ("memory.limit = 32", "user:word", 0, "nothing to apply"),
+    ] {
+        std::fs::write(&server.1, text).unwrap();
+        std::fs::write(&passwords, logins).unwrap();
+        let (found, said) = run(&format!("reload {}", server.0.pid()));
+        assert!(found == code && said.contains(expected), "{text}: {found} {said}");
+    }
 }
 
 #[test]
@@ -130,10 +152,12 @@ fn systemd_hears_of_the_start_a_reload_and_the_end() {
             let bytes = socket.recv(&mut message).unwrap();
             String::from_utf8_lossy(&message[..bytes]).lines().next().unwrap().to_string()
         };
-        let mut command = tesserad("");
+        let mut command = tesserad("-L -m 8");
         command.env("NOTIFY_SOCKET", name);
-        let server = Server::spawn(command);
-        assert_eq!(hear(), "READY=1");
+        let server = Server::launch(command);
+        let is_asking = |message: &String| message.starts_with("EXTEND_TIMEOUT_USEC=");
+        assert!(is_asking(&hear()));
+        assert_eq!(std::iter::repeat_with(hear).find(|one| !is_asking(one)).unwrap(), "READY=1");
         server.signal(Signal::SIGHUP);
         assert_eq!([hear(), hear()], ["RELOADING=1", "READY=1"]);
         assert!(server.stop(Signal::SIGTERM).success());

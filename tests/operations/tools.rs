@@ -5,10 +5,14 @@ use std::process::Command;
 use crate::support::BINARY;
 
 /// The exit code, and all that was printed.
-fn run(arguments: &str) -> (i32, String) {
-    let output = Command::new(BINARY).args(arguments.split(' ')).output().unwrap();
+pub fn outcome(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.code().unwrap(), text)
+}
+
+pub fn run(arguments: &str) -> (i32, String) {
+    outcome(Command::new(BINARY).args(arguments.split_whitespace()))
 }
 
 #[test]
@@ -18,14 +22,14 @@ fn the_doctor_gives_every_check_as_text_and_as_json() {
     let (json_code, json) = run("-m 15t doctor --json -l 192.0.2.1");
     let report: serde_json::Value = serde_json::from_str(&json).unwrap();
     let checks = report["checks"].as_array().unwrap();
-    assert_eq!((code, json_code, checks.len(), &report["status"]), (1, 1, 12, &"fail".into()));
+    assert_eq!((code, json_code, checks.len(), &report["status"]), (1, 1, 16, &"fail".into()));
     for check in checks {
         let [status, name] = ["status", "name"].map(|field| check[field].as_str().unwrap());
         assert!(text.contains(&format!("\n{status:4}  {name} ")), "{name}: {text}");
         assert_eq!(check["remedy"].is_null(), status == "ok");
     }
     assert!(text.contains("fail  memory_limit") && text.contains("warn  authentication"), "{text}");
-    assert_eq!(run("doctor -l 127.0.0.1 -m 2").0, 0);
+    assert_eq!(run("doctor -l 127.0.0.1 -p -1 -m 2").0, 0);
 }
 
 #[test]
@@ -39,6 +43,8 @@ fn a_bad_command_is_named() {
         ("irq-isolate plan --interface lo --irq-cpus 2-1", 64, "such as 0-1"),
         ("irq-isolate plan --interface lo --irq-cpus 1023", 64, "CPU 1023 does not exist"),
         ("-t 2 irq-isolate plan --interface lo", 1, "none of the server's flags"),
+        ("reload 0", 1, "0 is not in 1.."),
+        ("reload 2147483647", 71, "cannot signal process 2147483647"),
         ("generate /dev/null", 71, "cannot write in /dev/null"),
         ("--check-config --set metrics.listen=9150", 64, "with a port"),
     ] {

@@ -13,8 +13,16 @@ use socket2::{Domain, SockAddr, Socket, Type};
 /// client that reads steadily would seem to stall in between.
 const UNSENT_BYTES: u32 = 256 << 10;
 
-pub fn bind_tcp(address: SocketAddr, backlog: i32) -> io::Result<Socket> {
-    let socket = internet_socket(address, Type::STREAM.nonblocking())?;
+/// Whether the machine must have an address for it to be bound.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Required,
+    /// The socket begins to work when the address appears.
+    Awaited,
+}
+
+pub fn bind_tcp(address: SocketAddr, presence: Presence, backlog: i32) -> io::Result<Socket> {
+    let socket = internet_socket(address, presence, Type::STREAM.nonblocking())?;
     socket.set_reuse_address(true)?;
     // Connections inherit these three.
     socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
@@ -25,10 +33,18 @@ pub fn bind_tcp(address: SocketAddr, backlog: i32) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = internet_socket(address, Type::DGRAM)?;
+pub fn bind_udp(address: SocketAddr, presence: Presence) -> io::Result<UdpSocket> {
+    let socket = internet_socket(address, presence, Type::DGRAM)?;
     socket.bind(&address.into())?;
     Ok(socket.into())
+}
+
+/// Fails as binding would. It does not listen, so it takes no client from anybody.
+pub fn probe_port(address: SocketAddr, is_udp: bool) -> io::Result<()> {
+    let kind = if is_udp { Type::DGRAM } else { Type::STREAM };
+    let socket = internet_socket(address, Presence::Required, kind)?;
+    socket.set_reuse_address(!is_udp)?;
+    socket.bind(&address.into())
 }
 
 /// Replaces a socket file that no server is behind, and nothing else.
@@ -47,10 +63,15 @@ pub fn bind_unix(path: &Path, mode: u32, backlog: i32) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn internet_socket(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+fn internet_socket(address: SocketAddr, presence: Presence, kind: Type) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
+    }
+    match (presence, address) {
+        (Presence::Required, _) => {}
+        (Presence::Awaited, SocketAddr::V4(_)) => socket.set_freebind_v4(true)?,
+        (Presence::Awaited, SocketAddr::V6(_)) => socket.set_freebind_v6(true)?,
     }
     Ok(socket)
 }

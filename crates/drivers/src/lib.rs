@@ -21,7 +21,7 @@ use std::{fmt, io};
 use tessera_reactor::{Cipher, Client, Entrance, Reactor, Socket};
 
 pub use acceptor::{Acceptor, Door, DoorCounters};
-pub use bind::{bind_tcp, bind_udp, bind_unix};
+pub use bind::{Presence, bind_tcp, bind_udp, bind_unix, probe_port};
 pub use datagrams::serve_datagrams;
 pub use tls::{TlsSession, TlsSlot};
 pub use waking::Wakers;

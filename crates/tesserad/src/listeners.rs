@@ -1,11 +1,11 @@
 //! From the configured addresses to listening sockets.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 
 use nix::libc::EAFNOSUPPORT;
-use tessera_drivers::{Door, bind_tcp, bind_udp, bind_unix};
+use tessera_drivers::{Door, Presence, bind_tcp, bind_udp, bind_unix};
 use tessera_host::Failure;
 use tessera_reactor::{Listener, Priority, Protocol, ReactorId};
 
@@ -25,9 +25,18 @@ pub struct Wanted {
     pub client_certs: Option<ClientCerts>,
 }
 
+/// What one socket is bound to.
+#[derive(Clone, Copy)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub is_udp: bool,
+}
+
 #[derive(Default)]
 pub struct Listeners {
     pub described: Vec<Listener>,
+    /// The names of those that clients can reach now.
+    pub reachable: Vec<String>,
     pub doors: Vec<Door>,
     /// Each with its place in `described`.
     pub udp_sockets: Vec<(UdpSocket, usize)>,
@@ -49,7 +58,12 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
     for (key, table) in listed.iter().map(|table| ("network.listen", table)).chain(tables) {
         let (address, priority, pin) = (&table.address, table.priority, table.pin.map(ReactorId));
         let objection = |problem: &dyn Display| {
-            config.objection(key, format_args!("names {address}, {problem}"))
+            let problem = format!("names {address}, {problem}");
+            // The key's own origin is that of the last table.
+            match &table.origin {
+                Some(origin) => origin.failure(format_args!("{key} {problem}")),
+                None => config.objection(key, problem),
+            }
         };
         let protocol = match (address.protocol, logins.map(Logins::protocol)) {
             (None, _) => protocol(config, logins)?,
@@ -101,22 +115,55 @@ pub fn resolve_metrics(config: &Config) -> Result<Vec<SocketAddr>, Failure> {
     })
 }
 
-/// Of a name's addresses, those that this machine lacks are passed over if another works.
 pub fn bind_metrics(addresses: &[SocketAddr]) -> Result<Vec<TcpListener>, Failure> {
     const BACKLOG: i32 = 128;
     let mut bound = Vec::new();
-    for (place, &address) in addresses.iter().enumerate() {
-        let has_alternative = !bound.is_empty() || place + 1 < addresses.len();
-        match bind_tcp(address, BACKLOG) {
-            Ok(socket) => bound.push(socket.into()),
-            Err(cause) if is_lacking(&cause) && has_alternative => {}
-            Err(cause) => {
-                let problem = format!("cannot serve metrics on {address}: {cause}");
-                return Err(Failure::System(format!("{problem}; change metrics.listen")));
-            }
+    let outcome = bind_each(addresses, "metrics", |address, presence| {
+        let socket = TcpListener::from(bind_tcp(address, presence, BACKLOG)?);
+        let address = socket.local_addr();
+        bound.push(socket);
+        address
+    });
+    outcome.map(|()| bound).map_err(|(address, cause)| {
+        let problem = format!("cannot serve metrics on {address}: {cause}");
+        Failure::System(format!("{problem}; change metrics.listen"))
+    })
+}
+
+/// Binds the addresses of one name. Those that the machine lacks come last, and work from the
+/// moment that they appear. memcached exits instead, but a floating address may come at any time.
+fn bind_each(
+    addresses: &[SocketAddr],
+    service: &str,
+    mut bind: impl FnMut(SocketAddr, Presence) -> io::Result<SocketAddr>,
+) -> Result<(), (SocketAddr, io::Error)> {
+    let mut lacking = Vec::new();
+    for &address in addresses {
+        match bind(address, Presence::Required) {
+            Ok(_) => {}
+            Err(cause) if is_lacking(&cause) => lacking.push(address),
+            Err(cause) => return Err((address, cause)),
         }
     }
-    Ok(bound)
+    let mut has_one = lacking.len() < addresses.len();
+    // Where IPv6 is off, localhost still names `::1`, which is not about to appear.
+    lacking.retain(|address| !(has_one && address.ip().is_loopback()));
+    let mut refusal = None;
+    for address in lacking {
+        match bind(address, Presence::Awaited) {
+            Ok(address) => {
+                has_one = true;
+                tracing::warn!(
+                    "this machine lacks {}, so {service} will be served on {address} only once \
+                     that address appears; correct it unless it is yet to come",
+                    address.ip()
+                );
+            }
+            Err(cause) if is_lacking(&cause) => refusal = Some((address, cause)),
+            Err(cause) => return Err((address, cause)),
+        }
+    }
+    refusal.filter(|_| !has_one).map_or(Ok(()), Err)
 }
 
 /// The protocol of listeners that do not name their own.
@@ -138,19 +185,42 @@ fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     }
 }
 
+impl Endpoint {
+    /// Whether the two cannot be bound at once.
+    pub fn clashes_with(self, other: Self) -> bool {
+        let kind = |one: Self| (one.is_udp, one.address.is_ipv6(), one.address.port());
+        let [ours, theirs] = [self, other].map(|one| one.address.ip());
+        let overlaps =
+            self.address == other.address || ours.is_unspecified() || theirs.is_unspecified();
+        kind(self) == kind(other) && self.address.port() != 0 && overlaps
+    }
+}
+
+impl Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.address, if self.is_udp { " (UDP)" } else { "" })
+    }
+}
+
 impl Wanted {
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        self.alternatives.iter().map(|&address| Endpoint { address, is_udp: self.is_udp })
+    }
+
+    /// Its addresses that other hosts can reach.
+    pub fn public(&self) -> impl Iterator<Item = Endpoint> {
+        self.endpoints().filter(|one| !one.address.ip().to_canonical().is_loopback())
+    }
+
     /// Its addresses that other hosts can use without a certificate.
     pub fn open_to_strangers(&self) -> impl Iterator<Item = String> {
         let is_guarded = !self.is_udp && self.client_certs == Some(ClientCerts::Required);
-        let is_open =
-            move |one: &&SocketAddr| !is_guarded && !one.ip().to_canonical().is_loopback();
-        let transport = if self.is_udp { " (UDP)" } else { "" };
-        self.alternatives.iter().filter(is_open).map(move |one| format!("{one}{transport}"))
+        self.public().filter(move |_| !is_guarded).map(|one| one.to_string())
     }
 }
 
 impl Listeners {
-    /// As in memcached, an address that this machine lacks is passed over if another works.
+    /// An IPv6 address on a kernel without IPv6 is passed over if another address works.
     pub fn bind(
         all: &[Wanted],
         backlog: i32,
@@ -158,16 +228,15 @@ impl Listeners {
     ) -> Result<Self, Failure> {
         let (mut listeners, mut lacking) = (Self::default(), Vec::new());
         for wanted in all {
-            let mut errors = Vec::new();
-            for &address in &wanted.alternatives {
-                match listeners.add(address, wanted, backlog, certificates) {
-                    Ok(()) => {}
-                    Err(cause) if is_lacking(&cause) => errors.push(cannot_listen(address, &cause)),
-                    Err(cause) => return Err(cannot_listen(address, &cause)),
+            let service = if wanted.is_udp { "UDP" } else { "TCP" };
+            let add =
+                |address, presence| listeners.add(address, presence, wanted, backlog, certificates);
+            match bind_each(&wanted.alternatives, service, add) {
+                Ok(()) => {}
+                Err((address, cause)) if is_lacking(&cause) => {
+                    lacking.push(cannot_listen(address, &cause))
                 }
-            }
-            if errors.len() == wanted.alternatives.len() {
-                lacking.extend(errors.into_iter().next());
+                Err((address, cause)) => return Err(cannot_listen(address, &cause)),
             }
         }
         if listeners.described.is_empty() && !lacking.is_empty() {
@@ -190,6 +259,7 @@ impl Listeners {
                 Failure::System(format!("cannot listen on {path}: {cause}{remedy}"))
             })?;
         self.doors.push(Door { socket, number: self.described.len(), tls: None });
+        self.reachable.push(format!("unix:{path}"));
         self.described.push(Listener::new(format!("unix:{path}"), protocol));
         Ok(())
     }
@@ -207,19 +277,20 @@ impl Listeners {
     fn add(
         &mut self,
         address: SocketAddr,
+        presence: Presence,
         wanted: &Wanted,
         backlog: i32,
         certificates: Option<&Certificates>,
-    ) -> io::Result<()> {
+    ) -> io::Result<SocketAddr> {
         let number = self.described.len();
         let (name, address) = if wanted.is_udp {
-            let socket = bind_udp(address)?;
+            let socket = bind_udp(address, presence)?;
             let address = socket.local_addr()?;
             self.udp_sockets.push((socket, number));
             self.udp_addresses.push(address);
             ("udp", address)
         } else {
-            let socket = bind_tcp(address, backlog)?;
+            let socket = bind_tcp(address, presence, backlog)?;
             let address = socket.local_addr()?.as_socket().unwrap_or(address);
             let tls = certificates.zip(wanted.client_certs).map(|(all, mode)| all.slot(mode));
             self.doors.push(Door { socket, number, tls });
@@ -228,8 +299,9 @@ impl Listeners {
         };
         let name = format!("{name}{}:{address}", family_mark(&address));
         let Wanted { protocol, priority, pin, .. } = *wanted;
+        self.reachable.extend((presence == Presence::Required).then(|| name.clone()));
         self.described.push(Listener { name, protocol, priority, pin });
-        Ok(())
+        Ok(address)
     }
 }
 
@@ -237,7 +309,7 @@ fn family_mark(address: &SocketAddr) -> &'static str {
     if address.is_ipv6() { "6" } else { "" }
 }
 
-fn is_lacking(cause: &io::Error) -> bool {
+pub fn is_lacking(cause: &io::Error) -> bool {
     cause.kind() == ErrorKind::AddrNotAvailable || cause.raw_os_error() == Some(EAFNOSUPPORT)
 }
 

@@ -7,18 +7,23 @@ mod daemon;
 mod doctor;
 mod elastic;
 mod files;
+mod footprint;
 mod isolate;
 mod lending;
 mod listeners;
 mod logging;
 mod logins;
+#[allow(unsafe_code)]
+mod malloc;
 mod metrics;
 mod options;
 mod plan;
+mod preflight;
 mod process;
 #[allow(unsafe_code)]
 mod realtime;
 mod reload;
+mod reload_request;
 mod restart;
 mod scheduling;
 mod secrets;
@@ -59,18 +64,23 @@ fn run(Invocation { task, source }: Invocation) -> Result<ExitCode, Failure> {
         Task::Serve => serve::serve(Setup::new(source)?)?,
         Task::Doctor { as_json } => return doctor::run(Setup::checked(source), as_json),
         Task::Isolate(verb) => return isolate::run(&verb),
+        Task::Reload(server) => print(&format!("{}\n", reload_request::send(server)?))?,
         Task::Generate(folder) => cli::generate_manuals(&folder)
             .map_err(Failure::system(format_args!("cannot write in {}", folder.display())))?,
         Task::PrintLicence => print(include_str!("../../../LICENSE"))?,
         Task::PrintConfig => print(&Setup::new(source)?.config.to_toml())?,
-        Task::CheckConfig => {
-            let Setup { plan, notices, .. } = Setup::checked(source)?;
-            let notices: String =
-                notices.iter().map(|notice| format!("Note: {notice}.\n")).collect();
-            print(&format!("{notices}The configuration is valid: {plan}.\n"))?
-        }
+        Task::CheckConfig => print(&check_config(&Setup::checked(source)?)?)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn check_config(setup: &Setup) -> Result<String, Failure> {
+    let Setup { config, plan, notices, .. } = setup;
+    let (memory, doubts) =
+        (footprint::check(config, plan)?, preflight::judge(preflight::all(setup))?);
+    let notes = notices.iter().chain(&memory).chain(&doubts);
+    let notes: String = notes.map(|note| format!("Note: {note}.\n")).collect();
+    Ok(format!("{notes}The configuration is valid: {plan}.\n"))
 }
 
 fn print(text: &str) -> Result<(), Failure> {

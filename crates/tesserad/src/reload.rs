@@ -15,12 +15,14 @@ use crate::files::check_rereadable;
 use crate::logging::VERBOSITY;
 use crate::logins::Logins;
 use crate::plan::{Machine, Plan};
+use crate::reload_request::Outcome;
+use crate::restart::RestartFile;
 use crate::secrets::Secrets;
 use crate::setup::Setup;
 use crate::sharing::Sharing;
 use crate::shown::ShownSettings;
 use crate::tls::Certificates;
-use crate::{listeners, process, scheduling};
+use crate::{footprint, listeners, preflight, process, scheduling};
 
 pub struct Reloader {
     pub remote: Remote,
@@ -29,21 +31,14 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    /// Gives a line about the configuration, which has been logged too.
-    pub fn reload(&self, setup: &mut Setup) -> String {
-        let outcome = match self.reload_file(setup) {
-            Ok(line) => {
-                tracing::info!("{line}");
-                line
-            }
-            Err(failure) => {
-                let line = format!("keeping the old configuration: {failure}");
-                tracing::warn!("{line}");
-                line
-            }
-        };
-        setup.secrets.reload();
-        outcome
+    /// An error if anything was refused. The outcome has been logged too.
+    pub fn reload(&self, setup: &mut Setup) -> Outcome {
+        let outcome = (self.reload_file(setup))
+            .map_err(|failure| format!("keeping the old configuration: {failure}"))
+            .inspect(|line| tracing::info!("{line}"))
+            .inspect_err(|line| tracing::warn!("{line}"));
+        let secrets = setup.secrets.reload();
+        outcome.and_then(|line| secrets.map(|()| line))
     }
 
     fn reload_file(&self, setup: &mut Setup) -> Result<String, Failure> {
@@ -68,6 +63,8 @@ impl Reloader {
         let applied = Vec::from_iter(live.iter().map(|key| next.adopt(key, &wanted)));
         let changes = |prefix: &str| live.iter().any(|key| key.starts_with(prefix));
         changes("memory.").then(|| self.check_memory(&next)).transpose()?;
+        let is_raised = next.memory.0 > running.memory.0;
+        let warnings = is_raised.then(|| footprint::check(&next, &setup.plan)).transpose()?;
         let logins = changes("auth.").then(|| Logins::load(&next)).transpose()?.flatten();
         let certificates =
             changes("tls.").then(|| Certificates::load(&next)).transpose()?.flatten();
@@ -83,6 +80,7 @@ impl Reloader {
             self.wakers.wake_any(self.remote.set_steering(next.steering, next.spin_us));
         }
         self.shown.renew(&next);
+        warnings.iter().flatten().for_each(|warning| tracing::warn!("{warning}"));
         for (key, flag) in wanted.overruled.iter().filter(|(key, _)| can_change(key)) {
             tracing::warn!("the file's {key} has no effect, because {flag} sets it");
         }
@@ -134,5 +132,11 @@ fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
         listeners::resolve(wanted, logins.as_ref())?;
         listeners::resolve_metrics(wanted)?;
     }
-    changes("process.user").then(|| process::check_user(wanted)).transpose().map(drop)
+    changes("process.user").then(|| process::check_user(wanted)).transpose()?;
+    if ["memory.file", "network.unix_socket", "process.pid_file"].into_iter().any(changes) {
+        RestartFile::check(wanted)?;
+        let doubts = preflight::judge(preflight::files_for_this_user(wanted))?;
+        doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
+    }
+    Ok(())
 }

@@ -9,13 +9,19 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn reload(&self) {
-        let _ = self.reload_certificates();
-        match self.logins.as_ref().map(Logins::reload) {
-            Some(Ok(())) => tracing::info!("reloaded the password file"),
-            Some(Err(problem)) => tracing::warn!("keeping the old passwords: {problem}"),
-            None => {}
-        }
+    /// The outcome is logged too.
+    pub fn reload(&self) -> Result<(), String> {
+        let [certificates, logins] = [self.reload_certificates(), self.reload_logins()];
+        certificates.and(logins)
+    }
+
+    fn reload_logins(&self) -> Result<(), String> {
+        let Some(logins) = &self.logins else { return Ok(()) };
+        let outcome =
+            logins.reload().map_err(|problem| format!("keeping the old passwords: {problem}"));
+        outcome
+            .inspect(|()| tracing::info!("reloaded the password file"))
+            .inspect_err(|problem| tracing::warn!("{problem}"))
     }
 
     /// The outcome is logged too.

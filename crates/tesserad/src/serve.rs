@@ -10,11 +10,13 @@ use tessera_reactor::{PartitionMode, VERSION};
 
 use crate::config::{Config, STEERING_MODES, name_of};
 use crate::daemon::Daemon;
+use crate::footprint::MappingLimit;
 use crate::lending::Lending;
 use crate::listeners::{Listeners, bind_metrics};
 use crate::metrics::Monitor;
 use crate::options::options;
 use crate::reload::Reloader;
+use crate::reload_request::Requester;
 use crate::restart::{self, RestartFile, Site};
 use crate::services::Services;
 use crate::setup::Setup;
@@ -22,12 +24,14 @@ use crate::shown::ShownSettings;
 use crate::stop::Serving;
 use crate::supervisor::Supervisor;
 use crate::threads::Threads;
-use crate::{files, logging, process, signals, startup_code};
+use crate::{files, footprint, logging, malloc, process, signals, startup_code};
 
 pub fn serve(mut setup: Setup) -> Result<(), Failure> {
     let config = &setup.config;
     logging::start(config.verbosity, config.logs_json);
     setup.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+    footprint::check(config, &setup.plan)?.iter().for_each(|warning| tracing::warn!("{warning}"));
+    MappingLimit::of_this_process().is_some().then(malloc::use_one_arena);
     let daemon =
         config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
     let signals = signals::take_over()?;
@@ -45,7 +49,10 @@ pub fn serve(mut setup: Setup) -> Result<(), Failure> {
         {
             Signal::SIGHUP => {
                 supervisor.reloading();
-                supervisor.ready(&reloader.reload(&mut setup));
+                let requester = Requester::find();
+                let outcome = reloader.reload(&mut setup);
+                supervisor.ready(outcome.as_ref().unwrap_or_else(|refusal| refusal));
+                requester.into_iter().for_each(|requester| requester.tell(&outcome));
             }
             signal => break signal,
         }
@@ -90,7 +97,12 @@ fn start(setup: &Setup, supervisor: &Supervisor) -> Result<(Acceptor, Reloader, 
     let counters = Arc::<DoorCounters>::default();
     let shown = ShownSettings::new(setup, backend, &listeners);
     let services = Services::new(secrets.clone(), counters.clone(), shown.clone(), wakers.clone());
-    let (services, mut contents) = (services.map_err(no_thread())?, options.empty_contents());
+    let services = services.map_err(no_thread())?;
+    let mut contents = if config.features.preallocate {
+        supervisor.ask_for_time_during("taking all memory for -L", || options.empty_contents())
+    } else {
+        options.empty_contents()
+    };
     if let Some(file) = &file {
         restart::load(file, &mut contents, &options, Site { plan, supervisor, wakers: &wakers })?;
     }
@@ -129,7 +141,7 @@ fn announce(Setup { config, plan, sharing, .. }: &Setup, backend: Backend, liste
     if !plan.pinned && config.pin.is_none() && !config.cores.is_lent() {
         tracing::info!("to pin the reactors, name their CPUs with --set reactors.cpus=LIST");
     }
-    let names = listeners.described.iter().map(|listener| listener.name.as_str());
+    let names = listeners.reachable.iter();
     let names: Vec<_> =
         names.map(|name| name.trim_start_matches("tcp:").trim_start_matches("tcp6:")).collect();
     if !names.is_empty() {

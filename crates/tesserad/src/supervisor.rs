@@ -4,9 +4,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use nix::time::ClockId;
+
+const ASK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Supervisor(Option<UnixDatagram>);
 
@@ -37,6 +40,27 @@ impl Supervisor {
     /// Keeps systemd from giving up on a start or a stop that is getting on.
     pub fn ask_for_time(&self, status: &str) {
         self.tell(&format!("EXTEND_TIMEOUT_USEC=90000000\nSTATUS={status}"));
+    }
+
+    /// For work that cannot report on itself.
+    pub fn ask_for_time_during<T>(&self, status: &str, work: impl FnOnce() -> T) -> T {
+        if self.0.is_none() {
+            return work();
+        }
+        let (is_working, has_ended) = mpsc::channel::<()>();
+        let ask = move || {
+            self.ask_for_time(status);
+            while has_ended.recv_timeout(ASK_EVERY) == Err(RecvTimeoutError::Timeout) {
+                self.ask_for_time(status);
+            }
+        };
+        std::thread::scope(|threads| {
+            if let Err(cause) = std::thread::Builder::new().spawn_scoped(threads, ask) {
+                tracing::warn!("cannot start a thread to ask systemd for more time: {cause}");
+            }
+            let _is_working = is_working;
+            work()
+        })
     }
 
     fn tell(&self, state: &str) {

@@ -3,11 +3,13 @@
 mod extended;
 mod flags;
 mod manuals;
+mod stray;
 mod tasks;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use self::extended::Effect;
@@ -45,10 +47,16 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation
     let mut source = Source::default();
     source.read(&matches);
     matches.subcommand_matches(tasks::DOCTOR).inspect(|own| source.read(own));
-    for (_, word) in with_places::<String>(&matches, "stray") {
-        source.notices.push(format!("{word:?} has no effect: it belongs to no flag"));
-    }
-    Ok(Invocation { task: Task::read(&matches)?, source })
+    let task = Task::read(&matches)?;
+    source.read_stray(&matches, &task)?;
+    let doctors = matches.subcommand_matches(tasks::DOCTOR);
+    let file = doctors.and_then(|own| own.get_one::<String>(stray::ID));
+    file.map(|file| source.take_file(file)).transpose()?;
+    Ok(Invocation { task, source })
+}
+
+fn misuse(message: String) -> clap::Error {
+    clap::Error::raw(ErrorKind::UnknownArgument, message + "\n")
 }
 
 fn command(name: &'static str) -> Command {
@@ -60,7 +68,7 @@ fn command(name: &'static str) -> Command {
              Flags and --set beat the file. SIGHUP reads the file again.",
         )
         .args(tasks::flags())
-        .arg(Arg::new("stray").hide(true).action(ArgAction::Append).value_parser(tasks::stray_word))
+        .arg(stray::argument())
         .subcommands(tasks::commands())
 }
 
@@ -132,6 +140,39 @@ impl Source {
         }
         placed.sort_by_key(|(place, _)| *place);
         self.settings.extend(placed.into_iter().map(|(_, setting)| setting));
+    }
+
+    fn read_stray(&mut self, matches: &ArgMatches, task: &Task) -> Result<(), clap::Error> {
+        let reading_flag = match task {
+            Task::CheckConfig => matches.index_of("check-config"),
+            Task::PrintConfig => matches.index_of("print-config"),
+            _ => None,
+        };
+        let words = || with_places::<String>(matches, stray::ID);
+        let for_shell = stray::meant_for_shell(words().map(|(_, word)| word.as_str()));
+        for ((place, word), is_for_shell) in words().zip(for_shell) {
+            let is_operand = |flag| place == flag + 1 || stray::is_path(word);
+            if !is_for_shell && reading_flag.is_some_and(is_operand) {
+                self.take_file(word)?;
+            } else if !is_for_shell && stray::is_config_file(word) {
+                return Err(misuse(format!(
+                    "{word:?} belongs to no flag, and would not be read; write `--config {word}`"
+                )));
+            } else {
+                self.notices.push(format!("{word:?} has no effect: it belongs to no flag"));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_file(&mut self, name: &str) -> Result<(), clap::Error> {
+        match self.file.replace(name.into()) {
+            None => Ok(()),
+            Some(first) => Err(misuse(format!(
+                "{first:?} and {name:?} are both given, but only one file can be read; \
+                 name one, with --config"
+            ))),
+        }
     }
 
     fn apply(&mut self, effect: &Effect, place: usize, placed: &mut Placed) {

@@ -5,12 +5,16 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand, value_parser};
+use nix::unistd::Pid;
 
+use super::stray;
 use crate::isolate::Verb;
 
 pub const DOCTOR: &str = "doctor";
 const ISOLATE: &str = "irq-isolate";
+const RELOAD: &str = "reload";
 const GENERATE: &str = "generate";
+pub const COMMANDS: [&str; 4] = [DOCTOR, ISOLATE, RELOAD, GENERATE];
 
 pub enum Task {
     Serve,
@@ -19,28 +23,34 @@ pub enum Task {
     PrintLicence,
     Doctor { as_json: bool },
     Isolate(Verb),
+    Reload(Pid),
     Generate(PathBuf),
 }
 
 pub fn flags() -> [Arg; 3] {
     [
-        switch("check-config", "Check the settings and exit"),
+        switch("check-config", "Check the settings, or the file that follows, and exit"),
         switch("print-config", "Print the settings as TOML and exit"),
         switch("license", "Print the licence").short('i'),
     ]
 }
 
-pub fn commands() -> [Command; 3] {
+pub fn commands() -> [Command; 4] {
     let folder = Arg::new("FOLDER").required(true).value_parser(value_parser!(PathBuf));
+    let process = Arg::new("PID").required(true).value_parser(value_parser!(i32).range(1..));
     [
         super::with_settings(Command::new(DOCTOR))
             .about("Say what on this host will hurt a server with these settings")
             .after_help("It changes nothing. It exits with 1 if a check fails; warnings do not.")
-            .arg(switch("json", "Print JSON")),
+            .arg(switch("json", "Print JSON"))
+            .arg(Arg::new(stray::ID).value_name("FILE").help("The same as --config FILE")),
         Verb::augment_subcommands(Command::new(ISOLATE))
             .about("Keep a NIC's interrupts and packet processing off the reactors' CPUs")
             .subcommand_required(true)
             .arg_required_else_help(true),
+        Command::new(RELOAD)
+            .about("Make a running server read its files again, and fail if it refuses them")
+            .arg(process.help("The server's process id")),
         Command::new(GENERATE)
             .about("Write man pages and shell completions, laid out as in /usr/share")
             .arg(folder),
@@ -60,18 +70,11 @@ impl Task {
                 return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
             }
             Some((ISOLATE, own)) => Self::Isolate(Verb::from_arg_matches(own)?),
+            Some((RELOAD, own)) => {
+                Self::Reload(Pid::from_raw(*own.get_one("PID").expect("it is required")))
+            }
             Some((_, own)) => Self::Generate(own.get_one("FOLDER").cloned().unwrap_or_default()),
         })
-    }
-}
-
-/// memcached passes over a word that belongs to no flag. A mistyped command must not, though, or
-/// it would start a server.
-pub fn stray_word(word: &str) -> Result<String, String> {
-    let is_near = |name: &&str| strsim::damerau_levenshtein(word, name) <= name.len() / 3;
-    match [DOCTOR, ISOLATE, GENERATE].into_iter().find(is_near) {
-        Some(name) => Err(format!("did you mean `tesserad {name}`?")),
-        None => Ok(word.into()),
     }
 }
 

@@ -13,6 +13,8 @@ pub const LISTENER_ADDRESS: &str = "listener.address";
 #[derive(Clone)]
 pub struct ListenerTable {
     pub address: Address,
+    /// Of the address.
+    pub origin: Option<Origin>,
     pub priority: Priority,
     pub pin: Option<u16>,
     pub pin_origin: Option<Origin>,
@@ -20,7 +22,7 @@ pub struct ListenerTable {
 
 impl ListenerTable {
     pub fn new(address: Address) -> Self {
-        Self { address, priority: Priority::Normal, pin: None, pin_origin: None }
+        Self { address, origin: None, priority: Priority::Normal, pin: None, pin_origin: None }
     }
 }
 

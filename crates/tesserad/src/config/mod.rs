@@ -298,8 +298,10 @@ impl Config {
         if matches!(origin, Origin::Flag(_)) && files_value.is_some_and(|v| v != (key.show)(self)) {
             self.overruled.insert(key.name, origin.clone());
         }
-        if let Some(table) = self.listeners.last_mut().filter(|_| name == "listener.reactor") {
-            table.pin_origin = Some(origin.clone());
+        match (name.as_str(), self.listeners.last_mut()) {
+            (LISTENER_ADDRESS, Some(table)) => table.origin = Some(origin.clone()),
+            ("listener.reactor", Some(table)) => table.pin_origin = Some(origin.clone()),
+            _ => {}
         }
         self.origins.insert(key.name, origin.clone());
         Ok(())

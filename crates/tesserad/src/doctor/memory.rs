@@ -1,9 +1,5 @@
 use super::{Finding, Patient, Status, ok};
-
-const PROGRAM_MIB: usize = 5;
-const MIB_PER_REACTOR: usize = 1;
-/// Clients that stall have been measured to add this fraction of `-m`.
-const SLACK_DIVISOR: usize = 10;
+use crate::footprint::{Mapped, Resident};
 
 pub fn huge_pages(&Patient { host, .. }: &Patient<'_>) -> Finding {
     let cost = "so a large cache misses the TLB on most requests";
@@ -36,22 +32,19 @@ pub fn swap(patient: &Patient<'_>) -> Finding {
 }
 
 pub fn limit(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    let limits =
-        [(host.memory_limit(), "the cgroup allows"), (host.memory_bytes(), "the host has")];
-    let least = limits.into_iter().filter_map(|(bytes, who)| Some((bytes? >> 20, who))).min();
-    let Some((limit_mib, who)) = least else {
-        return Status::Warn.because("cannot tell: /proc/meminfo is unreadable", "mount /proc");
-    };
-    let budget_mib = setup.config.memory.0.div_ceil(1 << 20);
-    let overhead_mib = PROGRAM_MIB + MIB_PER_REACTOR * setup.plan.reactors;
-    let full_mib = budget_mib + overhead_mib;
-    let peak_mib = full_mib + budget_mib / SLACK_DIVISOR;
-    let detail = format!("a full cache takes {full_mib} to {peak_mib} MiB, and {who} {limit_mib}");
-    let fitting_mib = limit_mib.saturating_sub(overhead_mib) * SLACK_DIVISOR / (SLACK_DIVISOR + 1);
-    let remedy = format!("lower -m to {fitting_mib} or less, or give the server {peak_mib} MiB");
-    match limit_mib {
-        _ if limit_mib < full_mib => Status::Fail.because(detail, remedy),
-        _ if limit_mib < peak_mib => Status::Warn.because(detail, remedy),
-        _ => ok(detail),
+    match Resident::new(&setup.config, &setup.plan, host) {
+        None => Status::Warn.because("cannot tell: /proc/meminfo is unreadable", "mount /proc"),
+        Some(need) if need.holds_peak() => ok(need.detail()),
+        Some(need) if need.holds_full_cache() => Status::Warn.because(need.detail(), need.remedy()),
+        Some(need) => Status::Fail.because(need.detail(), need.remedy()),
+    }
+}
+
+pub fn address_space(&Patient { setup, mapping_limit, .. }: &Patient<'_>) -> Finding {
+    match mapping_limit.map(|limit| Mapped::new(&setup.config, &setup.plan, limit)) {
+        None => ok("neither `ulimit -v` nor `ulimit -d` is set"),
+        Some(need) if need.holds_peak() => ok(need.detail()),
+        Some(need) if need.holds_full_cache() => Status::Warn.because(need.detail(), need.remedy()),
+        Some(need) => Status::Fail.because(need.detail(), need.remedy()),
     }
 }

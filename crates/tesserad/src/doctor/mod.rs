@@ -1,9 +1,10 @@
-//! `tesserad doctor`: what on this host will hurt a server with these settings. It only reads.
+//! `tesserad doctor`: what on this host will hurt a server with these settings. It changes nothing.
 
 mod cpus;
 mod limits;
 mod memory;
 mod network;
+mod start;
 #[cfg(test)]
 mod tests;
 mod uring;
@@ -16,6 +17,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use serde_json::json;
 use tessera_host::{Failure, Host};
 
+use crate::footprint::MappingLimit;
 use crate::print;
 use crate::setup::Setup;
 
@@ -35,9 +37,13 @@ const CHECKS: &[(&str, Check)] = &[
     ("open_files", limits::open_files),
     ("locked_memory", limits::locked_memory),
     ("authentication", network::authentication),
+    ("address_space", memory::address_space),
+    ("ports", start::ports),
+    ("files", start::files),
+    ("rights", start::rights),
 ];
 
-/// All that the checks go by, so that tests can make up a host.
+/// What the checks go by, so that tests can make up a host.
 struct Patient<'a> {
     setup: &'a Setup,
     host: &'a Host,
@@ -45,6 +51,7 @@ struct Patient<'a> {
     /// Hard limits, since the server raises its soft ones.
     max_open_files: u64,
     max_locked_bytes: u64,
+    mapping_limit: Option<MappingLimit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +59,7 @@ enum Status {
     Ok,
     /// It will be slower or less safe than it could be.
     Warn,
-    /// It will not start, or will be killed.
+    /// It will not start, will be killed, or cannot write a file that it is told to.
     Fail,
 }
 
@@ -76,6 +83,7 @@ pub fn run(setup: Result<Setup, Failure>, as_json: bool) -> Result<ExitCode, Fai
         uring: uring::probe(setup.config.backend),
         max_open_files: hard_limit(Resource::RLIMIT_NOFILE)?,
         max_locked_bytes: hard_limit(Resource::RLIMIT_MEMLOCK)?,
+        mapping_limit: MappingLimit::of_this_process(),
     };
     let findings = Vec::from_iter(CHECKS.iter().map(|(name, check)| (*name, check(&patient))));
     let worst = findings.iter().map(|(_, finding)| finding.status).max().unwrap_or(Status::Ok);

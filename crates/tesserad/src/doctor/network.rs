@@ -3,8 +3,14 @@ use std::collections::BTreeSet;
 use tessera_host::Host;
 
 use super::{Finding, Patient, Status, ok};
+use crate::setup::Setup;
 
 const ISOLATE: &str = "run `tesserad irq-isolate plan --interface";
+const IS_LOCAL: &str = "clients are on this host, so no NIC carries their requests";
+
+fn is_local(setup: &Setup) -> bool {
+    setup.addresses.iter().all(|wanted| wanted.public().next().is_none())
+}
 
 /// The interfaces that are up and have interrupts, with those.
 fn nics(host: &Host) -> Vec<(String, Vec<u32>)> {
@@ -14,6 +20,9 @@ fn nics(host: &Host) -> Vec<(String, Vec<u32>)> {
 }
 
 pub fn irqs(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
+    if is_local(setup) {
+        return ok(IS_LOCAL);
+    }
     let (nics, cpus) = (nics(host), setup.plan.used_cpus());
     let intrudes = |irq: &&u32| host.irq_affinity(**irq).is_some_and(|on| on.intersects(&cpus));
     let counts = nics.iter().map(|(name, irqs)| (name, irqs.iter().filter(intrudes).count()));
@@ -31,7 +40,10 @@ pub fn irqs(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
     )
 }
 
-pub fn irqbalance(&Patient { host, .. }: &Patient<'_>) -> Finding {
+pub fn irqbalance(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
+    if is_local(setup) {
+        return ok(IS_LOCAL);
+    }
     let Some(daemon) = host.irqbalance() else { return ok("irqbalance is not running") };
     let is_free = |(_, irqs): &(String, Vec<u32>)| irqs.iter().any(|&irq| daemon.may_move(irq));
     match nics(host).into_iter().find(is_free) {

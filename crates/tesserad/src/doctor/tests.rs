@@ -46,8 +46,17 @@ fn examine(flags: &str, files: Files, uring: Option<Errno>) -> Vec<(&'static str
     let host = &Host::new(root.path());
     let setup = &Setup::on(source, host, &machine).unwrap();
     let uring = uring.map_or(Result::Ok(()), |errno| Err(errno.into()));
-    let patient = Patient { setup, host, uring, max_open_files: 4096, max_locked_bytes: 8 << 20 };
-    let findings = CHECKS.iter().map(|(name, check)| (*name, check(&patient)));
+    let patient = Patient {
+        setup,
+        host,
+        uring,
+        max_open_files: 4096,
+        max_locked_bytes: 8 << 20,
+        mapping_limit: None,
+    };
+    // These look at the real machine, and are tried on the program.
+    let checks = CHECKS.iter().filter(|(name, _)| !["ports", "files", "rights"].contains(name));
+    let findings = checks.map(|(name, check)| (*name, check(&patient)));
     let faults = findings.filter(|(_, finding)| finding.status != Ok);
     faults.map(|(name, f)| (name, f.status, f.detail + ": " + &f.remedy.unwrap())).collect()
 }
@@ -55,8 +64,6 @@ fn examine(flags: &str, files: Files, uring: Option<Errno>) -> Vec<(&'static str
 #[test]
 fn what_will_hurt_is_named_with_its_remedy() {
     let cases: &[(&str, Files, &str, Status, &str)] = &[
-        ("", &[("proc/irq/40/smp_affinity_list", "0-2")], "nic_irqs", Warn, "--interface eth0"),
-        ("", &[IRQBALANCE, ("proc/7/cmdline", "irqbalance\0")], "irqbalance", Warn, "of eth0"),
         ("", &[(GOVERNOR, "powersave")], "governor", Warn, "-c 3 frequency-set"),
         ("", &[(WAKEUP, "170")], "sleep_states", Warn, "C6, takes 170 µs"),
         ("", &[("sys/fs/cgroup/cpu.max", "50 100")], "cpu_limit", Warn, "use -t 1"),
@@ -82,8 +89,7 @@ fn what_will_hurt_is_named_with_its_remedy() {
 fn what_is_harmless_with_these_settings_passes() {
     let cases: &[(&str, Files)] = &[
         ("", &[]),
-        ("-t 1", &[(GOVERNOR, "powersave"), ("proc/irq/40/smp_affinity_list", "3")]),
-        ("", &[IRQBALANCE, ("proc/7/cmdline", "irqbalance\0--banirq=40\0")]),
+        ("-t 1", &[(GOVERNOR, "powersave")]),
         ("--set steering.mode=busy-poll", &[(WAKEUP, "170")]),
         ("", &[SWAP, ("sys/fs/cgroup/memory.swap.max", "0")]),
         ("-k -c 100000", &[SWAP, MAY_RAISE]),
@@ -91,6 +97,27 @@ fn what_is_harmless_with_these_settings_passes() {
     ];
     for &(flags, files) in cases {
         assert_eq!(examine(flags, files, None), [], "{flags} {files:?}");
+    }
+}
+
+#[test]
+fn irqs_matter_only_where_other_hosts_can_connect() {
+    const INTRUDING: Files = &[("proc/irq/40/smp_affinity_list", "0-2")];
+    const BALANCED: Files = &[IRQBALANCE, ("proc/7/cmdline", "irqbalance\0")];
+    let cases: &[(&str, Files, &[&str])] = &[
+        ("-l 192.0.2.1", INTRUDING, &["nic_irqs"]),
+        ("-l *", BALANCED, &["irqbalance"]),
+        ("-l * -t 1", &[("proc/irq/40/smp_affinity_list", "3")], &[]),
+        ("-l *", &[IRQBALANCE, ("proc/7/cmdline", "irqbalance\0--banirq=40\0")], &[]),
+        ("-l ::1", INTRUDING, &[]),
+        ("--set metrics.listen=*:9150", BALANCED, &[]),
+        ("-l * -s socket", INTRUDING, &[]),
+    ];
+    for &(flags, files, expected) in cases {
+        let mut faults = examine(flags, files, None);
+        faults.retain(|one| one.0 != "authentication");
+        assert!(faults.iter().map(|one| &one.0).eq(expected), "{flags}: {faults:?}");
+        assert!(faults.iter().all(|one| one.2.contains("--interface eth0")), "{faults:?}");
     }
 }
 

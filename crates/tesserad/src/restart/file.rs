@@ -38,10 +38,14 @@ impl RestartFile {
         Err(config.objection("memory.file", problem))
     }
 
+    pub fn lock_path(path: &Path) -> PathBuf {
+        with_suffix(path, ".lock")
+    }
+
     /// Fails now if saving would, as far as that can be known.
     pub fn claim(config: &Config) -> Result<Self, Failure> {
         let path = config.path(&config.restart_file);
-        let (name, lock_path) = (path.display().to_string(), with_suffix(&path, ".lock"));
+        let (name, lock_path) = (path.display().to_string(), Self::lock_path(&path));
         let unwritable = || {
             Failure::system(format!(
                 "-e needs a folder that the server's user can write, for {name}"
@@ -110,7 +114,7 @@ impl RestartFile {
 
     /// If somebody has removed ours, a second server may have newer values.
     fn check_lock(&self) -> io::Result<()> {
-        match with_suffix(&self.path, ".lock").metadata() {
+        match Self::lock_path(&self.path).metadata() {
             Ok(present) if present.ino() != self.lock.metadata()?.ino() => {
                 Err(io::Error::other("another server has taken it over"))
             }

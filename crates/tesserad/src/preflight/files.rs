@@ -1,0 +1,115 @@
+//! Whether the server's user can create each file that the settings name.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{self, AccessFlags, Uid, User};
+
+use super::Gravity::{Certain, Doubt, Likely};
+use super::{Gravity, Obstacle, has_service};
+use crate::config::Config;
+use crate::restart::RestartFile;
+
+/// systemd makes these as `tessera.service` starts.
+const SERVICE_FOLDERS: [&str; 3] = ["/run/tessera", "/var/run/tessera", "/var/cache/tessera"];
+
+pub fn files(config: &Config) -> Vec<Obstacle> {
+    let user = User::from_name(&config.user).ok().flatten();
+    let Some(user) = user.filter(|user| user.uid != Uid::effective()) else {
+        return examine(config, Certain);
+    };
+    if !Uid::effective().is_root() {
+        // Root may start the server, and then our own rights say nothing.
+        return examine(config, Likely);
+    }
+    // As the server does. It then has no use for root's groups either.
+    _ = unistd::setgroups(&[]);
+    let as_user = || {
+        // These two hold for this thread alone.
+        unistd::setfsgid(user.gid);
+        unistd::setfsuid(user.uid);
+        examine(config, Certain)
+    };
+    std::thread::scope(|threads| match std::thread::Builder::new().spawn_scoped(threads, as_user) {
+        Ok(thread) => thread.join().expect("a probe does not panic"),
+        Err(_) => examine(config, Certain),
+    })
+}
+
+/// For a running server, which must keep its identity.
+pub fn files_for_this_user(config: &Config) -> Vec<Obstacle> {
+    // The next start may be as another user.
+    examine(config, Likely)
+}
+
+/// `if_denied` says how far this thread's rights stand for the server's.
+fn examine(config: &Config, if_denied: Gravity) -> Vec<Obstacle> {
+    type Probe = fn(&Path) -> io::Result<()>;
+    let probes: [(_, _, Probe, _); 4] = [
+        ("memory.file", &config.restart_file, may_save, Certain),
+        ("network.unix_socket", &config.unix_socket, may_create, Certain),
+        // The server goes on without it, but scripts will not find the server.
+        ("process.pid_file", &config.pid_file, may_overwrite, Likely),
+        // The arbiter may be started first.
+        ("cores.arbiter", &config.cores.arbiter, may_connect, Likely),
+    ];
+    let named = probes.into_iter().filter(|(_, name, ..)| !name.is_empty());
+    let obstacle = |(key, name, probe, gravity): (&str, &String, Probe, Gravity)| {
+        let path = config.path(name);
+        let (cause, folder) = (probe(&path).err()?, folder_of(&path));
+        let problem = format!("is {}, which the server cannot use: {cause}", path.display());
+        let detail = config.objection(key, problem).to_string();
+        if SERVICE_FOLDERS.iter().any(|one| folder == Path::new(one)) && has_service() {
+            let remedy = "start it as tessera.service, which provides that folder";
+            return Some(Doubt.because(detail, remedy));
+        }
+        let (is_denied, folder) = (cause.kind() == ErrorKind::PermissionDenied, folder.display());
+        let remedy = match cause.kind() {
+            _ if key == "cores.arbiter" => "start tessera-arbiter, or name its socket".into(),
+            ErrorKind::NotFound => format!("create the folder {folder} for the server's user"),
+            _ if is_denied => format!("let the server's user write the file and {folder}"),
+            _ => "name a file in a folder that the server's user can write".into(),
+        };
+        Some(if is_denied { gravity.min(if_denied) } else { gravity }.because(detail, remedy))
+    };
+    named.filter_map(obstacle).collect()
+}
+
+fn may_save(path: &Path) -> io::Result<()> {
+    let lock = RestartFile::lock_path(path);
+    // Saving syncs the folder, and so opens it.
+    may_create(path).and_then(|()| may(folder_of(path), AccessFlags::R_OK))?;
+    may_overwrite(&lock)
+        .map_err(|why| io::Error::new(why.kind(), format!("{}: {why}", lock.display())))
+}
+
+fn may_create(path: &Path) -> io::Result<()> {
+    // The dot makes a file in the folder's place an error.
+    may(&folder_of(path).join("."), AccessFlags::W_OK | AccessFlags::X_OK)
+}
+
+fn may_overwrite(path: &Path) -> io::Result<()> {
+    match path.metadata() {
+        Ok(file) if file.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        Ok(_) => may(path, AccessFlags::W_OK),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => may_create(path),
+        Err(cause) => Err(cause),
+    }
+}
+
+fn may_connect(path: &Path) -> io::Result<()> {
+    if !path.metadata()?.file_type().is_socket() {
+        return Err(io::Error::other("it is not a socket"));
+    }
+    may(path, AccessFlags::W_OK)
+}
+
+fn may(path: &Path, what: AccessFlags) -> io::Result<()> {
+    Ok(unistd::faccessat(AT_FDCWD, path, what, AtFlags::AT_EACCESS)?)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}

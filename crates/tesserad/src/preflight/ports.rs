@@ -1,0 +1,116 @@
+//! Whether the server could listen on each of its addresses.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tessera_drivers::probe_port;
+
+use super::Gravity::{Certain, Doubt, Likely, Remark};
+use super::Obstacle;
+use super::holders::Process;
+use crate::listeners::{Endpoint, is_lacking};
+use crate::setup::Setup;
+
+pub fn ports(setup: &Setup) -> Vec<Obstacle> {
+    let metrics =
+        setup.metrics_addresses.iter().map(|&address| Endpoint { address, is_udp: false });
+    let names =
+        setup.addresses.iter().map(|wanted| (Vec::from_iter(wanted.endpoints()), "-p or -l"));
+    let (mut obstacles, mut earlier) = (Vec::new(), Vec::<Endpoint>::new());
+    for (endpoints, setting) in names.chain([(metrics.collect(), "metrics.listen")]) {
+        let mut lacking = Vec::new();
+        for &endpoint in &endpoints {
+            if let Some(other) = earlier.iter().find(|other| other.clashes_with(endpoint)) {
+                let detail = format!("the server is to listen on both {other} and {endpoint}");
+                obstacles.push(Certain.because(detail, "leave one out, or change its port"));
+                continue;
+            }
+            earlier.push(endpoint);
+            match probe_port(endpoint.address, endpoint.is_udp) {
+                Ok(()) => {}
+                Err(cause) if is_lacking(&cause) => lacking.push((endpoint.address, cause)),
+                Err(cause) => obstacles.push(refused(setup, endpoint, &cause, setting)),
+            }
+        }
+        // It is usual for one of a name's addresses to be lacking, as `::1` may be for localhost.
+        if lacking.len() == endpoints.len() {
+            obstacles.extend(lacking.first().map(|(address, cause)| absent(*address, cause)));
+        }
+    }
+    // TCP and UDP lack the same addresses.
+    obstacles.dedup_by(|one, other| one.detail == other.detail);
+    obstacles.extend(unix_socket(setup));
+    obstacles
+}
+
+fn absent(address: SocketAddr, cause: &io::Error) -> Obstacle {
+    let ip = address.ip();
+    if cause.kind() == ErrorKind::AddrNotAvailable {
+        let detail = format!("this machine lacks {ip}, so nobody is served there until it appears");
+        return Doubt.because(detail, "correct the address, unless it is yet to come");
+    }
+    Doubt.because(format!("this kernel has no IPv6, and so no {ip}"), "use an IPv4 address")
+}
+
+fn refused(setup: &Setup, endpoint: Endpoint, cause: &io::Error, setting: &str) -> Obstacle {
+    let detail = format!("cannot listen on {endpoint}: {cause}");
+    match cause.kind() {
+        ErrorKind::AddrInUse => taken(setup, endpoint, Process::holding(endpoint), setting),
+        ErrorKind::PermissionDenied => {
+            Likely.because(detail, "a port below 1024 needs root or CAP_NET_BIND_SERVICE")
+        }
+        _ => Likely.because(detail, format!("change {setting}")),
+    }
+}
+
+/// The tools are often run beside the server that they are about, which is no fault.
+fn taken(setup: &Setup, what: impl Display, holder: Option<Process>, setting: &str) -> Obstacle {
+    let remedy = format!("stop that first, or change {setting}");
+    match holder {
+        Some(holder) if !holder.is_tessera() => {
+            Certain.because(format!("{what} is taken by {holder}"), remedy)
+        }
+        Some(holder) if holder.was_started_from(&setup.source) => {
+            Remark.because(format!("{what} is held by this server, running as {holder}"), "")
+        }
+        Some(holder) => Doubt.because(
+            format!("{what} is taken by a Tessera with other flags, {holder}"),
+            format!("if this is to be a second server, change {setting}"),
+        ),
+        None => match Process::all().find(|one| one.is_tessera() && one.hides_its_files()) {
+            Some(server) => Doubt.because(
+                format!("{what} is taken, perhaps by the Tessera that runs as {server}"),
+                "run this as root to find out",
+            ),
+            None => Likely
+                .because(format!("{what} is taken by a program that is hidden from here"), remedy),
+        },
+    }
+}
+
+fn unix_socket(setup: &Setup) -> Option<Obstacle> {
+    let path = Some(&setup.config.unix_socket).filter(|path| !path.is_empty())?;
+    let Ok(address) = SockAddr::unix(path) else {
+        let detail = format!("{path} is too long for a unix socket");
+        return Some(Certain.because(detail, "give -s a path of at most 107 bytes"));
+    };
+    if !std::fs::symlink_metadata(path).ok()?.file_type().is_socket() {
+        let detail = format!("{path} exists, and is not a socket");
+        return Some(Certain.because(detail, "remove it, or change -s"));
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
+    let holder = match socket.connect(&address) {
+        // The server replaces a socket that nobody is behind.
+        Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => return None,
+        Err(_) => None,
+        Ok(()) => {
+            getsockopt(&socket, PeerCredentials).ok().and_then(|peer| Process::new(peer.pid()))
+        }
+    };
+    Some(taken(setup, path, holder, "-s"))
+}

@@ -1,0 +1,35 @@
+//! Settings that need more than an ordinary process may do.
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::Uid;
+
+use super::Gravity::{Doubt, Likely};
+use super::{Obstacle, has_service};
+use crate::config::Config;
+use crate::realtime;
+
+pub fn rights(config: &Config) -> Vec<Obstacle> {
+    let (mut obstacles, is_root) = (Vec::new(), Uid::effective().is_root());
+    if is_root && config.user.is_empty() && !has_service() {
+        let remedy = "start it as another user, or add -u nobody";
+        obstacles.push(Doubt.because("the server will not start as root without -u", remedy));
+    }
+    if config.sched_fifo {
+        let probe =
+            std::thread::Builder::new().spawn(|| realtime::enter(realtime::ACCEPTOR_PRIORITY));
+        if let Err(cause) = probe.and_then(|thread| thread.join().expect("a probe does not panic"))
+        {
+            obstacles.push(Likely.because(
+                format!("reactors.sched_fifo is refused: {cause}"),
+                "give the server CAP_SYS_NICE or an RLIMIT_RTPRIO of 2, and a cgroup with \
+                 real-time runtime",
+            ));
+        }
+    }
+    let forbids_dumps = getrlimit(Resource::RLIMIT_CORE).is_ok_and(|(_, hard)| hard == 0);
+    if config.core_dumps && forbids_dumps && !is_root {
+        let remedy = "raise `ulimit -Hc` or LimitCORE, or leave out -r";
+        obstacles.push(Likely.because("-r is given, but the limit on core dumps is 0", remedy));
+    }
+    obstacles
+}
