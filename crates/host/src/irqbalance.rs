@@ -85,9 +85,13 @@ impl Settings {
     }
 
     fn block(&self, bans: &BTreeMap<String, Ban>) -> String {
-        let named = self.variable("IRQBALANCE_BANNED_CPULIST").and_then(Cpus::parse);
-        let named = named.or(self.variable("IRQBALANCE_BANNED_CPUS").and_then(Cpus::from_mask));
-        let theirs = if named.is_some() { named.as_slice() } else { &self.default_ban };
+        // As irqbalance does, we heed the list only if there is no mask.
+        let named = match self.variable("IRQBALANCE_BANNED_CPUS") {
+            Some(mask) => Some(Cpus::from_mask(mask)),
+            None => self.variable("IRQBALANCE_BANNED_CPULIST").map(Cpus::parse),
+        };
+        // Even one that names no CPU replaces the default.
+        let theirs = named.as_ref().map_or(&self.default_ban[..], Option::as_slice);
         let cpus = bans.values().map(|ban| &ban.cpus).chain(theirs).flat_map(Cpus::iter);
         let Some(cpus) = Cpus::of(cpus).filter(|_| !bans.is_empty()) else { return String::new() };
 

@@ -37,15 +37,17 @@ impl Ethtool<'_> {
     }
 
     pub fn set_channels(&self, wanted: &str) -> io::Result<()> {
-        // The kernel refuses to take away a queue that a configured table names.
-        let rings = count_in(wanted, "rx").unwrap_or(usize::MAX);
-        let is_in_the_way = |table: Table| table.entries.iter().any(|&ring| ring >= rings);
-        let equal = self.read_table().is_some_and(is_in_the_way).then(|| format!("equal {rings}"));
-        // Some drivers can change their queues and not their table, so only `-L` must succeed.
-        let _ = equal.as_ref().map(|equal| self.run("-X", equal));
-        self.run("-L", wanted)?;
-        let _ = equal.map(|equal| self.set_table(&equal));
-        Ok(())
+        let resize = || self.run("-L", wanted).map(drop);
+        // A configured table may be in the way. The kernel keeps each queue that it names, and
+        // bnxt keeps its size. Where a driver has no default to go back to, a narrow one may do.
+        let narrow = count_in(wanted, "rx").map(|rings| format!("equal {rings}"));
+        let mut outcome = resize();
+        for table in ["default"].into_iter().chain(narrow.as_deref()) {
+            if outcome.is_err() && self.run("-X", table).is_ok() {
+                outcome = resize();
+            }
+        }
+        outcome
     }
 
     pub fn set_table(&self, wanted: &str) -> io::Result<()> {

@@ -130,6 +130,20 @@ fn queues_grow_and_shrink_back_to_a_default_table() {
 }
 
 #[test]
+fn no_table_stands_in_the_way_of_the_queue_count() {
+    for (driver, table) in [("bnxt_en", None), ("bnxt_en", Some(70)), ("without_default", Some(70))]
+    {
+        let machine = small(driver, 72);
+        machine.nics.borrow_mut()[0].table = table.map(nic::equal);
+        let before = machine.everything();
+        machine.ok("apply eth0 0-1");
+        assert_eq!(machine.nics.borrow()[0].queues, 2, "{driver} {table:?}");
+        machine.ok("revert eth0");
+        assert_eq!(machine.everything(), before, "{driver} {table:?}");
+    }
+}
+
+#[test]
 fn rps_reaches_the_cpus_that_the_queues_cannot() {
     for (driver, queues, cpus, mask) in [
         ("ena", 2, "0-3", "f"),
@@ -289,6 +303,20 @@ fn bans_add_to_the_operators_and_to_each_other() {
     machine.faults.borrow_mut().lacks = Some("systemctl");
     let found = problems(&machine.run_command("apply eth0").unwrap());
     assert!(found[0].contains("restart irqbalance yourself"), "{found:?}");
+}
+
+#[test]
+fn the_operators_mask_counts_before_their_list() {
+    for (theirs, expected) in [
+        ("IRQBALANCE_BANNED_CPUS=2\nIRQBALANCE_BANNED_CPULIST=0\n", "1,4-7"),
+        ("IRQBALANCE_BANNED_CPUS=0\nIRQBALANCE_BANNED_CPULIST=0\n", "4-7"),
+        ("IRQBALANCE_BANNED_CPUS=\nIRQBALANCE_BANNED_CPULIST=0\n", "0,4-7"),
+    ] {
+        let machine = small("ena", 1).with_irqbalance(theirs);
+        machine.ok("apply eth0 0-3");
+        let settings = machine.get(IRQBALANCE_FILE);
+        assert!(settings.contains(&format!("BANNED_CPULIST={expected}\n")), "{settings}");
+    }
 }
 
 #[test]

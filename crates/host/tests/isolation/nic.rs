@@ -95,7 +95,13 @@ impl Nic {
             ("-x", None) => return Ok(self.print_table()),
             ("-L", Some(kind)) => {
                 let is_in_use = self.table.iter().flatten().any(|&ring| ring >= numbers[0]);
-                if (kind == "combined") != is_combined || numbers[0] > self.most_queues || is_in_use
+                let resizes_table = self.driver == "bnxt_en"
+                    && self.table.is_some()
+                    && self.queues.div_ceil(64) != numbers[0].div_ceil(64);
+                if (kind == "combined") != is_combined
+                    || numbers[0] > self.most_queues
+                    || is_in_use
+                    || resizes_table
                 {
                     return invalid;
                 }
@@ -103,7 +109,7 @@ impl Nic {
                 self.queues = numbers[0];
                 self.create(machine);
             }
-            ("-X", Some("default")) => self.table = None,
+            ("-X", Some("default")) if self.driver != "without_default" => self.table = None,
             ("-X", Some("equal")) if numbers[0] <= self.queues => {
                 self.table = Some(equal(numbers[0]))
             }
@@ -161,6 +167,6 @@ impl Nic {
     }
 }
 
-fn equal(rings: usize) -> Vec<usize> {
+pub fn equal(rings: usize) -> Vec<usize> {
     (0..TABLE_ENTRIES).map(|entry| entry % rings).collect()
 }
