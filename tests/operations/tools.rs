@@ -42,6 +42,9 @@ fn a_bad_command_is_named() {
         ("irq-isolate plan --interface absent0", 64, "no interface \"absent0\""),
         ("irq-isolate plan --interface lo --irq-cpus 2-1", 64, "such as 0-1"),
         ("irq-isolate plan --interface lo --irq-cpus 1023", 64, "CPU 1023 does not exist"),
+        // `tessera-irq@.service` tries again unless the code is 64.
+        ("irq-isolate apply --watch --interface absent0", 71, "no interface \"absent0\""),
+        ("irq-isolate apply --watch --interface absent0 --irq-cpsu 0", 64, "--irq-cpus"),
         ("-t 2 irq-isolate plan --interface lo", 1, "none of the server's flags"),
         ("reload 0", 1, "0 is not in 1.."),
         ("reload 2147483647", 71, "cannot signal process 2147483647"),

@@ -77,7 +77,11 @@ pub fn run(verb: &Verb) -> Result<ExitCode, Failure> {
 fn watch(isolation: &Isolation<'_>) -> Result<usize, Failure> {
     // Taken first, so that a flap during an apply leads to another look.
     let mut history = isolation.link_history();
-    let mut last = isolation.apply()?;
+    let mut last = isolation.apply().map_err(|error| match error {
+        // These may mend themselves, so systemd must be able to tell them from a mistyped option.
+        Error::UnknownInterface { .. } | Error::NoMembers(_) => Failure::System(error.to_string()),
+        _ => error.into(),
+    })?;
     let faults = changes(&last)?;
     Supervisor::connect().ready(&format!("watching {}; {faults} refused", isolation.interface));
     // From here on it keeps what was last applied, by anybody.
