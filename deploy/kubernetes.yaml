@@ -7,8 +7,9 @@ metadata:
 spec:
   serviceName: tessera
   replicas: 3
-  podManagementPolicy: Parallel
-  # Lets one server warm up before an update empties the next.
+  # Lets one server warm up before an update empties the next. Older releases of Kubernetes heed
+  # that only under OrderedReady, which also makes the first start take a minute for each server.
+  podManagementPolicy: OrderedReady
   minReadySeconds: 60
   selector:
     matchLabels: {app.kubernetes.io/name: tessera}
