@@ -16,6 +16,7 @@ stage() {
     cargo build --release --locked
     install -D --strip -t "$prefix/bin" "$target"/release/{tesserad,tessera-{arbiter,load,sim}}
     install -D -m 644 -t "$prefix/lib/systemd/system" deploy/systemd/*
+    install -D -m 644 deploy/sysusers.conf "$prefix/lib/sysusers.d/tessera.conf"
     "$prefix/bin/tesserad" generate "$prefix/share"
     gzip -9n "$prefix"/share/man/man1/*
     install -D -m 644 LICENSE "$docs/copyright"
