@@ -8,9 +8,8 @@ use crate::tools::{outcome, run};
 #[test]
 fn more_than_the_machine_has_gets_a_warning() {
     const WARNING: &str = "will be killed or swapped out as it fills; lower -m to";
+    assert!(!Server::start("-m 64").take_log().contains(WARNING));
     // No host that runs these tests has that much.
-    let flags = "-t 1 -m 64 --set partition.count=2048";
-    assert!(!Server::start(flags).take_log().contains(WARNING));
     assert!(Server::start("-m 4t").take_log().contains(WARNING));
     let (code, text) = run("--check-config -l 127.0.0.1 -p -1 -m 4t");
     assert!(code == 0 && text.contains(WARNING), "{text}");

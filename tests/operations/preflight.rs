@@ -70,6 +70,16 @@ fn a_file_that_cannot_be_written_fails() {
 }
 
 #[test]
+fn an_unknown_user_is_named() {
+    // Anybody but root stays who they are, and so can start the server.
+    let expected = if nix::unistd::geteuid().is_root() { 64 } else { 0 };
+    for tool in ["doctor", "--check-config"] {
+        let (code, text) = outcome(&mut tesserad(&format!("-u absent-user {tool}")));
+        assert!(code == expected && text.contains("no such user"), "{tool}: {text}");
+    }
+}
+
+#[test]
 fn the_running_server_is_not_in_its_own_way() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).display().to_string();
@@ -84,6 +94,7 @@ fn the_running_server_is_not_in_its_own_way() {
             (format!("{flags} {listener} --check-config"), "is valid"),
             (format!("{flags} {listener} doctor"), "is held by this server"),
             (format!("{listener} doctor"), "warn  ports"),
+            (format!("-e {} doctor", path("cache")), "warn  files"),
         ] {
             let (code, text) = outcome(&mut tesserad(&flags));
             assert!(code == 0 && text.contains(expected), "{flags}: {text}");

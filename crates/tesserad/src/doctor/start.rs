@@ -8,7 +8,7 @@ pub fn ports(&Patient { setup, .. }: &Patient<'_>) -> Finding {
 }
 
 pub fn files(&Patient { setup, .. }: &Patient<'_>) -> Finding {
-    sum_up(preflight::files(&setup.config), "the server can create the files that it is to write")
+    sum_up(preflight::files(setup), "the server can create the files that it is to write")
 }
 
 pub fn rights(&Patient { setup, .. }: &Patient<'_>) -> Finding {

@@ -8,14 +8,30 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{self, AccessFlags, Uid, User};
 
 use super::Gravity::{Certain, Doubt, Likely};
+use super::holders::{Process, taken};
 use super::{Gravity, Obstacle, has_service};
 use crate::config::Config;
 use crate::restart::RestartFile;
+use crate::setup::Setup;
 
 /// systemd makes these as `tessera.service` starts.
 const SERVICE_FOLDERS: [&str; 3] = ["/run/tessera", "/var/run/tessera", "/var/cache/tessera"];
 
-pub fn files(config: &Config) -> Vec<Obstacle> {
+pub fn files(setup: &Setup) -> Vec<Obstacle> {
+    let mut obstacles = examine_as_servers_user(&setup.config);
+    obstacles.extend(claimed_restart_file(setup));
+    obstacles
+}
+
+/// Trying the lock would fail a server that starts at that moment, so we look for its holder.
+fn claimed_restart_file(setup: &Setup) -> Option<Obstacle> {
+    let name = Some(&setup.config.restart_file).filter(|name| !name.is_empty())?;
+    let lock = RestartFile::lock_path(&setup.config.path(name)).canonicalize().ok()?;
+    let server = Process::with_open(&lock).filter(Process::is_tessera)?;
+    Some(taken(setup, name, Some(server), "-e"))
+}
+
+fn examine_as_servers_user(config: &Config) -> Vec<Obstacle> {
     let user = User::from_name(&config.user).ok().flatten();
     let Some(user) = user.filter(|user| user.uid != Uid::effective()) else {
         return examine(config, Certain);

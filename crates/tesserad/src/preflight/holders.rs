@@ -1,17 +1,50 @@
-//! Which process has a port, as far as `/proc` shows that to us.
+//! Which process has a port or a file, as far as `/proc` shows that to us.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tessera_host::files::read_table;
 
+use super::Gravity::{Certain, Doubt, Likely, Remark};
+use super::Obstacle;
 use crate::cli::{self, Source};
 use crate::listeners::Endpoint;
+use crate::setup::Setup;
 
 const TCP_LISTEN: &str = "0A";
+
+/// The tools are often run beside the server that they are about, which is no fault.
+pub fn taken(
+    setup: &Setup,
+    what: impl Display,
+    holder: Option<Process>,
+    setting: &str,
+) -> Obstacle {
+    let remedy = format!("stop that first, or change {setting}");
+    match holder {
+        Some(holder) if !holder.is_tessera() => {
+            Certain.because(format!("{what} is taken by {holder}"), remedy)
+        }
+        Some(holder) if holder.was_started_from(&setup.source) => {
+            Remark.because(format!("{what} is held by this server, running as {holder}"), "")
+        }
+        Some(holder) => Doubt.because(
+            format!("{what} is taken by a Tessera with other flags, {holder}"),
+            format!("if this is to be a second server, change {setting}"),
+        ),
+        None => match Process::all().find(|one| one.is_tessera() && one.hides_its_files()) {
+            Some(server) => Doubt.because(
+                format!("{what} is taken, perhaps by the Tessera that runs as {server}"),
+                "run this as root to find out",
+            ),
+            None => Likely
+                .because(format!("{what} is taken by a program that is hidden from here"), remedy),
+        },
+    }
+}
 
 pub struct Process {
     id: i32,
@@ -23,15 +56,18 @@ impl Process {
         Some(Self { id, name: read_table(format!("/proc/{id}/comm")).ok()?.trim().into() })
     }
 
-    pub fn all() -> impl Iterator<Item = Self> {
+    fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries.filter_map(|entry| Self::new(entry.file_name().to_str()?.parse().ok()?))
     }
 
     pub fn holding(endpoint: Endpoint) -> Option<Self> {
-        let socket = PathBuf::from(format!("socket:[{}]", inode_of(endpoint)?));
+        Self::with_open(format!("socket:[{}]", inode_of(endpoint)?).as_ref())
+    }
+
+    pub fn with_open(path: &Path) -> Option<Self> {
         let has_it = |process: &Self| {
-            process.entries("fd").any(|file| file.read_link().is_ok_and(|target| target == socket))
+            process.entries("fd").any(|file| file.read_link().is_ok_and(|target| target == path))
         };
         Self::all().find(has_it)
     }
@@ -42,12 +78,12 @@ impl Process {
         self.entries("task").any(|thread| read_table(thread.join("comm")).is_ok_and(is_reactor))
     }
 
-    pub fn hides_its_files(&self) -> bool {
+    fn hides_its_files(&self) -> bool {
         !self.entries("fd").any(|file| file.read_link().is_ok())
     }
 
     /// Whether it was given the same file, or else no file and the same flags.
-    pub fn was_started_from(&self, ours: &Source) -> bool {
+    fn was_started_from(&self, ours: &Source) -> bool {
         let line = read_table(self.path("cmdline")).unwrap_or_default();
         let Ok(started) = cli::parse(line.split_terminator('\0').map(Into::into)) else {
             return false;
@@ -73,7 +109,7 @@ impl Process {
     }
 }
 
-impl fmt::Display for Process {
+impl Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (process {})", self.name.escape_debug(), self.id)
     }

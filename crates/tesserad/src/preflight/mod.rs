@@ -38,7 +38,7 @@ impl Gravity {
 }
 
 pub fn all(setup: &Setup) -> impl Iterator<Item = Obstacle> {
-    ports(setup).into_iter().chain(files(&setup.config)).chain(rights(&setup.config))
+    ports(setup).into_iter().chain(files(setup)).chain(rights(&setup.config))
 }
 
 /// Fails on what is certain, and gives a line for each other obstacle.

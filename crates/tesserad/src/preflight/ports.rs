@@ -1,6 +1,5 @@
 //! Whether the server could listen on each of its addresses.
 
-use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
@@ -10,9 +9,9 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tessera_drivers::probe_port;
 
-use super::Gravity::{Certain, Doubt, Likely, Remark};
+use super::Gravity::{Certain, Doubt, Likely};
 use super::Obstacle;
-use super::holders::Process;
+use super::holders::{Process, taken};
 use crate::listeners::{Endpoint, is_lacking};
 use crate::setup::Setup;
 
@@ -65,31 +64,6 @@ fn refused(setup: &Setup, endpoint: Endpoint, cause: &io::Error, setting: &str) 
             Likely.because(detail, "a port below 1024 needs root or CAP_NET_BIND_SERVICE")
         }
         _ => Likely.because(detail, format!("change {setting}")),
-    }
-}
-
-/// The tools are often run beside the server that they are about, which is no fault.
-fn taken(setup: &Setup, what: impl Display, holder: Option<Process>, setting: &str) -> Obstacle {
-    let remedy = format!("stop that first, or change {setting}");
-    match holder {
-        Some(holder) if !holder.is_tessera() => {
-            Certain.because(format!("{what} is taken by {holder}"), remedy)
-        }
-        Some(holder) if holder.was_started_from(&setup.source) => {
-            Remark.because(format!("{what} is held by this server, running as {holder}"), "")
-        }
-        Some(holder) => Doubt.because(
-            format!("{what} is taken by a Tessera with other flags, {holder}"),
-            format!("if this is to be a second server, change {setting}"),
-        ),
-        None => match Process::all().find(|one| one.is_tessera() && one.hides_its_files()) {
-            Some(server) => Doubt.because(
-                format!("{what} is taken, perhaps by the Tessera that runs as {server}"),
-                "run this as root to find out",
-            ),
-            None => Likely
-                .because(format!("{what} is taken by a program that is hidden from here"), remedy),
-        },
     }
 }
 

@@ -1,7 +1,7 @@
 //! Settings that need more than an ordinary process may do.
 
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::Uid;
+use nix::unistd::{Uid, User};
 
 use super::Gravity::{Doubt, Likely};
 use super::{Obstacle, has_service};
@@ -13,6 +13,13 @@ pub fn rights(config: &Config) -> Vec<Obstacle> {
     if is_root && config.user.is_empty() && !has_service() {
         let remedy = "start it as another user, or add -u nobody";
         obstacles.push(Doubt.because("the server will not start as root without -u", remedy));
+    }
+    // Charts give a number, which works because the server is not root there.
+    let is_name = !config.user.is_empty() && config.user.parse::<u32>().is_err();
+    if is_name && matches!(User::from_name(&config.user), Ok(None)) {
+        let detail =
+            format!("-u is {:?}, but there is no such user for root to become", config.user);
+        obstacles.push(Doubt.because(detail, "create that user, or name another"));
     }
     if config.sched_fifo {
         let probe =
