@@ -127,11 +127,13 @@ fn json_logs_are_one_object_a_line() {
     let taken = format!("--set log.format=json -p {}", server.0.addresses[0].port());
     let refusal = String::from_utf8(tesserad(&taken).output().unwrap().stderr).unwrap();
     let log = server.0.take_log() + &server.reload("\"a\\\"\\n\" = 1", "keeping") + &refusal;
-    let levels = log.lines().map(|line| {
-        let event: serde_json::Value = serde_json::from_str(line).expect(line);
-        assert!(event["message"].is_string() && event["timestamp"].is_string(), "{line}");
-        event["level"].as_str().unwrap().to_string()
-    });
+    // Root does not get that line.
+    let levels =
+        log.lines().filter(|line| !line.contains("only root can change user")).map(|line| {
+            let event: serde_json::Value = serde_json::from_str(line).expect(line);
+            assert!(event["message"].is_string() && event["timestamp"].is_string(), "{line}");
+            event["level"].as_str().unwrap().to_string()
+        });
     let mut levels = Vec::from_iter(levels);
     levels.dedup();
     assert_eq!(levels, ["WARN", "INFO", "WARN", "ERROR"]);
