@@ -137,15 +137,7 @@ impl Sockets {
                 id
             }
             Action::Open(id, socket) => {
-                *place(&mut self.table, id.index()) = Some(Socket {
-                    stream: into_stream(socket),
-                    watched: EpollFlags::empty(),
-                    is_paused: false,
-                    is_pulling: false,
-                    next_receive_bytes: RECEIVE_BYTES,
-                    input_ended: false,
-                    unsent: None,
-                });
+                *place(&mut self.table, id.index()) = Some(Socket::new(into_stream(socket)));
                 id
             }
             Action::Pause(id) | Action::Resume(id) => {
@@ -153,8 +145,7 @@ impl Sockets {
                 id
             }
             Action::Close(id) => {
-                self.table[id.index()] = None;
-                self.pulls.forget(id);
+                drop(self.remove(id));
                 return reactor.closed(id);
             }
             Action::EndInput(id) => {
@@ -172,16 +163,24 @@ impl Sockets {
                 return reactor.located(id, inlet);
             }
             Action::Detach(id) => {
-                let Socket { stream, watched, .. } = self.table[id.index()].take().expect(IS_OPEN);
-                if !watched.is_empty() {
-                    self.epoll.delete(&stream).expect("it is registered");
-                }
-                self.pulls.forget(id);
+                let stream = self.remove(id);
                 return reactor.detached(id, Box::new(stream));
             }
             Action::Wake(peer) => return wakers.wake(peer),
         };
         self.watch(id, reactor);
+    }
+
+    /// Closing alone would leave it in the set, and its events coming, for as long as anybody else
+    /// holds the socket. A reader of `/proc/PID/fd` does, for a moment.
+    fn remove(&mut self, id: ConnectionId) -> Stream {
+        let Socket { stream, watched, .. } = self.table[id.index()].take().expect(IS_OPEN);
+        if !watched.is_empty() {
+            // This fails only if it is not in the set.
+            _ = self.epoll.delete(&stream);
+        }
+        self.pulls.forget(id);
+        stream
     }
 
     #[inline]
@@ -225,6 +224,18 @@ impl AsFd for Sockets {
 const IS_OPEN: &str = "neither epoll nor the reactor names a closed socket";
 
 impl Socket {
+    fn new(stream: Stream) -> Self {
+        Self {
+            stream,
+            watched: EpollFlags::empty(),
+            is_paused: false,
+            is_pulling: false,
+            next_receive_bytes: RECEIVE_BYTES,
+            input_ended: false,
+            unsent: None,
+        }
+    }
+
     #[inline]
     fn send(&mut self, id: ConnectionId, mut outbound: Box<Outbound>, reactor: &mut Reactor) {
         let (fd, flags) =
@@ -249,5 +260,24 @@ impl Socket {
                 reactor.sent(id, outbound);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_closed_socket_brings_no_event_though_somebody_else_holds_it() {
+        let (ours, client) = Stream::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        let (mut sockets, _held) = (Sockets::new().unwrap(), ours.try_clone().unwrap());
+        sockets.epoll.add(&ours, EpollEvent::new(EpollFlags::EPOLLIN, 0)).unwrap();
+        sockets.table.push(Some(Socket { watched: EpollFlags::EPOLLIN, ..Socket::new(ours) }));
+        client.send(b"get a").unwrap();
+        assert_eq!(sockets.poll(1, EpollTimeout::ZERO).unwrap(), 1);
+        drop(sockets.remove(ConnectionId(0)));
+        assert_eq!(sockets.poll(1, EpollTimeout::ZERO).unwrap(), 0);
     }
 }

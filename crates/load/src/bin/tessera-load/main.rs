@@ -35,7 +35,8 @@ enum Failure {
 
 fn main() -> ExitCode {
     let Err(failure) = parse().and_then(|cli| run(&cli)) else { return ExitCode::SUCCESS };
-    eprintln!("tessera-load: {failure}");
+    // A closed pipe leaves nobody to tell.
+    _ = writeln!(std::io::stderr(), "tessera-load: {failure}");
     if matches!(failure, Failure::Usage(_)) { USAGE_STATUS.into() } else { ExitCode::FAILURE }
 }
 
