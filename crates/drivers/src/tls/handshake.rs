@@ -1,7 +1,8 @@
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
@@ -11,13 +12,15 @@ use rustls::{HandshakeKind, ServerConfig, ServerConnection};
 use slab::Slab;
 use tessera_reactor::{Client, Entrance};
 
+use super::refusals::{Refusals, describe};
+use super::run_time::{RunTime, TICK_MS};
 use super::{TlsSession, TlsSlot};
 use crate::waking::Bell;
 use crate::{DoorCounters, Stream, Wakers};
 
 /// Until then, a client that never finishes holds one of the places of `-c`.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-const CHECK_EVERY_MS: u16 = 1000;
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 const ARRIVALS: u64 = u64::MAX;
 
 /// Bounded by `-c`.
@@ -35,13 +38,18 @@ struct Handshaker {
     entrance: Entrance,
     wakers: Wakers,
     counters: Arc<DoorCounters>,
+    /// Shared, so that more threads do not mean more warnings.
+    refusals: Arc<Mutex<Refusals>>,
 }
 
 struct Handshake {
     client: Client,
     stream: Stream,
+    /// The kernel no longer gives it after a reset.
+    peer: Option<SocketAddr>,
     session: ServerConnection,
-    deadline: Instant,
+    /// By the thread's [`RunTime`].
+    deadline: Duration,
     has_spoken: bool,
 }
 
@@ -52,6 +60,7 @@ impl Handshakers {
         wakers: &Wakers,
         counters: &Arc<DoorCounters>,
     ) -> io::Result<Self> {
+        let refusals = Arc::default();
         let spawn = |_| -> io::Result<_> {
             let bell = Arc::new(Bell::new()?);
             let (epoll, (sender, arrivals)) =
@@ -60,8 +69,9 @@ impl Handshakers {
                 .add(&bell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, ARRIVALS))?;
             let (entrance, wakers, counters) =
                 (entrance.clone(), wakers.clone(), Arc::clone(counters));
+            let (pending, refusals) = (Slab::new(), Arc::clone(&refusals));
             let handshaker =
-                Handshaker { epoll, arrivals, pending: Slab::new(), entrance, wakers, counters };
+                Handshaker { epoll, arrivals, pending, entrance, wakers, counters, refusals };
             std::thread::Builder::new().name("tls-handshake".into()).spawn(move || {
                 let Err(cause) = handshaker.run();
                 panic!("waiting for handshakes failed: {cause}");
@@ -82,10 +92,10 @@ impl Handshakers {
 
 impl Handshaker {
     fn run(mut self) -> io::Result<Infallible> {
-        let (mut events, mut checked) = ([EpollEvent::empty(); 64], Instant::now());
+        let mut events = [EpollEvent::empty(); 64];
+        let (mut clock, mut checked) = (RunTime::new(Instant::now()), Duration::ZERO);
         loop {
-            let timeout =
-                if self.pending.is_empty() { EpollTimeout::NONE } else { CHECK_EVERY_MS.into() };
+            let timeout = if self.pending.is_empty() { EpollTimeout::NONE } else { TICK_MS.into() };
             let ready = match self.epoll.wait(&mut events, timeout) {
                 Err(Errno::EINTR) => 0,
                 ready => ready?,
@@ -94,12 +104,13 @@ impl Handshaker {
                 let key = event.data() as usize;
                 self.advance(key).unwrap_or_else(|cause| self.fail(key, &cause));
             }
+            let now = clock.advance(Instant::now());
             while let Ok(arrival) = self.arrivals.try_recv() {
-                self.begin(arrival)
+                self.begin(arrival, now + TIME_LIMIT)
                     .unwrap_or_else(|cause| tracing::warn!("cannot begin a handshake: {cause}"));
             }
-            if checked.elapsed() >= Duration::from_millis(CHECK_EVERY_MS.into()) {
-                checked = Instant::now();
+            if now >= checked + CHECK_EVERY {
+                checked = now;
                 let late =
                     self.pending.iter().filter(|(_, handshake)| handshake.deadline <= checked);
                 for key in late.map(|(key, _)| key).collect::<Vec<_>>() {
@@ -109,13 +120,13 @@ impl Handshaker {
         }
     }
 
-    fn begin(&mut self, (client, stream, config): Arrival) -> io::Result<()> {
+    fn begin(&mut self, (client, stream, config): Arrival, deadline: Duration) -> io::Result<()> {
         let session = ServerConnection::new(config).map_err(io::Error::other)?;
         stream.set_nonblocking(true)?;
         let place = self.pending.vacant_entry();
         self.epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, place.key() as u64))?;
-        let deadline = Instant::now() + TIME_LIMIT;
-        place.insert(Handshake { client, stream, session, deadline, has_spoken: false });
+        let peer = stream.peer_addr().ok().and_then(|address| address.as_socket());
+        place.insert(Handshake { client, stream, peer, session, deadline, has_spoken: false });
         Ok(())
     }
 
@@ -142,10 +153,20 @@ impl Handshaker {
     }
 
     fn fail(&mut self, key: usize, cause: &io::Error) {
+        let Handshake { stream, peer, has_spoken, .. } = self.pending.remove(key);
+        // Closing is not enough while anybody else holds the socket, as a reader of /proc may.
+        _ = self.epoll.delete(&stream);
         // A probe that only connects is not a failed handshake.
-        if self.pending.remove(key).has_spoken {
-            tracing::debug!("a TLS handshake failed: {cause}");
-            self.counters.failed_handshakes.fetch_add(1, Relaxed);
+        if !has_spoken {
+            return;
+        }
+        self.counters.failed_handshakes.fetch_add(1, Relaxed);
+        let refusals = self.refusals.lock();
+        let warning =
+            refusals.expect("a panic ends the process").warning(peer, cause, Instant::now());
+        match warning {
+            Some(warning) => tracing::warn!("{warning}"),
+            None => tracing::debug!("{}", describe(peer, cause)),
         }
     }
 }

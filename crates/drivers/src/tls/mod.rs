@@ -3,6 +3,8 @@
 
 mod cipher;
 mod handshake;
+mod refusals;
+mod run_time;
 
 use std::sync::{Arc, RwLock};
 
