@@ -1,5 +1,6 @@
 //! Logins and TLS.
 
+mod in_memory;
 mod records;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,30 +1,17 @@
 //! A cipher that fails ends its connection with an alert, and nothing else.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 
-use rustls::crypto::{CipherSuiteCommon, CryptoProvider, ring};
-use rustls::pki_types::PrivateKeyDer;
-use rustls::{
-    ALL_VERSIONS, AlertDescription, ClientConnection, ServerConfig, ServerConnection, Stream,
-    SupportedCipherSuite, Tls12CipherSuite, Tls13CipherSuite,
-};
-use tessera_drivers::TlsSession;
+use rustls::{ALL_VERSIONS, AlertDescription, ClientConnection, Stream};
 use tessera_sim::{Simulation, WireId};
 
-use crate::support::tls::{TLS, identity, session, speaking};
+use crate::in_memory::{Peers, seal};
+use crate::support::tls::{TLS, identity, speaking};
 use crate::support::{Client, eventually};
 
 crate::on_each_driver!(a_damaged_record_ends_only_its_connection);
 
 const RECORDS_PER_KEY: u64 = 50;
-
-fn seal(client: &mut ClientConnection, plain: &[u8]) -> Vec<u8> {
-    let mut sealed = Vec::new();
-    client.writer().write_all(plain).unwrap();
-    while client.write_tls(&mut sealed).unwrap() > 0 {}
-    sealed
-}
 
 /// `requests` and then a record with one bit flipped.
 fn seal_damaged(client: &mut ClientConnection, requests: &str) -> Vec<u8> {
@@ -63,29 +50,7 @@ fn a_damaged_record_ends_only_its_connection(driver: &str) {
     assert_eq!(bystander.stat("", "ssl_proto_errors"), failures);
 }
 
-/// The same suite, with keys that are soon used up.
-fn short_lived(suite: SupportedCipherSuite) -> SupportedCipherSuite {
-    let limited = |common: &CipherSuiteCommon| CipherSuiteCommon {
-        confidentiality_limit: RECORDS_PER_KEY,
-        ..*common
-    };
-    match suite {
-        SupportedCipherSuite::Tls12(suite) => {
-            SupportedCipherSuite::Tls12(Box::leak(Box::new(Tls12CipherSuite {
-                common: limited(&suite.common),
-                ..*suite
-            })))
-        }
-        SupportedCipherSuite::Tls13(suite) => {
-            SupportedCipherSuite::Tls13(Box::leak(Box::new(Tls13CipherSuite {
-                common: limited(&suite.common),
-                ..*suite
-            })))
-        }
-    }
-}
-
-/// A TLS client of simulated reactors, whose keys are [`short_lived`].
+/// A TLS client of simulated reactors, whose keys are soon used up.
 struct Simulated {
     server: Simulation,
     wire: WireId,
@@ -94,28 +59,9 @@ struct Simulated {
 
 impl Simulated {
     fn new(version: &'static rustls::SupportedProtocolVersion) -> Self {
-        let own = identity(&tempfile::tempdir().unwrap(), "server");
-        let cipher_suites = ring::ALL_CIPHER_SUITES.iter().copied().map(short_lived).collect();
-        #[allow(deprecated, reason = "the same provider as the server's")]
-        let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
-        let key = PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(ALL_VERSIONS)
-            .and_then(|all| {
-                all.with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key)
-            });
-        let mut accepted = ServerConnection::new(config.unwrap().into()).unwrap();
-        let mut client = session(&speaking(&[version], &own, None));
-        while client.is_handshaking() || accepted.is_handshaking() {
-            accepted.read_tls(&mut &seal(&mut client, b"")[..]).unwrap();
-            accepted.process_new_packets().unwrap();
-            let mut flight = Vec::new();
-            accepted.write_tls(&mut flight).unwrap();
-            client.read_tls(&mut &flight[..]).unwrap();
-            client.process_new_packets().unwrap();
-        }
+        let (client, session) = Peers::new(version, RECORDS_PER_KEY).shake_hands();
         let mut server = Simulation::new(tessera_sim::options(2));
-        let wire = server.connect_with(Box::new(TlsSession::new(accepted)));
+        let wire = server.connect_with(session);
         Self { server, wire, client }
     }
 
