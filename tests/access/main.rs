@@ -1,5 +1,6 @@
 //! Logins and TLS.
 
+mod certificates;
 mod in_memory;
 mod records;
 #[path = "../support/mod.rs"]

@@ -1,6 +1,8 @@
 //! Certificates and keys, read at the start and again on request.
 
 mod ciphers;
+mod clients;
+mod x509;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -17,8 +19,9 @@ use rustls::{RootCertStore, ServerConfig};
 use tessera_drivers::TlsSlot;
 use tessera_host::Failure;
 
+use self::clients::{Authorities, ClientVerifier};
 use crate::config::{ClientCerts, Config, TlsConfig};
-use crate::files::check_rereadable;
+use crate::files::{check_rereadable, read_small};
 
 const CACHED_SESSIONS: usize = 20_000;
 const MODES: [ClientCerts; 3] = [ClientCerts::None, ClientCerts::Optional, ClientCerts::Required];
@@ -107,9 +110,9 @@ const NOT_POISONED: &str = "a panic ends the process";
 
 impl Settings {
     fn read(&self) -> Result<[Arc<ServerConfig>; 3], Problem> {
-        let (identity, roots) = (Arc::new(self.identity()?), Arc::new(self.roots()?));
+        let (identity, authorities) = (Arc::new(self.identity()?), Arc::new(self.authorities()?));
         let [none, optional, required] =
-            MODES.map(|mode| self.server_config(mode, &identity, &roots));
+            MODES.map(|mode| self.server_config(mode, &identity, &authorities));
         Ok([none?, optional?, required?])
     }
 
@@ -117,11 +120,12 @@ impl Settings {
         &self,
         client_certs: ClientCerts,
         identity: &Arc<CertifiedKey>,
-        roots: &Arc<RootCertStore>,
+        authorities: &Arc<Authorities>,
     ) -> Result<Arc<ServerConfig>, Problem> {
+        let roots = &authorities.roots;
         let verifier =
             |roots| WebPkiClientVerifier::builder_with_provider(roots, Arc::clone(&self.provider));
-        let verifier = match (client_certs, roots.is_empty()) {
+        let strict = match (client_certs, roots.is_empty()) {
             (ClientCerts::None, _) | (ClientCerts::Optional, true) => {
                 Ok(WebPkiClientVerifier::no_client_auth())
             }
@@ -133,14 +137,17 @@ impl Settings {
                 verifier(Arc::new(trusting_nobody())).clear_root_hint_subjects().build()
             }
         };
+        let verifier = ClientVerifier {
+            strict: strict.map_err(|cause| ("tls.ca_cert", format!("is unusable: {cause}")))?,
+            authorities: Arc::clone(authorities),
+            algorithms: self.provider.signature_verification_algorithms,
+        };
         let versions =
             if self.config.min_minor_version == 3 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
         let builder = ServerConfig::builder_with_provider(Arc::clone(&self.provider))
             .with_protocol_versions(versions)
-            .expect("there are suites for both versions")
-            .with_client_cert_verifier(
-                verifier.map_err(|cause| ("tls.ca_cert", format!("is unusable: {cause}")))?,
-            );
+            .map_err(|cause| ("tls.ciphers", format!("is unusable: {cause}")))?
+            .with_client_cert_verifier(Arc::new(verifier));
         let mut config =
             builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(identity))));
         if self.config.session_cache {
@@ -157,46 +164,46 @@ impl Settings {
         let TlsConfig { key, chain_cert, .. } = &self.config;
         let path = self.path("tls.key", if key.is_empty() { chain_cert } else { key })?;
         let problem = |cause: &dyn Display| unusable("tls.key", &path, cause);
+        let bytes = read_small(&path).map_err(|cause| problem(&cause))?;
         let key = if self.config.key_is_der {
-            let bytes = std::fs::read(&path).map_err(|cause| problem(&cause))?;
             PrivateKeyDer::try_from(bytes).map_err(|cause| problem(&cause))?
         } else {
-            PrivateKeyDer::from_pem_file(&path)
+            PrivateKeyDer::from_pem_slice(&bytes)
                 .map_err(|cause| problem(&explain(cause, "unencrypted private key")))?
         };
-        CertifiedKey::from_der(chain, key, &self.provider).map_err(|cause| match cause {
-            rustls::Error::InconsistentKeys(_) => problem(&"it is not the key of tls.chain_cert"),
-            rustls::Error::InvalidCertificate(_) => {
-                let cause = "it is not an X.509 v3 certificate; \
-                             make it with an extension, such as subjectAltName";
-                unusable("tls.chain_cert", chain_cert.as_ref(), &cause)
-            }
-            _ => {
-                problem(&"it is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")
-            }
-        })
-    }
-
-    fn roots(&self) -> Result<RootCertStore, Problem> {
-        let (mut roots, path) = (RootCertStore::empty(), &self.config.ca_cert);
-        if !path.is_empty() {
-            for certificate in self.certificates("tls.ca_cert", path)? {
-                roots
-                    .add(certificate)
-                    .map_err(|cause| unusable("tls.ca_cert", path.as_ref(), &cause))?;
-            }
+        let key = self.provider.key_provider.load_private_key(key).map_err(|_| {
+            problem(&"it is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")
+        })?;
+        // rustls would compare the keys itself, but only for X.509 v3.
+        let certified = x509::public_key(&chain[0]).map_err(|_| {
+            unusable("tls.chain_cert", chain_cert.as_ref(), &"it is not X.509 of version 1 or 3")
+        })?;
+        if key.public_key() != Some(certified) {
+            return Err(problem(&"it is not the key of tls.chain_cert"));
         }
-        Ok(roots)
+        Ok(CertifiedKey::new(chain, key))
     }
 
+    fn authorities(&self) -> Result<Authorities, Problem> {
+        let (mut roots, path) = (RootCertStore::empty(), &self.config.ca_cert);
+        let certificates =
+            if path.is_empty() { Vec::new() } else { self.certificates("tls.ca_cert", path)? };
+        for certificate in &certificates {
+            let added = roots.add(certificate.clone());
+            added.map_err(|cause| unusable("tls.ca_cert", path.as_ref(), &cause))?;
+        }
+        Ok(Authorities { certificates, roots: roots.into() })
+    }
+
+    /// Gives at least one.
     fn certificates(
         &self,
         key: &'static str,
         path: &str,
     ) -> Result<Vec<CertificateDer<'static>>, Problem> {
         let path = self.path(key, path)?;
-        let found =
-            CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let bytes = read_small(&path).map_err(|cause| unusable(key, &path, &cause))?;
+        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&bytes).collect();
         let found = found
             .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) });
         found.map_err(|cause| unusable(key, &path, &explain(cause, "certificate")))
@@ -228,7 +235,6 @@ fn unusable(key: &'static str, path: &Path, cause: &dyn Display) -> Problem {
 /// The library's own messages quote the file, which may be a key.
 fn explain(error: pem::Error, wanted: &str) -> String {
     match error {
-        pem::Error::Io(cause) => cause.to_string(),
         pem::Error::NoItemsFound => format!("it has no {wanted} in PEM form"),
         _ => "it is not valid PEM".into(),
     }
