@@ -87,7 +87,7 @@ impl Run {
                 let request = REQUESTS[small % REQUESTS.len()];
                 self.write(request.repeat(1 + usize::from(second % 4)).as_bytes());
             }
-            3 => self.write(&vec![b'x'; large % 21_000]),
+            3 => self.write(&filler(large % 21_000)),
             4 => {
                 self.write(STREAMS[small % STREAMS.len()].as_bytes());
                 self.has_stream = true;
@@ -162,6 +162,11 @@ impl Run {
             assert!(!self.is_sound || replies == expected, "replies are missing");
         }
     }
+}
+
+/// In short lines: whether a long one is answered depends on how it arrives, under TLS or not.
+fn filler(bytes: usize) -> Vec<u8> {
+    Vec::from_iter((0..bytes).rev().map(|left| if left % 1000 == 0 { b'\n' } else { b'x' }))
 }
 
 /// It has the item `large`, which takes several records.
