@@ -16,12 +16,11 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio_uring::net::TcpStream;
 
-use crate::completion::{Attempt, Event, Operations, Sockets};
+use crate::completion::{Attempt, BUFFER_BYTES, Event, Operations, Sockets};
 use crate::express::Express;
 use crate::waking::{Alarm, Wakers};
 
 const RING_ENTRIES: u32 = 1024;
-const BUFFER_BYTES: usize = 4 << 10;
 const SEND_BYTES: usize = 32 << 10;
 
 pub(crate) struct Prepared {
@@ -145,7 +144,7 @@ impl Tasks {
 
 impl Operations for Tasks {
     type Stream = Rc<TcpStream>;
-    const PULLS: bool = false;
+    const IS_MULTISHOT: bool = false;
 
     fn adopt(stream: crate::Stream) -> Self::Stream {
         // It only reads, writes and shuts down, which a unix socket does alike.
@@ -172,6 +171,14 @@ impl Operations for Tasks {
 
     /// A receive ends by itself after one buffer.
     fn cancel_receive(&mut self, _: ConnectionId) {}
+
+    fn watch_hangup(&mut self, _: ConnectionId, _: &Self::Stream) {
+        unreachable!("a receive of one buffer finds the end of the input")
+    }
+
+    fn cancel_hangup_watch(&mut self, _: ConnectionId) {
+        unreachable!("no socket is watched")
+    }
 
     fn send(&mut self, id: ConnectionId, stream: &Self::Stream, data: Box<Outbound>, _: Attempt) {
         let mut copy = Vec::new();

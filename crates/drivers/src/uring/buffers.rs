@@ -6,9 +6,10 @@ use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 use memmap2::MmapMut;
 
+use crate::completion::BUFFER_BYTES;
+
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 128;
-const BUFFER_BYTES: usize = 4096;
 /// Most requests fill only a buffer's first line. A page apart, those would share a cache set.
 const STRIDE_BYTES: usize = BUFFER_BYTES + 64;
 const ENTRIES_BYTES: usize = COUNT as usize * size_of::<BufRingEntry>();

@@ -15,7 +15,7 @@ use tessera_reactor::{ConnectionId, Outbound, Reactor, ReactorId, Rest};
 
 use self::ring::Ring;
 use crate::Stream;
-use crate::completion::{Attempt, Operations, Sockets};
+use crate::completion::{Attempt, Event, Operations, Sockets};
 use crate::express::Express;
 use crate::waking::{Alarm, Wakers};
 
@@ -48,14 +48,17 @@ impl Prepared {
             reactor.begin_turn(wakers.now_ns());
             let reads = express.as_mut().map(|express| express.serve(&mut reactor, &mut actions));
             let reads = reads.transpose()?.unwrap_or(usize::MAX);
-            operations.ring.reap(reads, |event| sockets.report(event, &mut reactor))?;
-            sockets.pull(&mut reactor);
+            // Neither kind of read may take the whole ration from the other.
+            let reserved = if sockets.awaits_reads() { reads.div_ceil(2) } else { 0 };
+            let report = |event: Event<'_>| sockets.report(event, &mut reactor);
+            let unused = operations.ring.reap(reads - reserved, report)?;
+            sockets.read(reserved + unused, &mut reactor);
             reactor.finish_turn(&mut actions);
             express.iter_mut().for_each(|express| express.take(&mut actions, &mut reactor));
-            if !operations.ring.keeps_enough() {
-                sockets.feed_starved(&mut reactor);
-            }
             sockets.apply(&mut actions, &mut operations, &mut reactor);
+            if sockets.is_catching_up() {
+                operations.ring.hold_events_back();
+            }
             if operations.ring.has_more() {
                 reactor.go_on();
             }
@@ -80,7 +83,7 @@ impl Prepared {
 
 impl Operations for RingOperations<'_> {
     type Stream = Stream;
-    const PULLS: bool = true;
+    const IS_MULTISHOT: bool = true;
 
     fn adopt(stream: Stream) -> Stream {
         stream
@@ -101,6 +104,14 @@ impl Operations for RingOperations<'_> {
 
     fn cancel_receive(&mut self, id: ConnectionId) {
         self.ring.cancel_receive(id);
+    }
+
+    fn watch_hangup(&mut self, id: ConnectionId, stream: &Stream) {
+        self.ring.watch_hangup(id, stream.as_fd());
+    }
+
+    fn cancel_hangup_watch(&mut self, id: ConnectionId) {
+        self.ring.cancel_hangup_watch(id);
     }
 
     #[inline]

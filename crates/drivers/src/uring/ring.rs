@@ -15,7 +15,7 @@ use nix::libc;
 use tessera_reactor::{ConnectionId, Outbound};
 
 use super::buffers::{self, Buffers};
-use crate::completion::{Attempt, Event};
+use crate::completion::{Attempt, BUFFER_BYTES, Event};
 use crate::{CHUNKS_PER_SEND, place};
 
 /// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
@@ -27,6 +27,7 @@ const SEND: u32 = 1;
 const WATCH: u32 = 2;
 const CANCEL: u32 = 3;
 const SIGNAL: u32 = 4;
+const HANGUP: u32 = 5;
 
 /// It lives as long as the process: the kernel tears a ring down later, at a time of its choosing.
 pub(super) struct Ring {
@@ -37,8 +38,8 @@ pub(super) struct Ring {
     backlog: Vec<Entry>,
     /// Between turns, the receives that the last had no time for. They keep their buffers.
     reaped: Vec<cqueue::Entry>,
-    /// They are enough for the next turn, and more would only run out of buffers.
-    keeps_enough: bool,
+    /// The next turn has enough to do, and more receives would only run out of buffers.
+    holds_events_back: bool,
     buffers: Buffers,
     /// By connection.
     lent: ManuallyDrop<Vec<Option<Lent>>>,
@@ -74,7 +75,7 @@ impl Ring {
             completions,
             backlog: Vec::new(),
             reaped: Vec::new(),
-            keeps_enough: false,
+            holds_events_back: false,
             buffers,
             lent: ManuallyDrop::default(),
             quick_sends: Vec::new(),
@@ -90,17 +91,32 @@ impl Ring {
     }
 
     pub fn receive(&mut self, id: ConnectionId, socket: BorrowedFd<'_>, max_bytes: usize) {
-        let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP);
-        let receive =
-            receive.total_len(if self.limits_receives { max_bytes as u32 } else { 0 }).build();
+        let fd = Fd(socket.as_raw_fd());
+        let receive = if self.limits_receives {
+            opcode::RecvMulti::new(fd, buffers::GROUP).total_len(max_bytes as u32).build()
+        } else if max_bytes > BUFFER_BYTES {
+            opcode::RecvMulti::new(fd, buffers::GROUP).build()
+        } else {
+            let once = opcode::Recv::new(fd, std::ptr::null_mut(), BUFFER_BYTES as u32);
+            once.buf_group(buffers::GROUP).build().flags(Flags::BUFFER_SELECT)
+        };
         // SAFETY: it writes only to the provided buffers.
         unsafe { self.push(receive.user_data(token(RECEIVE, id.0))) };
     }
 
     pub fn cancel_receive(&mut self, id: ConnectionId) {
-        let cancel = opcode::AsyncCancel::new(token(RECEIVE, id.0)).build();
+        self.cancel(token(RECEIVE, id.0));
+    }
+
+    /// Data does not wake it.
+    pub fn watch_hangup(&mut self, id: ConnectionId, socket: BorrowedFd<'_>) {
+        let poll = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLRDHUP as u32).build();
         // SAFETY: it refers to no memory.
-        unsafe { self.push(cancel.flags(Flags::SKIP_SUCCESS).user_data(token(CANCEL, id.0))) };
+        unsafe { self.push(poll.user_data(token(HANGUP, id.0))) };
+    }
+
+    pub fn cancel_hangup_watch(&mut self, id: ConnectionId) {
+        self.cancel(token(HANGUP, id.0));
     }
 
     #[inline]
@@ -142,10 +158,7 @@ impl Ring {
     }
 
     pub fn signal(&mut self, eventfd: BorrowedFd<'_>) {
-        static ONE: [u8; 8] = 1u64.to_ne_bytes();
-        let write = opcode::Write::new(Fd(eventfd.as_raw_fd()), ONE.as_ptr(), 8).build();
-        // SAFETY: it reads a static.
-        unsafe { self.push(write.flags(Flags::SKIP_SUCCESS).user_data(token(SIGNAL, 0))) };
+        self.signal_raw(eventfd.as_raw_fd());
     }
 
     #[inline]
@@ -160,9 +173,10 @@ impl Ring {
         if is_quiet { Ok(()) } else { self.enter(0) }
     }
 
+    /// Until the next [`Self::reap`], operations that are waiting stay so, and nothing blocks.
     #[inline]
-    pub fn keeps_enough(&self) -> bool {
-        self.keeps_enough
+    pub fn hold_events_back(&mut self) {
+        self.holds_events_back = true;
     }
 
     /// Whether the next turn is known to have something.
@@ -172,9 +186,13 @@ impl Ring {
     }
 
     /// Reports sends before receives, so that connections have their credit back by then. Receives
-    /// beyond so many `reads` are kept for the next call.
+    /// beyond so many `reads` are kept for the next call. Gives how many reads are left.
     #[inline]
-    pub fn reap(&mut self, mut reads: usize, mut report: impl FnMut(Event<'_>)) -> io::Result<()> {
+    pub fn reap(
+        &mut self,
+        mut reads: usize,
+        mut report: impl FnMut(Event<'_>),
+    ) -> io::Result<usize> {
         let (kept, granted) = (self.reaped.len(), reads);
         self.take_completions()?;
         let mut reaped = std::mem::take(&mut self.reaped);
@@ -187,7 +205,11 @@ impl Ring {
                     let taken = usize::try_from(result).ok().or(may_retry.then_some(0));
                     report(Event::Sent(ConnectionId(subject), lent.outbound, taken));
                 }
-                WATCH | SIGNAL if result < 0 => return Err(io::Error::from_raw_os_error(-result)),
+                HANGUP => report(Event::HungUp(ConnectionId(subject))),
+                WATCH | SIGNAL if result < 0 && !is_transient(-result) => {
+                    return Err(io::Error::from_raw_os_error(-result));
+                }
+                SIGNAL if result < 0 => self.signal_raw(subject as RawFd),
                 WATCH if !cqueue::more(completion.flags()) => self.watch_raw(subject as RawFd),
                 _ => {}
             }
@@ -211,18 +233,19 @@ impl Ring {
                 // SAFETY: this completion named the buffer, and is looked at only once.
                 unsafe { self.buffers.consume(number, len, read) };
             }
-            if result == -libc::ENOBUFS {
-                report(Event::Starved(id));
-            } else if !cqueue::more(flags) {
-                let may_retry = matches!(-result, libc::ECANCELED | libc::EINTR);
-                report(Event::ReceiveEnded { id, input_ended: result <= 0 && !may_retry });
+            if cqueue::more(flags) {
+                continue;
             }
+            report(match -result {
+                libc::ENOBUFS | libc::ENOMEM => Event::Starved(id),
+                code => Event::ReceiveEnded { id, input_ended: code >= 0 && !is_transient(code) },
+            });
         }
         reaped.drain(..done);
-        self.keeps_enough = reaped.len() > granted;
+        self.holds_events_back = reaped.len() > granted;
         self.buffers.publish();
         self.reaped = reaped;
-        Ok(())
+        Ok(reads)
     }
 
     /// Quick sends that were submitted and have not reported went out whole.
@@ -255,6 +278,22 @@ impl Ring {
         }
     }
 
+    /// The target reports its own end, so nothing depends on how this fares.
+    fn cancel(&mut self, target: u64) {
+        let cancel = opcode::AsyncCancel::new(target).build();
+        // SAFETY: it refers to no memory.
+        unsafe { self.push(cancel.flags(Flags::SKIP_SUCCESS).user_data(token(CANCEL, 0))) };
+    }
+
+    #[inline]
+    fn signal_raw(&mut self, eventfd: RawFd) {
+        static ONE: [u8; 8] = 1u64.to_ne_bytes();
+        let write = opcode::Write::new(Fd(eventfd), ONE.as_ptr(), 8).build();
+        let write = write.flags(Flags::SKIP_SUCCESS).user_data(token(SIGNAL, eventfd as u32));
+        // SAFETY: it reads a static.
+        unsafe { self.push(write) };
+    }
+
     fn watch_raw(&mut self, wakeup: RawFd) {
         let poll = opcode::PollAdd::new(Fd(wakeup), libc::POLLIN as u32).multi(true).build();
         // SAFETY: it refers to no memory.
@@ -276,7 +315,7 @@ impl Ring {
     #[inline]
     fn enter(&mut self, wait_for: u32) -> io::Result<()> {
         self.submissions.sync();
-        let holds_back = self.keeps_enough && !self.submissions.cq_overflow();
+        let holds_back = self.holds_events_back && !self.submissions.cq_overflow();
         let flags =
             if holds_back { self.enter_flags - EnterFlags::GETEVENTS } else { self.enter_flags };
         let (count, flags) = (self.submissions.len() as u32, flags.bits());
@@ -304,6 +343,11 @@ impl Ring {
 #[inline(always)]
 fn token(kind: u32, subject: u32) -> u64 {
     u64::from(subject) << 32 | u64::from(kind)
+}
+
+/// Whether an operation that ended with this error says nothing about its descriptor.
+fn is_transient(code: i32) -> bool {
+    matches!(code, libc::ECANCELED | libc::EINTR | libc::EAGAIN | libc::ENOMEM)
 }
 
 fn message(outbound: &Outbound) -> Box<(libc::msghdr, Vec<libc::iovec>)> {

@@ -1,0 +1,96 @@
+//! Connections that are read with a plain `recv`, because the ring's receive cannot serve them: it
+//! ran out of buffers, or may miss the end of the input.
+//!
+//! Before Linux 6.13, one call into the kernel runs every receive that is ready, however few
+//! buffers there are. Those that get none are read here, a round at a time. The driver asks for no
+//! new events during a round, or the connections that did get a buffer would be served again and
+//! again ahead of them.
+
+use std::collections::VecDeque;
+use std::os::fd::AsRawFd;
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, recv};
+use tessera_reactor::ConnectionId;
+
+use crate::RECEIVE_BYTES;
+
+/// Keeps a turn as short as one that uses all of the ring's buffers.
+const READS_PER_TURN: usize = 128;
+
+#[derive(Default)]
+pub(super) struct DirectReads {
+    /// First come first. Some may have gone since.
+    queue: VecDeque<ConnectionId>,
+    /// Those that join during a round wait for the next, so that each round ends.
+    left_in_round: usize,
+    /// Empty until it is needed.
+    buffer: Vec<u8>,
+}
+
+pub(super) enum Input<'a> {
+    Bytes(&'a [u8]),
+    NotYet,
+    Ended,
+}
+
+impl DirectReads {
+    pub fn push(&mut self, id: ConnectionId) {
+        self.queue.push_back(id);
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    #[inline]
+    pub fn is_within_round(&self) -> bool {
+        self.left_in_round > 0
+    }
+
+    /// Gives how often to call [`Self::pop`] in this turn.
+    pub fn begin_turn(&mut self, most_reads: usize) -> usize {
+        if !self.is_within_round() {
+            self.left_in_round = self.queue.len();
+        }
+        self.left_in_round.min(most_reads).min(READS_PER_TURN)
+    }
+
+    pub fn pop(&mut self) -> ConnectionId {
+        self.left_in_round -= 1;
+        self.queue.pop_front().expect("a round is no longer than the queue")
+    }
+
+    pub fn read(&mut self, socket: &impl AsRawFd, max_bytes: usize) -> Input<'_> {
+        self.buffer.resize(RECEIVE_BYTES, 0);
+        match recv(socket.as_raw_fd(), &mut self.buffer[..max_bytes], MsgFlags::MSG_DONTWAIT) {
+            Ok(count @ 1..) => Input::Bytes(&self.buffer[..count]),
+            Err(Errno::EAGAIN | Errno::EINTR) => Input::NotYet,
+            Ok(0) | Err(_) => Input::Ended,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_ends_however_many_join_it() {
+        let (mut reads, mut served) = (DirectReads::default(), Vec::new());
+        (0..300).for_each(|id| reads.push(ConnectionId(id)));
+        for (most_reads, expected, goes_on) in
+            [(usize::MAX, 128, true), (0, 0, true), (50, 50, true), (usize::MAX, 122, false)]
+        {
+            assert_eq!(reads.begin_turn(most_reads), expected);
+            for _ in 0..expected {
+                let id = reads.pop();
+                served.push(id.0);
+                reads.push(id);
+            }
+            assert_eq!(reads.is_within_round(), goes_on);
+        }
+        assert_eq!(served, Vec::from_iter(0..300));
+    }
+}
