@@ -2,20 +2,24 @@
 
 mod support;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use socket2::SockRef;
-use support::{Client, RATIONED, Server, eventually, tesserad};
+use socket2::{SockAddr, SockRef, Socket, Type};
+use support::{Client, PATIENCE, RATIONED, Server, eventually, tesserad};
 
 on_each_driver!(
     requests_cross_cores_in_every_steering_mode,
     a_slow_reader_gets_every_byte,
     a_burst_from_many_connections_is_answered,
+    more_input_at_once_than_there_are_buffers_keeps_its_order,
+    an_end_of_input_that_comes_with_the_last_bytes_is_noticed,
     a_client_that_never_reads_is_pushed_back,
     clients_may_vanish_with_requests_in_flight,
     stalled_large_values_give_way,
@@ -27,6 +31,14 @@ on_each_driver!(
 
 fn pattern(bytes: usize, seed: usize) -> Vec<u8> {
     (seed..seed + bytes).map(|at| (at % 251) as u8).collect()
+}
+
+/// All that `act` does to its sockets reaches the server at once.
+fn while_frozen(server: &Server, act: impl FnOnce()) {
+    server.signal(Signal::SIGSTOP);
+    waitpid(Pid::from_raw(server.pid() as i32), Some(WaitPidFlag::WUNTRACED)).unwrap();
+    act();
+    server.signal(Signal::SIGCONT);
 }
 
 fn requests_cross_cores_in_every_steering_mode(driver: &str) {
@@ -80,6 +92,72 @@ fn a_burst_from_many_connections_is_answered(driver: &str) {
     }
     for (number, client) in clients.iter_mut().enumerate() {
         assert!(client.value() == Some(format!("{number:03000}").into()), "client {number}");
+    }
+}
+
+fn more_input_at_once_than_there_are_buffers_keeps_its_order(driver: &str) {
+    let server = Server::start(&format!("{driver} -t 1"));
+    let mut clients = Vec::from_iter((0..60).map(|_| server.connect()));
+    clients.iter_mut().for_each(|client| assert_eq!(client.ask("mn"), "MN"));
+    // 36 kB each: as a pipeline, or as one value that is large enough to be read in place.
+    let values = |number: usize| {
+        let count = [12, 12, 1][number % 3];
+        (0..count).map(move |place| pattern(36_000 / count, number + place))
+    };
+    while_frozen(&server, || {
+        for (number, client) in clients.iter().enumerate() {
+            let requests = values(number).flat_map(|value| {
+                let set = format!("set {number} 0 0 {} noreply\r\n", value.len());
+                [set.into(), value, format!("\r\nget {number}\r\n").into()]
+            });
+            client.send(Vec::from_iter(requests).concat());
+            if number % 2 == 0 {
+                client.stream().shutdown(Shutdown::Write).unwrap();
+            }
+        }
+    });
+    for (number, client) in clients.iter_mut().enumerate() {
+        assert!(values(number).all(|value| client.value() == Some(value)), "client {number}");
+        match number % 2 {
+            0 => assert_eq!(client.line(), ""),
+            _ => assert_eq!(client.ask("mn"), "MN"),
+        }
+    }
+}
+
+fn an_end_of_input_that_comes_with_the_last_bytes_is_noticed(driver: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    for flags in [String::new(), format!("-s {}", path.display())] {
+        let server = Server::start(&format!("{driver} -t 2 {flags}"));
+        let tcp = server.addresses.first().copied().map(SockAddr::from);
+        let address = tcp.unwrap_or_else(|| SockAddr::unix(&path).unwrap());
+        // Once it has been answered, the server is waiting for it.
+        let connect = || {
+            let mut socket = Socket::new(address.domain(), Type::STREAM, None).unwrap();
+            socket.connect(&address).unwrap();
+            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.write_all(b"mn\r\n").unwrap();
+            socket.read_exact(&mut [0; 4]).unwrap();
+            socket
+        };
+        let _first = connect();
+        let descriptors = server.descriptors();
+        let [reset, closed, mut half_closed] = [(); 3].map(|()| [(); 20].map(|()| connect()));
+        while_frozen(&server, || {
+            reset.iter().for_each(|socket| socket.set_linger(Some(Duration::ZERO)).unwrap());
+            for mut socket in reset.into_iter().chain(closed) {
+                socket.write_all(b"set key 0 0 1 noreply\r\nv\r\n").unwrap();
+            }
+            for socket in &mut half_closed {
+                socket.write_all("get absent\r\n".repeat(1000).as_bytes()).unwrap();
+                socket.shutdown(Shutdown::Write).unwrap();
+            }
+        });
+        for socket in half_closed {
+            assert!(std::io::read_to_string(socket).unwrap() == "END\r\n".repeat(1000));
+        }
+        eventually("all are closed", || server.descriptors() == descriptors);
     }
 }
 
@@ -138,6 +216,7 @@ fn hard_clients_fare_the_same_under_moves_and_rations(driver: &str) {
     for flags in ["--set scheduler.churn=true", RATIONED].map(|more| format!("{driver} {more}")) {
         a_slow_reader_gets_every_byte(&flags);
         a_burst_from_many_connections_is_answered(&flags);
+        more_input_at_once_than_there_are_buffers_keeps_its_order(&flags);
         a_client_that_never_reads_is_pushed_back(&flags);
         clients_may_vanish_with_requests_in_flight(&flags);
         stalled_large_values_give_way(&flags);
