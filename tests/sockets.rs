@@ -43,7 +43,9 @@ fn while_frozen(server: &Server, act: impl FnOnce()) {
 
 fn requests_cross_cores_in_every_steering_mode(driver: &str) {
     for mode in ["adaptive", "eventfd", "busy-poll"] {
-        let server = Server::start(&format!("{driver} -t 2 --set steering.mode={mode}"));
+        // Each client stays on its own reactor, however busy the machine is.
+        let flags = format!("--set scheduler.policy=queue-affinity --set steering.mode={mode}");
+        let server = Server::start(&format!("{driver} -t 2 {flags}"));
         let mut clients = [server.connect(), server.connect()];
         for number in 0..500 {
             let (key, value) = (format!("key{number}"), pattern(number, number));

@@ -181,7 +181,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// The flags for a driver, or `None`, with a notice, if this kernel refuses what it needs.
+/// The flags for a driver, or `None`, with a notice, if this kernel refuses what it needs. With
+/// `TESSERA_REQUIRE_IO_URING` set, that is a failure.
 pub fn driver_flags(backend: &str, test: &str) -> Option<String> {
     let mut ring: io_uring::Builder = io_uring::IoUring::builder();
     let probe = || match backend {
@@ -192,6 +193,8 @@ pub fn driver_flags(backend: &str, test: &str) -> Option<String> {
     // A ring that is torn down interrupts the next system call of the thread that made it.
     let refusal = std::thread::scope(|threads| threads.spawn(probe).join().unwrap());
     if let Some(cause) = &refusal {
+        let is_required = std::env::var_os("TESSERA_REQUIRE_IO_URING").is_some();
+        assert!(!is_required, "the kernel refuses io_uring: {cause}");
         not_tested(&format!("{test} on {backend}; the kernel refuses io_uring: {cause}"));
     }
     refusal.is_none().then(|| format!("--set io.backend={backend}"))
