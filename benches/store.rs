@@ -31,7 +31,7 @@ impl Store {
         let (expiry, marks) = (Expiry::NEVER, Marks::default());
         let item = NewItem { flags: 0, expiry, marks, cas: None, blob: None, inline: &[b'v'; 200] };
         while self.partition.entry(self.hasher.key(&bytes), now).write(item).is_err() {
-            let queue = self.partition.standing(now).queue_to_evict().unwrap();
+            let queue = self.pool.queue_to_evict(&self.partition.standing(now)).unwrap();
             self.partition.reclaim(Source::Oldest(queue), Pressure::Normal.into(), now);
         }
     }

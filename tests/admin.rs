@@ -90,7 +90,19 @@ fn a_slow_watcher_loses_lines_and_is_told_how_many() {
 
 #[test]
 fn the_memory_limit_goes_down_and_up() {
-    let server = Server::start("-t 3 -m 64");
+    lower_and_raise_the_limit(&Server::start("-t 3 -m 64"));
+}
+
+#[test]
+fn locked_memory_is_given_back_too() {
+    let server = Server::start("-t 3 -m 64 -k");
+    match server.resident_bytes("VmLck") > 0.0 {
+        true => lower_and_raise_the_limit(&server),
+        false => support::not_tested("cache_memlimit under -k; this user may not lock memory"),
+    }
+}
+
+fn lower_and_raise_the_limit(server: &Server) {
     let mut client = server.connect();
     let resident_mebibytes = || server.resident_bytes("VmRSS") as usize >> 20;
     fill(&mut client, 70_000, 1000);
@@ -155,6 +167,48 @@ fn a_silent_connection_is_closed_and_a_busy_one_is_not() {
     let (mut silent, mut busy) = (server.connect(), server.connect());
     eventually("one is closed", || busy.stat("", "idle_kicks") == 1);
     assert_eq!(silent.line(), "");
+}
+
+#[test]
+fn requests_that_arrive_during_a_freeze_are_answered() {
+    let server = Server::start("-t 2 -o idle_timeout=3");
+    let mut clients = Vec::from_iter((0..300).map(|_| server.connect()));
+    clients.iter_mut().for_each(|client| assert_eq!(client.ask("mn"), "MN"));
+    server.signal(nix::sys::signal::Signal::SIGSTOP);
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    clients.iter().for_each(|client| client.send("mn\r\n"));
+    server.signal(nix::sys::signal::Signal::SIGCONT);
+    clients.iter_mut().for_each(|client| assert_eq!(client.line(), "MN"));
+}
+
+/// The server's sends end only after 256 KiB, so only the kernel sees these readers get on.
+#[test]
+fn slow_readers_stay_while_a_writer_needs_their_memory() {
+    const BYTES: usize = 1_000_000;
+    let server = Server::start("-t 2 -m 16");
+    let (mut writer, value) = (server.connect(), vec![b'v'; BYTES]);
+    let ask = |key: usize| {
+        assert_eq!(writer.set(&key.to_string(), &value), "STORED");
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None);
+        let socket = socket.unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket.connect(&server.address(0).into()).unwrap();
+        let mut reader = Client(std::io::BufReader::with_capacity(64, socket.into()));
+        assert_eq!(reader.ask(&format!("get {key}")), format!("VALUE {key} 0 {BYTES}"));
+        reader
+    };
+    let mut readers = Vec::from_iter((0..10).map(ask));
+    assert_eq!(writer.ask("flush_all"), "OK");
+    std::thread::scope(|threads| {
+        threads.spawn(|| (0..10).for_each(|_| assert_eq!(writer.set("new", &value), "STORED")));
+        for bytes in [2000; 40].into_iter().chain([BYTES - 80_000]) {
+            readers.iter_mut().for_each(|one| {
+                std::io::Read::read_exact(&mut one.0, &mut vec![0; bytes]).unwrap()
+            });
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    });
+    assert_eq!(writer.stat("", "stalled_kicks"), 0);
 }
 
 #[test]

@@ -5,8 +5,9 @@ mod support;
 use std::io::{Read, Write};
 use std::time::Instant;
 
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use support::tls::{TLS, identity};
-use support::{Client, Packet, Server, tesserad, tesserad_under};
+use support::{Client, Packet, Server, eventually, tesserad, tesserad_under};
 
 /// In KiB, for all that is writable, stacks included. An allocation beyond it ends the server.
 const MEMORY_CAP: &str = "-d 131072";
@@ -131,4 +132,34 @@ fn files_of_settings_have_a_size() {
         server.await_log("/dev/zero");
         assert_eq!(server.await_exit().code(), Some(64));
     }
+}
+
+#[test]
+fn the_budget_cannot_be_raised_beyond_the_cap() {
+    let server = start("");
+    assert!(server.connect().ask("cache_memlimit 128").starts_with("MEMLIMIT_ADJUST_FAILED"));
+    assert_eq!(server.connect().ask("cache_memlimit 32"), "OK");
+}
+
+#[test]
+fn memory_that_the_kernel_refuses_is_logged_counted_and_asked_for_again() {
+    let mut server = Server::start("-t 2 -m 256");
+    let (mut client, pid) = (server.connect(), Pid::from_raw(server.pid() as i32));
+    let hard = getrlimit(Resource::Data).maximum;
+    let cap = server.resident_bytes("VmData") as u64 + (24 << 20);
+    prlimit(pid, Resource::Data, Rlimit { current: Some(cap), maximum: hard }).unwrap();
+    // Small requests one at a time, since the heap may have no room to grow either.
+    let mut fill = || {
+        (0..40_000).for_each(|key| assert_eq!(client.set(&key.to_string(), &[0; 1000]), "STORED"));
+    };
+    fill();
+    server.await_log("because the kernel refuses more");
+
+    prlimit(pid, Resource::Data, Rlimit { current: hard, maximum: hard }).unwrap();
+    eventually("all items fit", || {
+        fill();
+        server.connect().stat("", "curr_items") == 40_000
+    });
+    server.await_log("the kernel grants memory again");
+    assert!(client.stat("", "malloc_fails") > 0 && client.stat("", "evictions") > 0);
 }

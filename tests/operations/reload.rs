@@ -166,3 +166,14 @@ fn systemd_hears_of_the_start_a_reload_and_the_end() {
         assert_eq!(hear(), "STOPPING=1");
     }
 }
+
+#[test]
+fn the_eviction_policy_changes_and_leaves_the_limit_alone() {
+    let mut server = Configured::start("", "-t 2");
+    let mut client = server.0.connect();
+    assert_eq!(client.stats("settings")["eviction_policy"], "balanced");
+    assert_eq!(client.ask("cache_memlimit 32"), "OK");
+    server.reload("memory.eviction = 'frequency'", "memory.eviction = \"frequency\"");
+    assert_eq!(client.stats("settings")["eviction_policy"], "frequency");
+    assert_eq!(client.stat("", "limit_maxbytes"), 32 << 20);
+}

@@ -159,6 +159,11 @@ impl Exptime {
         Self(time.try_into().unwrap_or(Self::MAX_RELATIVE + 1))
     }
 
+    #[inline]
+    pub fn is_absolute(self) -> bool {
+        self.0 > Self::MAX_RELATIVE
+    }
+
     /// The Unix time meant, or `None` for zero.
     #[inline]
     pub fn deadline(self, now: u32) -> Option<u32> {

@@ -40,6 +40,10 @@ impl Style {
         is_text_get.then_some(Self { last_key: self.last_key, ..Self::default() })
     }
 
+    pub fn is_binary(self) -> bool {
+        self.form == Form::Binary
+    }
+
     pub fn is_meta(self) -> bool {
         !matches!(self.form, Form::Text | Form::TextStatus | Form::Binary)
     }

@@ -3,8 +3,7 @@ use std::time::Duration;
 pub(crate) const MILLISECOND_NS: u64 = 1_000_000;
 const SECOND_NS: u64 = 1000 * MILLISECOND_NS;
 
-/// The time at the start of this turn. Unix time is derived from the monotonic clock, so a step
-/// of the wall clock expires nothing.
+/// The time at the start of this turn. Its Unix time is derived from the monotonic clock.
 pub(crate) struct Clock {
     pub ns: u64,
     pub unix_seconds: u32,

@@ -6,12 +6,37 @@ use std::collections::BTreeMap;
 use tessera_protocol::{Dump, Style};
 use tessera_store::Cursor;
 
+use crate::clock::MILLISECOND_NS;
+
+const FIRST_TEST_AFTER_NS: u64 = 50 * MILLISECOND_NS;
+
+#[derive(Default)]
 pub(crate) struct Dumping {
     /// `None` once the last slice has come.
     pub next: Option<Place>,
     pub items: usize,
     /// For `stats sizes`: how many items there are of each size.
     pub sizes: BTreeMap<usize, u64>,
+    /// Once the client's input has ended: since when it has been sent nothing.
+    pub silence: Option<Silence>,
+}
+
+pub(crate) struct Silence {
+    since_ns: u64,
+    test_after_ns: u64,
+}
+
+impl Dumping {
+    /// For a client whose input has ended. It is true ever more seldom while nothing is sent.
+    pub fn is_due_to_test_client(&mut self, now_ns: u64) -> bool {
+        let first = Silence { since_ns: now_ns, test_after_ns: FIRST_TEST_AFTER_NS };
+        let Silence { since_ns, test_after_ns } = self.silence.get_or_insert(first);
+        let is_due = now_ns - *since_ns >= *test_after_ns;
+        if is_due {
+            *test_after_ns = 2 * (now_ns - *since_ns);
+        }
+        is_due
+    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_protocol::Exptime;
+use tessera_store::Expiry;
 
 /// The epoch in the high half, and the Unix second of a pending flush, or zero, in the low half.
 pub(crate) struct FlushSchedule(AtomicU64);
@@ -30,10 +30,10 @@ impl FlushSchedule {
         (word >> 32) as u32
     }
 
-    /// Replaces any flush that is still pending.
-    pub fn schedule(&self, delay: Exptime, unix_seconds: u32) {
+    /// Replaces any flush that is still pending. `None` is at once.
+    pub fn schedule(&self, at: Option<Expiry>, unix_seconds: u32) {
         // As in memcached, a flush may come a second early, so a delay of one is none.
-        let deadline = delay.deadline(unix_seconds).filter(|&at| at > unix_seconds + 1);
+        let deadline = at.map(|at| at.0).filter(|&at| at > unix_seconds + 1);
         let _ = self.0.fetch_update(SeqCst, SeqCst, |word| {
             Some(match deadline {
                 None => next_epoch(word),
@@ -60,12 +60,12 @@ mod tests {
     #[test]
     fn a_later_flush_replaces_a_pending_one_but_not_one_that_is_due() {
         let flushes = FlushSchedule::new(None);
-        flushes.schedule(Exptime(5), 100);
-        flushes.schedule(Exptime(10), 101);
+        flushes.schedule(Some(Expiry(105)), 100);
+        flushes.schedule(Some(Expiry(111)), 101);
         assert_eq!([105, 110, 111, 112].map(|now| flushes.epoch(now)), [0, 0, 1, 1]);
 
-        flushes.schedule(Exptime(5), 200);
-        flushes.schedule(Exptime(5), 205);
+        flushes.schedule(Some(Expiry(205)), 200);
+        flushes.schedule(Some(Expiry(210)), 205);
         assert_eq!([205, 210].map(|now| flushes.epoch(now)), [2, 3]);
     }
 }

@@ -29,9 +29,11 @@ mod room;
 mod schedule;
 mod server;
 mod shard;
+mod shortage;
 mod spares;
 mod stalls;
 mod stats;
+mod wall_clock;
 mod watch;
 
 pub use connection::{ConnectionId, SocketQueues};
@@ -49,7 +51,7 @@ pub use stats::{Durations, Figures, Histogram, Reading};
 pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
-pub use tessera_store::Contents;
+pub use tessera_store::{Contents, Eviction};
 
 /// The most of the memory budget that one partition can use.
 pub const MAX_PARTITION_BYTES: usize = tessera_store::Partition::MAX_BYTES;

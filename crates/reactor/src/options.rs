@@ -6,6 +6,7 @@ use std::time::Duration;
 use tessera_policy::Policy;
 use tessera_protocol::Protocol;
 use tessera_steering::{Layout, Mode, Priority, ReactorId};
+use tessera_store::Eviction;
 
 use crate::crew::Elastic;
 use crate::entrance::Errand;
@@ -29,8 +30,11 @@ pub struct Options {
     /// `None` if all reactors are always active, on cores that are not lent.
     pub elastic: Option<Elastic>,
     pub memory_bytes: usize,
+    /// The most that it may be raised to.
+    pub max_memory_bytes: usize,
     pub max_item_bytes: usize,
     pub evictions: bool,
+    pub eviction: Eviction,
     pub max_connections: u64,
     pub steering: Mode,
     pub spin_us: u32,
@@ -230,6 +234,8 @@ pub trait Process: Send + Sync {
     fn cpu_time(&self) -> [Duration; 2];
     /// The CPU time of the calling thread.
     fn thread_time(&self) -> Duration;
+    /// By how many seconds the wall clock has been set forward since [`Options::started`].
+    fn clock_step_seconds(&self) -> i64;
     fn verbosity(&self) -> u32;
     fn set_verbosity(&self, level: u32);
     /// Lines of `stats` about things that reactors do not know.

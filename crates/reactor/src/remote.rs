@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tessera_steering::{Mode, ReactorId};
+use tessera_store::Eviction;
 
 use crate::crew::{GOVERNOR, Tenure};
 use crate::note::Note;
@@ -42,6 +43,10 @@ impl Remote {
     /// `bytes` must be within [`Self::memory_range`].
     pub fn set_memory(&self, bytes: usize) {
         self.0.pool.set_limit(bytes);
+    }
+
+    pub fn set_eviction(&self, eviction: Eviction) {
+        self.0.pool.set_eviction(eviction);
     }
 
     /// A reactor that is awake sees for itself what the lender has changed.

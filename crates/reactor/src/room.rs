@@ -1,16 +1,18 @@
 //! Keeps blocks free in the pool. Writers pay for that as they write, and ask the owner of the
 //! oldest data when that is another reactor.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use tessera_steering::ReactorId;
-use tessera_store::{Now, Pressure, Source, Standing};
+use tessera_store::{Eviction, NoRoom, Now, Pressure, Queue, Source, Standing};
 
 use crate::clock::{Clock, MILLISECOND_NS};
 use crate::note::Note;
 use crate::server::{Mesh, Server};
 use crate::shard::Shard;
+use crate::stalls::STUCK_WITHIN_NS;
 
 /// Each step empties at most one block.
 const STEPS_PER_CALL: usize = 4;
@@ -18,13 +20,20 @@ const STEPS_PER_CALL: usize = 4;
 const MIN_DEBT_BYTES: usize = 4 << 10;
 /// When a write has waited through this many fruitless steps, it counts for more than the policy.
 const PATIENCE_STEPS: u32 = 32;
+/// By then a sample would have met an unused item, if there were many.
+const ANY_USE_STEPS: u32 = 128;
+/// By then there can be no item that is not protected.
+const LAST_RESORT_STEPS: u32 = 1024;
 /// Memory that is merely between two reactors shows up within this time.
 const EXHAUSTION_GRACE_NS: u64 = 2 * MILLISECOND_NS;
-const MAX_ORPHAN_PAUSE_NS: u64 = 150 * MILLISECOND_NS;
+/// Long enough for stuck clients to be closed. It is bounded because the write holds up its batch.
+const TRANSIT_GRACE_NS: u64 = STUCK_WITHIN_NS + 500 * MILLISECOND_NS;
+/// Long enough to close those that are known to be stuck.
+const MAX_ORPHAN_PAUSE_NS: u64 = 30 * MILLISECOND_NS;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
-    free_blocks: usize,
+    room: NoRoom,
     /// To be freed even if there are enough blocks.
     debt_bytes: usize,
     /// A write is waiting.
@@ -47,7 +56,8 @@ pub(crate) struct Room {
     is_full: bool,
     awaits_peer: bool,
     fruitless_steps: u32,
-    exhausted_since_ns: Option<u64>,
+    /// From the first to the latest time that nothing could be freed.
+    exhausted_ns: Option<Range<u64>>,
     orphans_since_ns: Option<u64>,
 }
 
@@ -65,7 +75,7 @@ impl Room {
             server,
             awaits_peer: false,
             fruitless_steps: 0,
-            exhausted_since_ns: None,
+            exhausted_ns: None,
             orphans_since_ns: None,
         }
     }
@@ -85,33 +95,43 @@ impl Room {
         }
         if is_short || *grown_bytes >= MIN_DEBT_BYTES {
             let debt_bytes = std::mem::take(grown_bytes);
-            self.work(Need { free_blocks, debt_bytes, urgent: false }, site);
+            self.work(Need { room: NoRoom::blocks(free_blocks), debt_bytes, urgent: false }, site);
         }
     }
 
     /// One step towards a limit that has been lowered. False once it is reached.
     pub fn shrink(&mut self, site: Site<'_>) -> bool {
-        let is_shrinking = self.server.pool.shrink(self.headroom_blocks() / 2);
-        let need = Need { free_blocks: self.headroom_blocks(), debt_bytes: 0, urgent: false };
+        let is_shrinking = self.server.pool.follow_limit(self.headroom_blocks() / 2);
+        let need =
+            Need { room: NoRoom::blocks(self.headroom_blocks()), debt_bytes: 0, urgent: false };
         is_shrinking && self.work(need, site) != Progress::Exhausted
     }
 
-    /// For a write that is waiting.
-    pub fn make(&mut self, blocks: usize, site: Site<'_>) -> Progress {
-        let (now_ns, was_in_transit) = (site.clock.ns, self.is_in_transit());
-        let progress = self.work(Need { free_blocks: blocks, debt_bytes: 0, urgent: true }, site);
-        if progress == Progress::Exhausted && (was_in_transit || self.is_in_transit()) {
-            return Progress::Waiting;
-        }
-        if progress != Progress::Exhausted || !self.server.pool.evictions_allowed() {
-            self.exhausted_since_ns = None;
+    /// For a write that is waiting, and itself has `own_bytes` in transit.
+    pub fn make(&mut self, room: NoRoom, own_bytes: usize, site: Site<'_>) -> Progress {
+        let (now_ns, was_moving) = (site.clock.ns, self.are_partitions_moving());
+        let progress = self.work(Need { room, debt_bytes: 0, urgent: true }, site);
+        if progress != Progress::Exhausted {
+            self.exhausted_ns = None;
             return progress;
         }
-        if now_ns < *self.exhausted_since_ns.get_or_insert(now_ns) + EXHAUSTION_GRACE_NS {
+        if was_moving || self.are_partitions_moving() {
             return Progress::Waiting;
         }
-        self.exhausted_since_ns = None;
-        Progress::Exhausted
+        let Server { pool, shortage, .. } = &*self.server;
+        let grace_ns = match room.quota_bytes {
+            0 if pool.orphaned_bytes() > 0 || (own_bytes == 0 && pool.transit_bytes() > 0) => {
+                shortage.note(now_ns);
+                TRANSIT_GRACE_NS
+            }
+            0 if pool.evictions_allowed() => EXHAUSTION_GRACE_NS,
+            _ => return Progress::Exhausted,
+        };
+        // While it lasts, one wait does for all writes.
+        let lasting = self.exhausted_ns.take().filter(|known| now_ns < known.end + grace_ns);
+        let since_ns = lasting.map_or(now_ns, |known| known.start);
+        self.exhausted_ns = Some(since_ns..now_ns);
+        if now_ns < since_ns + grace_ns { Progress::Waiting } else { Progress::Exhausted }
     }
 
     /// The asker chooses the source. If both did, each could keep pointing at the other.
@@ -148,13 +168,13 @@ impl Room {
             let (ours, epoch) = (shard.standing(now), shard.flush_epoch());
             let peers = mesh.peers().map(|peer| self.server.board.read(peer.index(), epoch));
             let all = peers.fold(ours, Standing::merge);
-            let Some(source) = self.source(all, self.pressure(need)) else {
+            let Some(source) = self.source([ours, all], need, now) else {
                 return Progress::Exhausted;
             };
             if source != Source::Slack && self.pauses_for_orphans(clock.ns) {
                 return Progress::Waiting;
             }
-            if !is_our_turn(ours, all, source, now) {
+            if !is_our_turn(ours, all, source, self.server.pool.eviction(), now) {
                 return self.ask_peer(need, source, epoch, mesh);
             }
             self.step(source, &mut need, shard, now);
@@ -168,17 +188,17 @@ impl Room {
         (self.server.pool.capacity_blocks() / 256).clamp(2, 64)
     }
 
-    fn is_in_transit(&self) -> bool {
+    fn are_partitions_moving(&self) -> bool {
         self.server.balance.is_in_transit.load(SeqCst)
     }
 
     fn is_met(&self, need: Need) -> bool {
-        need.debt_bytes == 0 && self.server.pool.free_blocks() >= need.free_blocks
+        need.debt_bytes == 0 && self.server.pool.has_room(need.room)
     }
 
     fn step(&mut self, source: Source, need: &mut Need, shard: &mut Shard, now: Now) {
-        let lacks_blocks = self.server.pool.free_blocks() < need.free_blocks;
-        let max_bytes = if lacks_blocks { usize::MAX } else { need.debt_bytes };
+        let max_bytes =
+            if self.server.pool.has_room(need.room) { need.debt_bytes } else { usize::MAX };
         let gained = shard.reclaim(source, self.pressure(*need), max_bytes, now);
         // A small remainder is let go, or it would cost a whole item.
         let remainder = need.debt_bytes.saturating_sub(gained);
@@ -189,17 +209,22 @@ impl Room {
     }
 
     fn pressure(&self, need: Need) -> Pressure {
-        match self.fruitless_steps / PATIENCE_STEPS {
+        match self.fruitless_steps {
             _ if !need.urgent || !self.server.pool.evictions_allowed() => Pressure::Normal,
-            0 => Pressure::Normal,
-            1 => Pressure::AnyAge,
+            ..PATIENCE_STEPS => Pressure::Normal,
+            PATIENCE_STEPS..ANY_USE_STEPS => Pressure::AnyAge,
+            ANY_USE_STEPS..LAST_RESORT_STEPS => Pressure::AnyUse,
             _ => Pressure::AnyItem,
         }
     }
 
-    fn source(&self, all: Standing, pressure: Pressure) -> Option<Source> {
-        let victims = all.queue_to_evict().filter(|_| self.server.pool.evictions_allowed());
-        let prefers_slack = pressure == Pressure::Normal || victims.is_none();
+    fn source(&self, [ours, all]: [Standing; 2], need: Need, now: Now) -> Option<Source> {
+        let pool = &self.server.pool;
+        // That may free nothing for a long time, so no write waits for it.
+        let ages_main = !need.urgent && pool.is_main_overdue(&ours, now);
+        let victims = if ages_main { Some(Queue::Main) } else { pool.queue_to_evict(&all) };
+        let victims = victims.filter(|_| pool.evictions_allowed());
+        let prefers_slack = self.pressure(need) == Pressure::Normal || victims.is_none();
         if all.has_slack && prefers_slack {
             Some(Source::Slack)
         } else {
@@ -219,21 +244,31 @@ impl Room {
         Progress::Waiting
     }
 
-    /// Evicting a value that is being sent frees nothing. When that has happened too often, the
-    /// stalled readers are about to be closed, and going on would empty the cache for no gain.
+    /// Evicting a value that is being sent frees nothing. When that has happened too often, any
+    /// stuck readers are closed first.
     fn pauses_for_orphans(&mut self, now_ns: u64) -> bool {
-        let Server { pool, limits, eviction_paused_ns, .. } = &*self.server;
+        let Server { pool, limits, shortage, .. } = &*self.server;
         if pool.orphaned_bytes() <= pool.transit_limit_bytes().max(limits.max_item_bytes) {
             self.orphans_since_ns = None;
             return false;
         }
-        eviction_paused_ns.store(now_ns, Relaxed);
+        shortage.note(now_ns);
         now_ns < *self.orphans_since_ns.get_or_insert(now_ns) + MAX_ORPHAN_PAUSE_NS
     }
 }
 
 /// Our own data goes if it is nearly the oldest, so that under even load nobody has to ask.
-fn is_our_turn(ours: Standing, all: Standing, source: Source, now: Now) -> bool {
+fn is_our_turn(
+    ours: Standing,
+    all: Standing,
+    source: Source,
+    eviction: Eviction,
+    now: Now,
+) -> bool {
+    // Protected items that are met too early have to be copied.
+    let is_protecting =
+        (eviction, source) == (Eviction::Balanced, Source::Oldest(Queue::Probation));
+    let sixteenths = if is_protecting { 15 } else { 12 };
     let age = |standing: Standing| standing.rank(source).map(|tick| now.tick.saturating_sub(tick));
-    age(ours).zip(age(all)).is_some_and(|(ours, oldest)| ours * 4 >= oldest * 3)
+    age(ours).zip(age(all)).is_some_and(|(ours, oldest)| ours * 16 >= oldest * sixteenths)
 }

@@ -20,6 +20,7 @@ use crate::note::Note;
 use crate::options::{Login, Options, Process};
 use crate::reactor::Reactor;
 use crate::schedule::Roster;
+use crate::shortage::Shortage;
 use crate::watch::Watchers;
 
 /// Clients parse the leading numbers, and some choose features by them.
@@ -50,10 +51,7 @@ pub(crate) struct Server {
     pub pulses_ns: Box<[AtomicU64]>,
     pub counts_prefixes: AtomicBool,
     pub crawler_is_on: AtomicBool,
-    /// When a value last had to wait for others that are half received or half sent.
-    pub transit_wanted_ns: CachePadded<AtomicU64>,
-    /// When eviction last had to wait for such values.
-    pub eviction_paused_ns: CachePadded<AtomicU64>,
+    pub shortage: CachePadded<Shortage>,
 }
 
 #[derive(Default)]
@@ -70,6 +68,7 @@ impl Options {
             owners: self.reactor_cpus.len(),
             evictions: self.evictions,
         }));
+        pool.set_eviction(self.eviction);
         if self.features.preallocate {
             pool.preallocate(&self.reactor_nodes);
         }
@@ -108,8 +107,7 @@ pub fn build(
         pulses_ns: (0..reactors).map(|_| AtomicU64::new(0)).collect(),
         counts_prefixes: options.features.stats_detail.into(),
         crawler_is_on: options.features.crawler.into(),
-        transit_wanted_ns: CachePadded::default(),
-        eviction_paused_ns: CachePadded::default(),
+        shortage: CachePadded::default(),
         options,
         limits,
         hasher,
@@ -146,8 +144,10 @@ impl Server {
     /// What the budget can be changed to. `None` if it is fixed.
     pub fn memory_range(&self) -> Option<RangeInclusive<usize>> {
         let options = &self.options;
-        let least = MIN_LOWERED_BYTES.min(options.memory_bytes).max(2 * options.max_item_bytes);
+        let least = MIN_LOWERED_BYTES.max(self.pool.least_limit_bytes());
+        let least = least.min(options.memory_bytes).max(2 * options.max_item_bytes);
         let most = usize::from(options.partitions.get()) * Partition::MAX_BYTES;
+        let most = most.min(options.max_memory_bytes);
         (!options.features.preallocate).then_some(least..=most)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard};
 
-use tessera_store::{NoRoom, Partition, Pool, Pressure, Source, prefer_node};
+use tessera_store::{NoRoom, Partition, Pool, Pressure, Source, Standing, prefer_node};
 
 use crate::workers::lock;
 
@@ -52,10 +52,10 @@ impl<'a> Filling<'a> {
     /// Takes the leeway back. Items stay in it only if that keeps them all.
     pub fn finish(self) {
         if self.has_evicted.load(Relaxed) {
-            self.make_room(NoRoom { blocks: self.leeway_blocks });
+            self.make_room(NoRoom::blocks(self.leeway_blocks));
         }
         self.pool.set_limit(self.limit_bytes);
-        while self.leeway_blocks > 0 && self.pool.shrink(0) {}
+        while self.leeway_blocks > 0 && self.pool.follow_limit(0) {}
     }
 
     /// What this thread allocates from now on is for that partition.
@@ -81,12 +81,19 @@ impl<'a> Filling<'a> {
             victim = (victim + 1) % count;
             self.next_victim.store(victim, Relaxed);
             let mut partition = self.lock(victim);
-            let queue = partition.standing(now).queue_to_evict();
+            let queue = self.pool.queue_to_evict(&self.extrapolate(partition.standing(now)));
             found_empty = if queue.is_some() { 0 } else { found_empty + 1 };
             queue.map(|queue| {
                 partition.reclaim(Source::Oldest(queue), Pressure::Normal.into(), now)
             });
         }
         true
+    }
+
+    /// The standing of a cache that is divided between the queues as this partition is.
+    fn extrapolate(&self, own: Standing) -> Standing {
+        let all_bytes = (self.pool.used_blocks() * self.pool.block_bytes()) as f64;
+        let factor = all_bytes / own.queue_bytes.iter().sum::<u64>().max(1) as f64;
+        Standing { queue_bytes: own.queue_bytes.map(|bytes| (bytes as f64 * factor) as u64), ..own }
     }
 }

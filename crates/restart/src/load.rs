@@ -50,6 +50,8 @@ pub fn load<S: Source + ?Sized>(
     let (header, frames) = Header::read(source)?;
     let (shift, unix_seconds) = (moment.shift_from(&header.moment), moment.unix_seconds());
     let flush_at = header.pending_flush.map(|at| shift.apply(at));
+    // Ids that are still to be given out would count as recent writes.
+    contents.start_cas_at(header.cas_limit);
     let Contents { pool, hasher, partitions, nodes, .. } = contents;
     let loading = Loading {
         partitions: NonZeroU16::new(partitions.len() as u16).expect("a cache has a partition"),

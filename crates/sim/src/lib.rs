@@ -15,11 +15,14 @@ mod timed;
 mod wire;
 
 use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tessera_reactor::{
-    Cipher, Entrance, Errand, Features, Listener, Options, PartitionMode, Policy, Priority,
-    Process, Protocol, Responder, Scheduling, SteeringMode,
+    Cipher, Entrance, Errand, Eviction, Features, Listener, Options, PartitionMode, Policy,
+    Priority, Process, Protocol, Responder, Scheduling, SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
@@ -49,8 +52,10 @@ pub fn options(reactors: u16) -> Options {
         elastic: None,
         partitions: NonZeroU16::new(8 * reactors).expect("a server has a reactor"),
         memory_bytes: 64 << 20,
+        max_memory_bytes: usize::MAX,
         max_item_bytes: 1 << 20,
         evictions: true,
+        eviction: Eviction::default(),
         max_connections: 1024,
         steering: SteeringMode::Eventfd,
         spin_us: 0,
@@ -85,6 +90,7 @@ pub struct Simulation {
     entrance: Entrance,
     nodes: Vec<Node>,
     wires: Vec<Wire>,
+    clock_step_seconds: Arc<AtomicI64>,
     pub now_ns: u64,
 }
 
@@ -94,9 +100,11 @@ impl Simulation {
 
     pub fn new(options: Options) -> Self {
         let contents = options.empty_contents();
-        let (entrance, seeds) = tessera_reactor::build(options, contents, Box::new(NoProcess));
+        let clock_step_seconds = Arc::default();
+        let process = NoProcess { clock_step_seconds: Arc::clone(&clock_step_seconds) };
+        let (entrance, seeds) = tessera_reactor::build(options, contents, Box::new(process));
         let nodes = seeds.into_iter().map(|seed| Node::new(seed.into_reactor())).collect();
-        Self { entrance, nodes, wires: Vec::new(), now_ns: 0 }
+        Self { entrance, nodes, wires: Vec::new(), clock_step_seconds, now_ns: 0 }
     }
 
     pub fn connect(&mut self) -> WireId {
@@ -152,6 +160,11 @@ impl Simulation {
         self.nodes[0].reactor.active_reactors()
     }
 
+    /// Sets the wall clock forward, or back if `seconds` is negative.
+    pub fn step_wall_clock(&mut self, seconds: i64) {
+        self.clock_step_seconds.fetch_add(seconds, Relaxed);
+    }
+
     /// Call when a lender has changed something.
     pub fn heed_lender(&mut self) {
         let sleepers = self.entrance.remote().heed_lender();
@@ -204,7 +217,9 @@ impl Simulation {
     }
 }
 
-struct NoProcess;
+struct NoProcess {
+    clock_step_seconds: Arc<AtomicI64>,
+}
 
 impl Process for NoProcess {
     fn id(&self) -> u32 {
@@ -217,6 +232,10 @@ impl Process for NoProcess {
 
     fn thread_time(&self) -> Duration {
         Duration::ZERO
+    }
+
+    fn clock_step_seconds(&self) -> i64 {
+        self.clock_step_seconds.load(Relaxed)
     }
 
     fn verbosity(&self) -> u32 {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::block::Block;
 use crate::pool::{NoRoom, Pool, Purpose};
+use crate::transit::Account;
 
 // A blob's blocks count as in transit in every state but `STORED`.
 const ARRIVING: u8 = 0;
@@ -22,7 +23,8 @@ struct Chain {
     len: usize,
     /// How many it has once it has arrived.
     full_blocks: usize,
-    is_outsize: bool,
+    /// Where it is counted while it arrives.
+    account: Account,
     state: AtomicU8,
     pool: Arc<Pool>,
 }
@@ -51,12 +53,15 @@ impl Blob {
 
 impl Chain {
     fn leave_transit(&self) {
-        let transit = &self.pool.transit;
         match self.state.swap(STORED, Relaxed) {
-            ARRIVING => self.pool.arriving(self.is_outsize).fetch_sub(self.full_blocks, Relaxed),
-            ORPHANED => transit.orphaned.fetch_sub(self.full_blocks, Relaxed),
-            _ => return,
-        };
+            ARRIVING => self.pool.transit.remove(self.account, self.arriving_blocks()),
+            ORPHANED => self.pool.transit.remove(Account::Orphaned, self.full_blocks),
+            _ => {}
+        }
+    }
+
+    fn arriving_blocks(&self) -> usize {
+        if self.account == Account::Unadmitted { self.blocks.len() } else { self.full_blocks }
     }
 }
 
@@ -83,14 +88,13 @@ impl Drop for StoredBlob {
     fn drop(&mut self) {
         let chain = &self.0.0;
         if Arc::strong_count(chain) > 1 {
-            chain.pool.transit.orphaned.fetch_add(chain.full_blocks, Relaxed);
+            chain.pool.transit.add(Account::Orphaned, chain.full_blocks);
             chain.state.store(ORPHANED, Relaxed);
         }
     }
 }
 
-/// Puts a value of known length together from parts, taking blocks only as the bytes come. It
-/// counts as in transit at its full length from the start, so that it never has to stop halfway.
+/// Puts a value of known length together from parts, taking blocks only as the bytes come.
 pub struct ValueBuilder {
     chain: Chain,
     blob_bytes: usize,
@@ -105,24 +109,43 @@ impl ValueBuilder {
         let blob_bytes = value_bytes - tail_bytes;
         let full_blocks = blob_bytes.div_ceil(pool.block_bytes());
         let state = AtomicU8::new(if full_blocks > 0 { ARRIVING } else { STORED });
-        let is_outsize = pool.is_outsize(value_bytes);
-        if full_blocks > 0 {
-            pool.arriving(is_outsize).fetch_add(full_blocks, Relaxed);
-        }
+        let account = Account::Unadmitted;
         tail.clear();
         Self {
-            chain: Chain { blocks: Vec::new(), len: 0, full_blocks, is_outsize, state, pool },
+            chain: Chain { blocks: Vec::new(), len: 0, full_blocks, account, state, pool },
             blob_bytes,
             tail,
         }
+    }
+
+    /// For a value that comes from a client: whether it may [`Self::reserve`] `bytes` more now.
+    /// One that `is_favoured` gets in when the others may not.
+    pub fn admit(&mut self, bytes: usize, is_favoured: bool) -> bool {
+        let (needed, chain) = (self.blocks_needed(bytes), &mut self.chain);
+        if chain.account != Account::Unadmitted || needed == 0 || chain.pool.lets_in(needed) {
+            return true;
+        }
+        let Some(account) = chain.pool.admit(self.blob_bytes, is_favoured) else { return false };
+        chain.pool.transit.add(account, chain.full_blocks);
+        chain.pool.transit.remove(Account::Unadmitted, chain.blocks.len());
+        chain.account = account;
+        true
+    }
+
+    /// Whether it may have to wait again after the next `bytes`.
+    pub fn may_wait_after(&self, bytes: usize) -> bool {
+        self.chain.account == Account::Unadmitted && self.blob_bytes_to_come() > bytes
     }
 
     /// Takes the blocks for `bytes` more, or none.
     pub fn reserve(&mut self, bytes: usize) -> Result<(), NoRoom> {
         let needed = self.blocks_needed(bytes);
         if needed > 0 {
-            let Chain { pool, blocks, .. } = &mut self.chain;
+            let Chain { pool, blocks, account, .. } = &mut self.chain;
             pool.take_many(needed, Purpose::Write, |block| blocks.push(block))?;
+            if *account == Account::Unadmitted {
+                pool.transit.add(Account::Unadmitted, needed);
+            }
         }
         Ok(())
     }
@@ -161,13 +184,9 @@ impl ValueBuilder {
         self.blob_bytes - self.chain.len
     }
 
-    pub fn quarters_received(&self) -> usize {
-        4 * self.chain.len / self.blob_bytes.max(1)
-    }
-
     /// What it counts for in [`Pool::transit_bytes`].
     pub fn transit_bytes(&self) -> usize {
-        self.chain.full_blocks * self.chain.pool.block_bytes()
+        self.chain.arriving_blocks() * self.chain.pool.block_bytes()
     }
 
     /// The value's blob, if it is large, and the bytes that follow it.

@@ -1,15 +1,15 @@
 //! Cuts mapped memory into blocks that are owned like boxes.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
+use memmap2::{Advice, MmapMut, MmapRaw};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Address space only: pages become resident as blocks are first written.
-const REGION_BYTES: usize = 32 * HUGE_PAGE_BYTES;
+const MAX_REGION_BYTES: usize = 512 * HUGE_PAGE_BYTES;
 const WARM_AHEAD_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
 /// A NUMA node, or `None` for any.
@@ -30,17 +30,17 @@ impl Block {
 
     /// Gives its pages back to the kernel, as far as that lets us. It stays usable, and reads zero.
     pub fn discard(&mut self) {
-        let offset = self.start.as_ptr().addr() - self.mapping.as_ptr().addr();
         // With larger pages, the neighbours' bytes would go too.
         if !self.len().is_multiple_of(page_size::get()) {
             return;
         }
         // Or the kernel would fill the hole again, to make a huge page.
         let _ = self.mapping.advise(Advice::NoHugePage);
-        // SAFETY: the range is whole pages of this block alone, and it is borrowed mutably.
-        let _ = unsafe {
-            self.mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, self.len())
-        };
+        // Locked pages refuse the first, and Linux before 5.18 does not know the second.
+        _ = [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED].into_iter().any(|advice| {
+            // SAFETY: the range is whole pages of this block alone, and it is borrowed mutably.
+            unsafe { libc::madvise(self.start.as_ptr().cast(), self.len as usize, advice) == 0 }
+        });
     }
 }
 
@@ -73,7 +73,8 @@ pub(crate) struct Quarry {
     node: Node,
     /// The kernel would not bind it to its node, so the thread that uses a page must touch it first.
     needs_first_touch: bool,
-    regions: Vec<Arc<MmapRaw>>,
+    /// Each with the part of the run that it holds.
+    regions: Vec<(Range<usize>, Arc<MmapRaw>)>,
     cut_bytes: usize,
     /// What lies before this is resident, or about to be.
     warm_bytes: usize,
@@ -110,6 +111,7 @@ impl Quarry {
             && self.cold_from() < budget_bytes.min(self.cut_bytes + WARM_AHEAD_BYTES)
     }
 
+    /// Call only if it [`Self::needs_warming`].
     pub fn next_cold(&mut self, budget_bytes: usize) -> io::Result<Stretch> {
         let start = self.cold_from();
         self.warm_bytes = start + HUGE_PAGE_BYTES;
@@ -122,23 +124,44 @@ impl Quarry {
     }
 
     fn place(&mut self, at: usize, budget_bytes: usize) -> io::Result<(Arc<MmapRaw>, usize)> {
-        let first = |mapping: &MmapRaw| mapping.as_ptr().align_offset(HUGE_PAGE_BYTES);
-        while self.regions.len() <= at / REGION_BYTES {
-            let mapping = MmapRaw::from(MmapMut::map_anon(REGION_BYTES + HUGE_PAGE_BYTES)?);
-            // A huge page at the budget's end would be resident beyond it.
-            let left_bytes = budget_bytes.saturating_sub(self.regions.len() * REGION_BYTES);
-            let huge_bytes = left_bytes.min(REGION_BYTES) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
-            // A kernel without transparent huge pages refuses, and small pages work as well.
-            if !cfg!(miri) {
-                let _ = mapping.advise(Advice::NoHugePage);
-                let _ = mapping.advise_range(Advice::HugePage, first(&mapping), huge_bytes);
-            }
-            self.needs_first_touch |= self.node.is_some_and(|node| bind(&mapping, node).is_err());
-            self.regions.push(Arc::new(mapping));
+        while self.mapped_bytes() <= at {
+            self.map_region(budget_bytes.saturating_sub(self.mapped_bytes()))?;
         }
-        let mapping = &self.regions[at / REGION_BYTES];
-        Ok((Arc::clone(mapping), first(mapping) + at % REGION_BYTES))
+        let found = self.regions.partition_point(|(range, _)| range.end <= at);
+        let (range, mapping) = &self.regions[found];
+        Ok((Arc::clone(mapping), first_huge_page(mapping) + at - range.start))
     }
+
+    fn mapped_bytes(&self) -> usize {
+        self.regions.last().map_or(0, |(range, _)| range.end)
+    }
+
+    /// It takes no more address space than the budget needs, and less if the kernel grants less.
+    fn map_region(&mut self, left_bytes: usize) -> io::Result<()> {
+        let mut bytes = left_bytes.clamp(1, MAX_REGION_BYTES).next_multiple_of(HUGE_PAGE_BYTES);
+        let mapping = loop {
+            match MmapMut::map_anon(bytes + HUGE_PAGE_BYTES) {
+                Ok(mapping) => break MmapRaw::from(mapping),
+                Err(cause) if bytes == HUGE_PAGE_BYTES => return Err(cause),
+                Err(_) => bytes = (bytes / 2).next_multiple_of(HUGE_PAGE_BYTES),
+            }
+        };
+        // A huge page at the budget's end would be resident beyond it.
+        let huge_bytes = left_bytes.min(bytes) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+        // A kernel without transparent huge pages refuses, and small pages work as well.
+        if !cfg!(miri) {
+            let _ = mapping.advise(Advice::NoHugePage);
+            let _ = mapping.advise_range(Advice::HugePage, first_huge_page(&mapping), huge_bytes);
+        }
+        self.needs_first_touch |= self.node.is_some_and(|node| bind(&mapping, node).is_err());
+        let start = self.mapped_bytes();
+        self.regions.push((start..start + bytes, Arc::new(mapping)));
+        Ok(())
+    }
+}
+
+fn first_huge_page(mapping: &MmapRaw) -> usize {
+    mapping.as_ptr().align_offset(HUGE_PAGE_BYTES)
 }
 
 /// A preference only: a node that is full gives way to another.
@@ -166,10 +189,12 @@ impl Stretch {
 mod tests {
     use super::*;
 
+    const BUDGET_BYTES: usize = 4 * HUGE_PAGE_BYTES;
+
     #[test]
     fn blocks_do_not_overlap_and_outlive_their_quarry() {
         let mut quarry = Quarry::new(None);
-        let mut blocks = [(); 3].map(|()| quarry.cut(4096, REGION_BYTES).unwrap());
+        let mut blocks = [(); 3].map(|()| quarry.cut(4096, BUDGET_BYTES).unwrap());
         drop(quarry);
         std::thread::scope(|threads| {
             for (byte, block) in (1..).zip(&mut blocks) {
@@ -183,12 +208,12 @@ mod tests {
     fn a_region_is_bound_to_its_node_or_else_left_to_first_touch() {
         for node in [0, 1000] {
             let mut quarry = Quarry::new(Some(node));
-            let block = quarry.cut(4096, REGION_BYTES).unwrap();
+            let block = quarry.cut(4096, BUDGET_BYTES).unwrap();
             let maps = std::fs::read_to_string("/proc/self/numa_maps").unwrap_or_default();
             let start = |line: &&str| usize::from_str_radix(line.split(' ').next().unwrap(), 16);
             let ours = maps.lines().rfind(|line| start(line).unwrap() <= block.as_ptr().addr());
             let is_bound = ours.is_some_and(|line| line.contains(&format!(" prefer:{node}")));
-            assert_eq!(is_bound, quarry.needs_warming(REGION_BYTES), "node {node}");
+            assert_eq!(is_bound, quarry.needs_warming(BUDGET_BYTES), "node {node}");
         }
     }
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use crate::block::Node;
 use crate::entry::{Item, NewItem};
+use crate::eviction::Protection;
 use crate::hash::{Hasher, Key, KeyHash, PartitionId};
 use crate::log::Queue;
 use crate::partition::Partition;
 use crate::pool::{NoRoom, Now, Pool};
+use crate::record::Marks;
 
 pub struct Contents {
     pub pool: Arc<Pool>,
@@ -42,11 +44,14 @@ impl Contents {
 
     /// No id that was given out is as high.
     pub fn cas_limit(&self) -> u64 {
-        self.partitions.iter().map(|partition| partition.next_cas).max().unwrap_or(0)
+        self.partitions.iter().map(|partition| partition.next_serial).max().unwrap_or(0)
     }
 
     pub fn start_cas_at(&mut self, least: u64) {
-        self.partitions.iter_mut().zip(least.max(1)..).for_each(|(one, cas)| one.next_cas = cas);
+        for (partition, serial) in self.partitions.iter_mut().zip(least.max(1)..) {
+            partition.next_serial = serial;
+            partition.protection = Protection::starting_at(serial);
+        }
     }
 
     /// Drops every item, and gives the memory back to the pool.
@@ -70,7 +75,9 @@ impl Partition {
         let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
         items.filter(move |item| !item.expiry().has_passed(now.unix_seconds)).map(move |item| {
             let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
-            (item, History { queue, hits: item.head.header.hits(), used_at })
+            // A smaller cache should keep these too, though their reads have come too soon to count.
+            let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
+            (item, History { queue, hits: item.head.header.hits().max(was_read.into()), used_at })
         })
     }
 

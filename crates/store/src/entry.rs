@@ -6,6 +6,7 @@ use arrayvec::ArrayVec;
 
 use crate::blob::{Blob, StoredBlob};
 use crate::contents::History;
+use crate::eviction::Eviction;
 use crate::hash::Key;
 use crate::index::{Position, Surroundings};
 use crate::log::{Address, Queue};
@@ -80,7 +81,7 @@ impl Partition {
             is_ours
         });
         if let Some((position, address)) = found.take_if(|_| had_expired) {
-            self.unlink(key.hash, position, address, Departure::Expired);
+            self.unlink(key.hash, position, address, Departure::Expired, now);
         }
         Entry { partition: self, key, now, found, had_expired }
     }
@@ -99,7 +100,8 @@ impl Partition {
         if !is_whole || head.expiry().has_passed(now.unix_seconds) || head.key() != key {
             return None;
         }
-        header.used(Marks::FETCHED, now.unix_seconds).write(bytes);
+        let is_hit = self.protection.counts_hit(head.serial_low(), self.next_serial);
+        header.used(Marks::FETCHED, is_hit, now.unix_seconds).write(bytes);
         let inline = [&bytes[header.head_bytes()..header.record_bytes()], &[]];
         Some(Item { head: Head { header, bytes }, value: Value { blob: None, inline } })
     }
@@ -118,9 +120,16 @@ impl Partition {
     }
 
     #[inline(always)]
-    fn take_cas(&mut self, chosen: Option<NonZeroU64>) -> u64 {
-        self.next_cas += self.cas_step;
-        chosen.map_or(self.next_cas - self.cas_step, NonZeroU64::get)
+    fn take_serial(&mut self) -> u64 {
+        self.next_serial += self.serial_step;
+        self.next_serial - self.serial_step
+    }
+
+    #[inline(always)]
+    fn note_write(&mut self, item_bytes: usize) {
+        if self.protection.add_write(item_bytes) {
+            self.protection.report(&self.pool, self.next_serial);
+        }
     }
 }
 
@@ -136,12 +145,22 @@ impl Entry<'_> {
         self.had_expired
     }
 
+    /// For a read that has found no item. If that was evicted, its queue deserves more memory.
+    #[inline]
+    pub fn note_miss(&mut self) {
+        if let Some(queue) = self.partition.index.miss_ghost(self.key.hash) {
+            self.partition.feedback.add_ghost_hit(queue);
+        }
+    }
+
     /// Counts a use of the item, which shields it from eviction, and adds `marks`.
     #[inline(always)]
     pub fn note_use(&mut self, marks: Marks) {
         let Some((_, address)) = self.found else { return };
-        let head = self.partition.log.head_mut(address);
-        Header::read(head).used(marks, self.now.unix_seconds).write(head);
+        let Partition { log, protection, next_serial, .. } = self.partition;
+        let head = log.head_mut(address);
+        let is_hit = protection.counts_hit(Head::new(head).serial_low(), *next_serial);
+        Header::read(head).used(marks, is_hit, self.now.unix_seconds).write(head);
     }
 
     /// Replaces the item's marks. It does not count as a use.
@@ -156,14 +175,15 @@ impl Entry<'_> {
     pub fn renew_cas(&mut self, chosen: Option<NonZeroU64>) -> Result<(), NoRoom> {
         let Some((position, from)) = self.found else { return Ok(()) };
         self.withdraw_copy();
-        let cas = self.partition.take_cas(chosen);
+        let serial = self.partition.take_serial();
+        let cas = chosen.map_or(serial, NonZeroU64::get);
         let old = self.partition.item_at(from);
         let (old_header, expiry, band) = (old.head.header, old.expiry(), old.band());
         let (flags, blob_number) = (old.flags(), old.head.blob_number());
         let blob_bytes = old.value.blob.map_or(0, Blob::bytes);
         let inline: ArrayVec<u8, MAX_BLOCK_BYTES> =
             old.value.inline.into_iter().flatten().copied().collect();
-        let head = NewHead { key: self.key.bytes, expiry, cas, flags, blob_number };
+        let head = NewHead { key: self.key.bytes, expiry, serial, cas, flags, blob_number };
         let header = head.layout(inline.len()).with_state_of(old_header);
 
         let Partition { index, log, tally, .. } = self.partition;
@@ -174,7 +194,13 @@ impl Entry<'_> {
         index.redirect(position, to);
         log.kill(from, old_header, blob_bytes);
         tally.remove(band, old_header.record_bytes());
-        tally.add(band, header.record_bytes());
+        tally.add(band, header.record_bytes(), self.now.unix_seconds);
+        let partition = &mut *self.partition;
+        partition.note_write(header.record_bytes() + blob_bytes);
+        if !partition.pool.evictions_allowed() {
+            let [old, new] = [old_header, header].map(|one| partition.quota_of(one, blob_bytes));
+            partition.charge(old, new);
+        }
         self.found = Some((position, to));
         Ok(())
     }
@@ -189,7 +215,7 @@ impl Entry<'_> {
     /// True if there was an item.
     pub fn remove(self) -> bool {
         let Some((position, address)) = self.found else { return false };
-        self.partition.unlink(self.key.hash, position, address, Departure::Deleted);
+        self.partition.unlink(self.key.hash, position, address, Departure::Deleted, self.now);
         true
     }
 
@@ -206,20 +232,24 @@ impl Entry<'_> {
         history: Option<History>,
     ) -> Result<Written, NoRoom> {
         assert!(item.inline.len() <= self.partition.pool.max_inline_bytes());
+        let serial = self.partition.take_serial();
+        let cas = item.cas.map_or(serial, NonZeroU64::get);
         let head = NewHead {
             key: self.key.bytes,
             expiry: item.expiry,
-            cas: self.partition.take_cas(item.cas),
+            // A restored item's write is long past, and its record should not grow.
+            serial: if history.is_some() { cas } else { serial },
+            cas,
             flags: item.flags,
             blob_number: item.blob.map(|_| self.partition.blobs.vacant_key()),
         };
         let layout = head.layout(item.inline.len());
         let blob_bytes = item.blob.map_or(0, Blob::bytes);
-        let (address, hits, old_bytes) = match self.found {
-            Some((position, old)) => self.replace(position, old, layout, item.blob),
-            None => self.insert(layout, item.blob, history.map(|known| known.queue)),
-        }
-        .map_err(|no_room| NoRoom { blocks: no_room.blocks.max(BLOCKS_PER_WRITE) })?;
+        let queue = history.map(|known| known.queue);
+        let (address, hits, old_bytes) = match self.partition.pool.evictions_allowed() {
+            true => self.place(layout, item.blob, queue),
+            false => self.place_within_quota(layout, item.blob, queue),
+        }?;
 
         let partition = self.partition;
         let (hits, used_at) =
@@ -229,10 +259,51 @@ impl Entry<'_> {
         partition.log.write(address, header.head_bytes(), item.inline);
         partition.log.note_expiry(address, item.expiry);
         let band = Band::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
-        partition.tally.add(band, header.record_bytes() + blob_bytes);
+        partition.tally.add(band, header.record_bytes() + blob_bytes, used_at);
+        if history.is_none() {
+            partition.note_write(header.record_bytes() + blob_bytes);
+        }
         partition.note_record_bytes(header.record_bytes());
         let grown_bytes = (header.record_bytes() + blob_bytes).saturating_sub(old_bytes);
         Ok(Written { cas: head.cas, grown_bytes })
+    }
+
+    /// `queue` is that of an item that is restored.
+    #[inline(always)]
+    fn place(
+        &mut self,
+        layout: Header,
+        blob: Option<&Blob>,
+        queue: Option<Queue>,
+    ) -> Result<Placed, NoRoom> {
+        match self.found {
+            Some((position, old)) => self.replace(position, old, layout, blob),
+            None => self.insert(layout, blob, queue),
+        }
+        .map_err(|lack| NoRoom::blocks(lack.blocks.max(BLOCKS_PER_WRITE)))
+    }
+
+    #[inline(never)]
+    fn place_within_quota(
+        &mut self,
+        layout: Header,
+        blob: Option<&Blob>,
+        queue: Option<Queue>,
+    ) -> Result<Placed, NoRoom> {
+        let blob_bytes = blob.map_or(0, Blob::bytes);
+        let old = self.item().map(|old| (old.head.header, old.value.blob.map_or(0, Blob::bytes)));
+        let old_bytes =
+            old.map_or(0, |(header, blob_bytes)| self.partition.quota_of(header, blob_bytes));
+        let new_bytes = self.partition.quota_of(layout, blob_bytes);
+        // Its flags or cas id may take a few bytes more, which a client could not foresee.
+        let is_no_larger = old.is_some_and(|(header, old_blob_bytes)| {
+            layout.inline_bytes() + blob_bytes <= header.inline_bytes() + old_blob_bytes
+        });
+        match is_no_larger || queue.is_some() {
+            true => self.partition.charge(old_bytes, new_bytes),
+            false => self.partition.try_charge(old_bytes, new_bytes)?,
+        }
+        self.place(layout, blob, queue).inspect_err(|_| self.partition.charge(new_bytes, old_bytes))
     }
 
     #[inline(always)]
@@ -250,13 +321,18 @@ impl Entry<'_> {
         let Partition { index, log, pool, hasher, .. } = self.partition;
         // A first page without a record would be reclaimed as slack, and taken again by each retry.
         if index.blocks() == 0 && pool.free_blocks() < BLOCKS_PER_WRITE {
-            return Err(NoRoom { blocks: BLOCKS_PER_WRITE });
+            return Err(NoRoom::blocks(BLOCKS_PER_WRITE));
         }
         index.reserve(self.key.hash, Surroundings { pool, log, hasher })?;
-        let by_ghost = if index.has_ghost(self.key.hash) { Queue::Main } else { Queue::Probation };
+        let (by_ghost, hits) = match index.has_ghost(self.key.hash).then(|| pool.eviction()) {
+            None => (Queue::Probation, 0),
+            // Probation holds all that is protected, so that the main queue has room for the rest.
+            Some(Eviction::Balanced) => (Queue::Probation, 1),
+            Some(Eviction::Frequency) => (Queue::Main, 0),
+        };
         let address = self.append(queue.unwrap_or(by_ghost), layout, blob)?;
         self.partition.index.insert(self.key.hash, address);
-        Ok((address, 0, 0))
+        Ok((address, hits, 0))
     }
 
     #[inline(always)]

@@ -8,9 +8,11 @@ mod block;
 #[allow(unsafe_code)]
 mod cpu;
 
+mod ages;
 mod blob;
 mod contents;
 mod entry;
+mod eviction;
 mod hash;
 mod index;
 mod loan;
@@ -18,17 +20,20 @@ mod log;
 mod lookahead;
 mod partition;
 mod pool;
+mod quota;
 mod reclaim;
 mod record;
 mod scan;
 mod shelf;
 mod standing;
 mod tally;
+mod transit;
 
 pub use blob::{Blob, ValueBuilder};
 pub use contents::{Contents, History};
 pub use cpu::prefetch_bytes;
 pub use entry::{Entry, Item, NewItem, Value, Written};
+pub use eviction::Eviction;
 pub use hash::{Hasher, Key, KeyHash, PartitionId};
 pub use loan::Loan;
 pub use log::Queue;

@@ -16,6 +16,8 @@ use crate::record::{Head, Marks};
 
 /// Each takes a block, and together they take at most this fraction of the budget.
 const BUDGET_DIVISOR: usize = 64;
+/// Without evictions they take from what is left over for compaction.
+const BUDGET_DIVISOR_WITHOUT_EVICTIONS: usize = 256;
 const MAX_LOANS: usize = 256;
 /// Each write to the partition looks through them.
 const MAX_ACCOUNTS: usize = 32;
@@ -119,8 +121,12 @@ impl Partition {
         }
         let [changes, asks] = [account.changes, account.asks].map(|[last, this]| last + this);
         let is_steady = is_forced || changes <= FREE_CHANGES + asks / ASKS_PER_CHANGE;
-        if !is_steady
-            || pool.loans.load(Relaxed) >= MAX_LOANS.min(pool.capacity_blocks() / BUDGET_DIVISOR)
+        let divisor = if pool.evictions_allowed() {
+            BUDGET_DIVISOR
+        } else {
+            BUDGET_DIVISOR_WITHOUT_EVICTIONS
+        };
+        if !is_steady || pool.loans.load(Relaxed) >= MAX_LOANS.min(pool.capacity_blocks() / divisor)
         {
             return None;
         }

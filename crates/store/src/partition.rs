@@ -6,11 +6,13 @@ use slab::Slab;
 use crate::blob::{Blob, StoredBlob};
 use crate::block::Block;
 use crate::cpu::CACHE_LINE_BYTES;
+use crate::eviction::{Eviction, Feedback, Protection};
 use crate::hash::{Hasher, KeyHash, PartitionId};
 use crate::index::{Index, Position};
 use crate::loan::Accounts;
 use crate::log::{Address, Log, Queue};
-use crate::pool::Pool;
+use crate::pool::{Now, Pool};
+use crate::quota::Share;
 use crate::record::{Expiry, Head, Marks};
 use crate::tally::{Band, BandTally, Tally};
 
@@ -30,9 +32,13 @@ pub struct Partition {
     /// Flushed memory that is yet to go back to the pool.
     pub(crate) debris: Vec<Debris>,
     pub(crate) tally: Tally,
-    /// Ids rise by the number of partitions from our own number, so no two partitions share one.
-    pub(crate) next_cas: u64,
-    pub(crate) cas_step: u64,
+    pub(crate) protection: Protection,
+    pub(crate) feedback: Feedback,
+    /// What its items count for, if the cache must not evict.
+    pub(crate) quota: Share,
+    /// They rise by the number of partitions from our own number, so no two partitions share one.
+    pub(crate) next_serial: u64,
+    pub(crate) serial_step: u64,
     /// A moving average, times 16. A record's length is unknown until its first line has come.
     recent_record_bytes: usize,
 }
@@ -63,8 +69,11 @@ impl Partition {
             accounts: Accounts::default(),
             debris: Vec::new(),
             tally: Tally::default(),
-            next_cas: u64::from(id.0) + 1,
-            cas_step: partitions.get().into(),
+            protection: Protection::default(),
+            feedback: Feedback::default(),
+            quota: Share::new(id),
+            next_serial: u64::from(id.0) + 1,
+            serial_step: partitions.get().into(),
             recent_record_bytes: 0,
             pool,
         }
@@ -82,6 +91,7 @@ impl Partition {
             blobs: std::mem::take(&mut self.blobs).into_iter(),
         });
         self.tally.forget_items();
+        self.flush_quota();
     }
 
     pub fn tally(&self) -> &Tally {
@@ -126,10 +136,16 @@ impl Partition {
         position: Position,
         address: Address,
         why: Departure,
+        now: Now,
     ) -> usize {
         self.accounts.withdraw(hash);
-        let on_probation = self.log.queue_of(address) == Queue::Probation;
-        self.index.remove(hash, position, why == Departure::Evicted && on_probation);
+        let evicted_from = (why == Departure::Evicted).then(|| self.log.queue_of(address));
+        evicted_from.inspect(|&queue| self.feedback.add_eviction(queue));
+        // Only feedback has a use for the main queue's ghosts, and they take the others' slots.
+        let is_remembered = |&queue: &Queue| {
+            queue == Queue::Probation || self.pool.eviction() == Eviction::Balanced
+        };
+        self.index.remove(hash, position, evicted_from.filter(is_remembered));
         let head = self.log.head(address);
         let unfetched = u64::from(!head.header.marks().contains(Marks::FETCHED));
         let had_expiry = u64::from(head.expiry() != Expiry::NEVER);
@@ -145,7 +161,11 @@ impl Partition {
                 band.evicted += 1;
                 band.evicted_unfetched += unfetched;
                 band.evicted_with_expiry += had_expiry;
+                band.last_eviction = (now.unix_seconds, header.idle_seconds(now.unix_seconds));
             }
+        }
+        if self.quota.bytes > 0 {
+            self.charge(self.quota_of(header, blob_bytes), 0);
         }
         self.log.kill(address, header, blob_bytes);
         header.record_bytes() + blob_bytes

@@ -1,19 +1,25 @@
 //! The one memory budget. Logs, index pages and large values all take their blocks from here.
 
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
 
 use crate::block::{Block, Node, Quarry, Stretch};
+use crate::eviction::SharedEviction;
+use crate::quota::Quota;
 use crate::shelf::{Shelf, prefer_node};
+use crate::transit::Transit;
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
 /// A block is the unit of eviction and of index growth, so this bounds the longest step.
 pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 10;
 /// With this many each, the partitions' half-filled blocks waste about 1% of the budget.
 const BLOCKS_PER_PARTITION: usize = 256;
+/// With fewer, half-filled blocks would leave little of the budget for items.
+const MIN_BLOCKS_PER_PARTITION: usize = 8;
 /// What a block's bookkeeping takes on the heap. It counts towards the budget too.
 const BLOCK_OVERHEAD_BYTES: usize = 96;
 /// So do an owner's buffers, up to a tenth of it. Not under `-M`, where that would refuse
@@ -32,17 +38,25 @@ pub struct PoolOptions {
     pub evictions: bool,
 }
 
-/// A write needs this many free blocks. Nothing was changed.
+/// What a write needs. Nothing was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoRoom {
     pub blocks: usize,
+    /// Of what items may take in a cache that must not evict.
+    pub quota_bytes: usize,
+}
+
+impl NoRoom {
+    pub fn blocks(blocks: usize) -> Self {
+        Self { blocks, quota_bytes: 0 }
+    }
 }
 
 /// The two clocks of the store.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub unix_seconds: u32,
-    /// Blocks handed out so far. Ages are measured on this, so that they compare across
+    /// Blocks that writes have taken so far. Ages are measured on this, so that they compare across
     /// partitions at any rate of writing.
     pub tick: u64,
 }
@@ -58,12 +72,17 @@ pub struct Pool {
     block_bytes: usize,
     /// In blocks. Written under the lock of the stock.
     capacity: AtomicUsize,
+    /// The capacity less the reserve, and written with it.
+    writable: AtomicUsize,
     /// What the capacity follows: at once when it rises, and step by step when it falls.
     limit_bytes: AtomicUsize,
     buffer_bytes: usize,
-    reserve: usize,
+    full_reserve: usize,
+    partitions: usize,
     evictions: bool,
     stock: CachePadded<Stock>,
+    pub(crate) eviction: SharedEviction,
+    pub(crate) quota: CachePadded<Quota>,
     pub(crate) transit: CachePadded<Transit>,
     pub(crate) loans: CachePadded<AtomicUsize>,
 }
@@ -75,35 +94,32 @@ struct Stock {
     /// Written under the lock, read without it.
     used: AtomicUsize,
     tick: AtomicU64,
-}
-
-/// Blocks of large values that no partition holds, and that eviction therefore cannot free.
-#[derive(Default)]
-pub(crate) struct Transit {
-    arriving: AtomicUsize,
-    /// Arriving values that would take over half of the limit. They come one at a time, beside it.
-    arriving_outsize: AtomicUsize,
-    pub orphaned: AtomicUsize,
+    failed_mappings: AtomicU64,
+    /// The kernel refused the latest mapping.
+    is_starved: AtomicBool,
 }
 
 impl Pool {
     pub fn new(options: PoolOptions) -> Self {
         let even_share = options.limit_bytes / (options.partitions * BLOCKS_PER_PARTITION);
-        let block_bytes = 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2();
-        let buffer_bytes = usize::from(options.evictions) * options.owners * OWNER_OVERHEAD_BYTES;
-        let capacity = blocks_within(options.limit_bytes, block_bytes, buffer_bytes);
-        Self {
-            block_bytes,
-            capacity: AtomicUsize::new(capacity),
-            limit_bytes: AtomicUsize::new(options.limit_bytes),
+        let pool = Self {
+            block_bytes: 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2(),
+            capacity: AtomicUsize::new(0),
+            writable: AtomicUsize::new(0),
+            limit_bytes: AtomicUsize::new(0),
+            buffer_bytes: usize::from(options.evictions) * options.owners * OWNER_OVERHEAD_BYTES,
             // A partition's first move to the main queue opens a block there for good.
-            reserve: (options.owners * RESERVE_PER_OWNER + options.partitions).min(capacity / 8),
-            buffer_bytes,
+            full_reserve: options.owners * RESERVE_PER_OWNER + options.partitions,
+            partitions: options.partitions,
             evictions: options.evictions,
             stock: CachePadded::default(),
+            eviction: SharedEviction::default(),
+            quota: Quota::new(options.partitions).into(),
             transit: CachePadded::default(),
             loans: CachePadded::default(),
-        }
+        };
+        pool.set_limit(options.limit_bytes);
+        pool
     }
 
     #[inline]
@@ -121,30 +137,66 @@ impl Pool {
         self.capacity.load(Relaxed)
     }
 
+    pub(crate) fn capacity_bytes(&self) -> usize {
+        self.capacity_blocks() * self.block_bytes
+    }
+
+    #[inline]
+    pub(crate) fn writable_blocks(&self) -> usize {
+        self.writable.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn partitions(&self) -> usize {
+        self.partitions
+    }
+
     pub fn limit_bytes(&self) -> usize {
         self.limit_bytes.load(Relaxed)
     }
 
-    /// A lower limit takes effect through [`Self::shrink`].
+    /// The lowest that leaves a working cache. The size of a block was chosen for the first.
+    pub fn least_limit_bytes(&self) -> usize {
+        self.partitions * MIN_BLOCKS_PER_PARTITION * self.block_bytes
+    }
+
+    /// A lower limit takes effect through [`Self::follow_limit`].
     pub fn set_limit(&self, limit_bytes: usize) {
         let _shelf = self.shelf();
         self.limit_bytes.store(limit_bytes, Relaxed);
-        self.capacity.fetch_max(self.limit_blocks(), Relaxed);
+        self.set_capacity(self.capacity_blocks().max(self.limit_blocks()));
         self.stock.needs_warming.notify_one();
     }
 
     /// One step down to the limit, which leaves `keep_free` blocks for writes to go on with. True
     /// until it is reached, for which the caller has to evict.
-    pub fn shrink(&self, keep_free: usize) -> bool {
+    ///
+    /// If the kernel has refused memory, it is asked again.
+    pub fn follow_limit(&self, keep_free: usize) -> bool {
         const DISCARDS_PER_STEP: usize = 16;
         let mut shelf = self.shelf();
         let (limit, used) = (self.limit_blocks(), self.used_blocks());
-        let needed = if self.evictions { used + self.reserve + keep_free } else { 0 };
-        let capacity = self.capacity_blocks().min(needed.max(limit));
-        self.capacity.store(capacity, Relaxed);
+        let reserve = self.capacity_blocks() - self.writable_blocks();
+        let needed = if self.evictions { used + reserve + keep_free } else { 0 };
+        let capacity = self.capacity_blocks().min(needed).max(limit);
+        self.set_capacity(capacity);
         let surplus = shelf.free_blocks().saturating_sub(capacity.saturating_sub(used));
         (0..surplus.min(DISCARDS_PER_STEP)).for_each(|_| shelf.discard_one());
         capacity > limit || surplus > DISCARDS_PER_STEP
+    }
+
+    /// How often the kernel has refused memory that the limit allows.
+    pub fn failed_mappings(&self) -> u64 {
+        self.stock.failed_mappings.load(Relaxed)
+    }
+
+    /// For the holder of the stock's lock.
+    fn set_capacity(&self, blocks: usize) {
+        // Every batch of every reactor reads these.
+        if blocks != self.capacity_blocks() {
+            self.capacity.store(blocks, Relaxed);
+            self.writable.store(blocks - self.full_reserve.min(blocks / 8), Relaxed);
+        }
     }
 
     /// Makes the whole budget resident, an equal share on each of `nodes`.
@@ -164,7 +216,7 @@ impl Pool {
     /// them. A huge page's takes from a tenth of a millisecond to several.
     pub fn keep_warm(&self) -> ! {
         loop {
-            let budget_bytes = || self.capacity_blocks() * self.block_bytes;
+            let budget_bytes = || self.capacity_bytes();
             let is_cold = |quarry: &&mut Quarry| quarry.needs_warming(budget_bytes());
             let is_warm = |shelf: &mut Shelf| shelf.quarries().find(is_cold).is_none();
             let stretch = {
@@ -176,18 +228,38 @@ impl Pool {
         }
     }
 
-    fn cut(&self, quarry: &mut Quarry) -> Option<Block> {
-        let budget_bytes = self.capacity_blocks() * self.block_bytes;
+    fn cut(&self, quarry: &mut Quarry) -> io::Result<Block> {
+        let budget_bytes = self.capacity_bytes();
         let was_warm = !quarry.needs_warming(budget_bytes);
-        let block = quarry.cut(self.block_bytes, budget_bytes).ok();
+        let block = quarry.cut(self.block_bytes, budget_bytes)?;
         if was_warm && quarry.needs_warming(budget_bytes) {
             self.stock.needs_warming.notify_one();
         }
-        block
+        if self.stock.is_starved.swap(false, Relaxed) {
+            tracing::info!("the kernel grants memory again");
+        }
+        Ok(block)
+    }
+
+    /// What we have is the budget, until [`Self::follow_limit`] is next called.
+    #[cold]
+    fn note_failed_mapping(&self, cause: &io::Error, held_blocks: usize) {
+        self.set_capacity(held_blocks);
+        self.stock.failed_mappings.fetch_add(1, Relaxed);
+        if !self.stock.is_starved.swap(true, Relaxed) {
+            tracing::warn!(
+                "the cache stays at {} of its {} MiB, because the kernel refuses more: {cause}; \
+                 raise `ulimit -v` and `ulimit -d`, or lower -m",
+                self.capacity_bytes() >> 20,
+                self.limit_bytes() >> 20,
+            );
+        }
     }
 
     fn limit_blocks(&self) -> usize {
-        blocks_within(self.limit_bytes(), self.block_bytes, self.buffer_bytes)
+        let limit_bytes = self.limit_bytes();
+        let own_bytes = limit_bytes - self.buffer_bytes.min(limit_bytes / 10);
+        own_bytes / (self.block_bytes + BLOCK_OVERHEAD_BYTES)
     }
 
     pub fn used_blocks(&self) -> usize {
@@ -197,9 +269,15 @@ impl Pool {
     /// The blocks that writes may still take.
     #[inline]
     pub fn free_blocks(&self) -> usize {
-        self.capacity_blocks().saturating_sub(self.reserve + self.used_blocks())
+        self.writable_blocks().saturating_sub(self.used_blocks())
     }
 
+    /// Whether the write would succeed now.
+    pub fn has_room(&self, lack: NoRoom) -> bool {
+        self.free_blocks() >= lack.blocks && self.has_quota(lack.quota_bytes)
+    }
+
+    #[inline]
     pub fn evictions_allowed(&self) -> bool {
         self.evictions
     }
@@ -209,47 +287,10 @@ impl Pool {
         Now { unix_seconds, tick: self.stock.tick.load(Relaxed) }
     }
 
-    /// What large values outside the cache should stay under.
-    pub fn transit_limit_bytes(&self) -> usize {
-        self.capacity_blocks() / 4 * self.block_bytes
-    }
-
-    /// Whether a large value may start to arrive.
-    pub fn admits(&self, value_bytes: usize) -> bool {
-        let (limit_bytes, arriving) =
-            (self.transit_limit_bytes(), self.transit.arriving.load(Relaxed));
-        if self.is_outsize(value_bytes) {
-            return self.transit.arriving_outsize.load(Relaxed) == 0;
-        }
-        // The smaller ones have a little more, so that the larger ones cannot keep them out.
-        let extra_bytes = if value_bytes <= limit_bytes / 64 { limit_bytes / 8 } else { 0 };
-        let held_bytes = arriving * self.block_bytes + self.orphaned_bytes();
-        arriving == 0 || held_bytes + value_bytes <= limit_bytes + extra_bytes
-    }
-
-    pub(crate) fn is_outsize(&self, value_bytes: usize) -> bool {
-        value_bytes > self.transit_limit_bytes() / 2
-    }
-
-    pub(crate) fn arriving(&self, is_outsize: bool) -> &AtomicUsize {
-        if is_outsize { &self.transit.arriving_outsize } else { &self.transit.arriving }
-    }
-
-    /// Bytes of values that are arriving, or that only an unfinished send keeps alive.
-    pub fn transit_bytes(&self) -> usize {
-        let arriving = self.arriving(false).load(Relaxed) + self.arriving(true).load(Relaxed);
-        arriving * self.block_bytes + self.orphaned_bytes()
-    }
-
-    /// Bytes of values that only an unfinished send keeps alive.
-    pub fn orphaned_bytes(&self) -> usize {
-        self.transit.orphaned.load(Relaxed) * self.block_bytes
-    }
-
     pub(crate) fn take(&self, purpose: Purpose) -> Result<Block, NoRoom> {
         let mut taken = None;
         self.take_many(1, purpose, |block| taken = Some(block))?;
-        taken.ok_or(NoRoom { blocks: 1 })
+        taken.ok_or(NoRoom::blocks(1))
     }
 
     /// Hands over all of `count` blocks or none. They hold whatever their last user left.
@@ -259,22 +300,23 @@ impl Pool {
         purpose: Purpose,
         receive: impl FnMut(Block),
     ) -> Result<(), NoRoom> {
-        let no_room = NoRoom { blocks: count };
+        let no_room = NoRoom::blocks(count);
         let mut shelf = self.shelf();
         let used = self.used_blocks() + count;
-        let kept = if purpose == Purpose::Write { self.reserve } else { 0 };
-        if used + kept > self.capacity_blocks() {
+        let most = if purpose == Purpose::Write { &self.writable } else { &self.capacity };
+        if used > most.load(Relaxed) {
             return Err(no_room);
         }
         let unused_blocks = self.capacity_blocks() - self.used_blocks();
         let taken = shelf.take(count, unused_blocks, |quarry| self.cut(quarry));
-        if taken.map(|blocks| blocks.for_each(receive)).is_none() {
-            // The kernel grants less than the budget, so what we have is the budget.
-            self.capacity.store(self.used_blocks() + shelf.free_blocks(), Relaxed);
+        if let Err(cause) = taken.map(|blocks| blocks.for_each(receive)) {
+            self.note_failed_mapping(&cause, self.used_blocks() + shelf.free_blocks());
             return Err(no_room);
         }
         self.stock.used.store(used, Relaxed);
-        self.stock.tick.store(self.stock.tick.load(Relaxed) + count as u64, Relaxed);
+        if purpose == Purpose::Write {
+            self.stock.tick.store(self.stock.tick.load(Relaxed) + count as u64, Relaxed);
+        }
         Ok(())
     }
 
@@ -287,10 +329,6 @@ impl Pool {
     fn shelf(&self) -> MutexGuard<'_, Shelf> {
         self.stock.shelf.lock().expect(NEVER_POISONED)
     }
-}
-
-fn blocks_within(limit_bytes: usize, block_bytes: usize, buffer_bytes: usize) -> usize {
-    (limit_bytes - buffer_bytes.min(limit_bytes / 10)) / (block_bytes + BLOCK_OVERHEAD_BYTES)
 }
 
 const NEVER_POISONED: &str = "nothing panics while it holds the pool";

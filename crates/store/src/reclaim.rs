@@ -3,15 +3,18 @@
 //! Eviction is S3-FIFO (Yang et al., SOSP 2023) with blocks as queue entries: the oldest block is
 //! emptied, and its records that were used in the meantime move to the young end of the main queue.
 
+use std::ops::Range;
+
 use arrayvec::ArrayVec;
 
 use crate::entry::Item;
+use crate::eviction::Eviction;
 use crate::hash::KeyHash;
 use crate::index::Surroundings;
 use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
 use crate::partition::{Departure, Partition};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
-use crate::record::Expiry;
+use crate::record::{Expiry, Marks};
 use crate::standing::{Source, Standing};
 
 /// Blocks of a flushed partition that go back in one step.
@@ -24,7 +27,9 @@ pub enum Pressure {
     Normal,
     /// Take unused items of any age.
     AnyAge,
-    /// Take the oldest items, used or not.
+    /// Take items whether they are used or not.
+    AnyUse,
+    /// Take the oldest items, even if they are protected.
     AnyItem,
 }
 
@@ -48,14 +53,20 @@ impl From<Pressure> for Effort<'_> {
 enum Spare {
     All,
     Used,
+    Protected,
     None,
 }
 
 impl Partition {
     pub fn standing(&self, now: Now) -> Standing {
-        let queues = [Queue::Probation, Queue::Main];
+        Standing { has_slack: self.has_waste() || self.needs_upkeep(now), ..self.queue_standing() }
+    }
+
+    #[inline]
+    fn queue_standing(&self) -> Standing {
+        let queues = Queue::BOTH;
         Standing {
-            has_slack: self.log.has_waste() || self.needs_upkeep(now),
+            has_slack: false,
             queue_bytes: queues.map(|queue| self.log.queue_bytes(queue) as u64),
             oldest_tick: queues.map(|queue| self.log.oldest_tick(queue).unwrap_or(Standing::EMPTY)),
         }
@@ -91,15 +102,42 @@ impl Partition {
     /// One step towards a free block. Gives the bytes gained.
     pub fn reclaim(&mut self, source: Source, effort: Effort<'_>, now: Now) -> usize {
         let (block, spare) = match (source, effort.pressure) {
-            (Source::Slack, _) if self.debris.is_empty() && self.log.has_waste() => {
-                (self.log.most_wasteful(), Spare::All)
+            (Source::Slack, _) if self.debris.is_empty() && self.has_waste() => {
+                (self.block_to_compact(), Spare::All)
             }
             (Source::Slack, _) => return self.upkeep(now),
             (Source::Oldest(queue), Pressure::Normal) => (self.log.oldest(queue), Spare::Used),
-            (Source::Oldest(queue), Pressure::AnyAge) => (self.log.sample(queue), Spare::Used),
+            (Source::Oldest(queue), Pressure::AnyAge) => (self.log.sample(&[queue]), Spare::Used),
+            // Any one queue, or any stretch of one, may be protected throughout.
+            (Source::Oldest(queue), Pressure::AnyUse) => {
+                (self.log.sample(&Queue::BOTH).or(self.log.oldest(queue)), Spare::Protected)
+            }
             (Source::Oldest(queue), Pressure::AnyItem) => (self.log.oldest(queue), Spare::None),
         };
+        let Self { feedback, pool, log, index, .. } = self;
+        let log_bytes = Queue::BOTH.into_iter().map(|queue| log.queue_bytes(queue));
+        feedback.apply(pool, || (log_bytes.sum::<usize>() / index.len().max(1)) as u64);
         block.map_or(0, |block| self.empty(block, spare, effort, now))
+    }
+
+    #[inline]
+    fn has_waste(&self) -> bool {
+        self.log.has_waste() || (self.quota.bytes > 0 && self.has_scattered_waste())
+    }
+
+    fn block_to_compact(&mut self) -> Option<BlockId> {
+        if self.log.has_waste() {
+            return self.log.most_wasteful();
+        }
+        // In order, so that a record which crosses blocks leaves no new hole behind.
+        let older = |&queue: &Queue| self.log.oldest_tick(queue).unwrap_or(Standing::EMPTY);
+        self.log.oldest(Queue::BOTH.into_iter().min_by_key(older)?)
+    }
+
+    fn protected_serials(&mut self, spare: Spare) -> Range<u64> {
+        let applies = matches!(spare, Spare::Used | Spare::Protected)
+            && self.pool.eviction() == Eviction::Balanced;
+        if applies { self.protection.serials(&self.pool, self.next_serial) } else { 0..0 }
     }
 
     fn clear_debris(&mut self) -> usize {
@@ -139,7 +177,7 @@ impl Partition {
         let mut hashes = ArrayVec::new();
         self.hash_and_prefetch(&expired, &mut hashes);
         let records = expired.iter().zip(&hashes);
-        records.map(|(&at, &hash)| self.drop_record(at, hash, Departure::Expired)).sum()
+        records.map(|(&at, &hash)| self.drop_record(at, hash, Departure::Expired, now)).sum()
     }
 
     fn empty(&mut self, block: BlockId, spare: Spare, mut effort: Effort<'_>, now: Now) -> usize {
@@ -148,7 +186,13 @@ impl Partition {
             return self.pool.block_bytes();
         }
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
-        let is_in_order = spare != Spare::All && effort.pressure != Pressure::AnyAge;
+        let is_sampled = matches!(effort.pressure, Pressure::AnyAge | Pressure::AnyUse);
+        let is_in_order = spare != Spare::All && !is_sampled;
+        let protected = self.protected_serials(spare);
+        let promotes_any_read = self.pool.eviction() == Eviction::Balanced
+            && self.pool.is_main_roomy(&self.queue_standing(), now);
+        // A slow lap counts for some of the quick ones that an idle item would have missed.
+        let is_slow_lap = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
         // Filled in place: returning them would copy their whole capacity.
         let mut records = ArrayVec::new();
         let mut hashes = ArrayVec::new();
@@ -158,14 +202,29 @@ impl Partition {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
             if head.expiry().has_passed(now.unix_seconds) {
-                dropped_bytes += self.drop_record(address, hash, Departure::Expired);
+                dropped_bytes += self.drop_record(address, hash, Departure::Expired, now);
+                continue;
+            }
+            let is_protected = protected.contains(&head.serial());
+            if is_protected && effort.pressure == Pressure::AnyAge {
                 continue;
             }
             let destination = match (spare, self.log.queue_of(address)) {
                 (Spare::All, queue) => Some((queue, hits)),
                 (Spare::Used, Queue::Probation) if hits > 0 => Some((Queue::Main, 0)),
+                (Spare::Used, Queue::Probation)
+                    if promotes_any_read && head.header.marks().contains(Marks::FETCHED) =>
+                {
+                    Some((Queue::Main, 0))
+                }
+                (Spare::Used, Queue::Main) if hits > 0 && is_slow_lap => {
+                    Some((Queue::Main, hits / 2))
+                }
                 (Spare::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
                 (Spare::Used, _) if self.accounts.is_lent(hash) => Some((Queue::Main, 0)),
+                // To the other queue, so that a queue of nothing else shrinks and loses its turn.
+                (_, Queue::Probation) if is_protected => Some((Queue::Main, hits)),
+                (_, Queue::Main) if is_protected => Some((Queue::Probation, hits)),
                 _ => None,
             };
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
@@ -176,13 +235,13 @@ impl Partition {
                     if let Some(witness) = &mut effort.witness {
                         witness(self.item_at(address));
                     }
-                    dropped_bytes += self.drop_record(address, hash, Departure::Evicted);
+                    dropped_bytes += self.drop_record(address, hash, Departure::Evicted, now);
                 }
             }
         }
         match spare {
             Spare::All => dropped_bytes.max(self.pool.block_bytes().saturating_sub(moved_bytes)),
-            Spare::Used | Spare::None => dropped_bytes,
+            Spare::Used | Spare::Protected | Spare::None => dropped_bytes,
         }
     }
 
@@ -195,9 +254,9 @@ impl Partition {
         hashes.extend(hashed.inspect(|&hash| self.index.prefetch(hash)));
     }
 
-    fn drop_record(&mut self, address: Address, hash: KeyHash, why: Departure) -> usize {
+    fn drop_record(&mut self, address: Address, hash: KeyHash, why: Departure, now: Now) -> usize {
         let (position, _) = self.index.find(hash, |at| at == address).expect("it is live");
-        self.unlink(hash, position, address, why)
+        self.unlink(hash, position, address, why, now)
     }
 
     fn relocate(

@@ -4,21 +4,25 @@
 //! | --- | --- |
 //! | 8 | [`Header`]: lengths, bits, and the second of last access |
 //! | 4 | expiry |
-//! | 4 | low half of the cas id |
+//! | 4 | low half of the serial number |
 //! | 1 to 255 | key |
-//! | 0, 1, 2 or 4 | high half of the cas id |
+//! | 0, 1, 2 or 12 | its high half; with 12, that takes 4 and the cas id follows |
 //! | 0, 1, 2 or 4 | client flags |
 //! | 0 or 4 | blob number |
 //! | the rest | the value, or what follows its blob |
+//!
+//! A serial number orders a partition's writes. It is the cas id too, unless a client chose that.
 //!
 //! Everything before the value is the record's head, which never crosses a block boundary.
 
 use std::ops::Range;
 
 const EXPIRY: Range<usize> = 8..12;
-const CAS_LOW: Range<usize> = 12..16;
+const SERIAL_LOW: Range<usize> = 12..16;
 pub(crate) const FIXED_BYTES: usize = 16;
-pub(crate) const MAX_HEAD_BYTES: usize = FIXED_BYTES + 255 + 12;
+pub(crate) const MAX_HEAD_BYTES: usize = FIXED_BYTES + 255 + 20;
+/// The width that says that the cas id is stored apart.
+const APART: usize = 3;
 pub(crate) const MAX_HITS: u8 = 3;
 
 /// The Unix second from which an item is gone.
@@ -90,8 +94,8 @@ impl Field {
 
 const KEY_BYTES: Field = Field { shift: 0, bits: 8 };
 const INLINE_BYTES: Field = KEY_BYTES.then(14);
-const CAS_WIDTH: Field = INLINE_BYTES.then(2);
-const FLAGS_WIDTH: Field = CAS_WIDTH.then(2);
+const SERIAL_WIDTH: Field = INLINE_BYTES.then(2);
+const FLAGS_WIDTH: Field = SERIAL_WIDTH.then(2);
 const HAS_BLOB: Field = FLAGS_WIDTH.then(1);
 /// The three above as one number.
 const OPTIONAL_FIELDS: Field = INLINE_BYTES.then(5);
@@ -136,13 +140,13 @@ impl Header {
     }
 
     #[inline(always)]
-    fn cas_high_at(self) -> usize {
+    fn serial_high_at(self) -> usize {
         FIXED_BYTES + self.key_bytes()
     }
 
     #[inline(always)]
     fn flags_at(self) -> usize {
-        self.cas_high_at() + width_bytes(self.get(CAS_WIDTH))
+        self.serial_high_at() + serial_bytes(self.get(SERIAL_WIDTH))
     }
 
     #[inline(always)]
@@ -158,12 +162,12 @@ impl Header {
             while bits < table.len() {
                 let blob_bytes = (bits >> 4) * size_of::<u32>();
                 table[bits] =
-                    (width_bytes(bits & 3) + width_bytes(bits >> 2 & 3) + blob_bytes) as u8;
+                    (serial_bytes(bits & 3) + width_bytes(bits >> 2 & 3) + blob_bytes) as u8;
                 bits += 1;
             }
             table
         };
-        self.cas_high_at() + usize::from(OPTIONAL_BYTES[self.get(OPTIONAL_FIELDS)])
+        self.serial_high_at() + usize::from(OPTIONAL_BYTES[self.get(OPTIONAL_FIELDS)])
     }
 
     #[inline(always)]
@@ -207,8 +211,8 @@ impl Header {
     }
 
     #[inline(always)]
-    pub fn used(self, marks: Marks, unix_seconds: u32) -> Self {
-        let hit = u64::from(self.hits() < MAX_HITS) << HITS.shift;
+    pub fn used(self, marks: Marks, is_hit: bool, unix_seconds: u32) -> Self {
+        let hit = u64::from(self.hits() < MAX_HITS && is_hit) << HITS.shift;
         Self((self.0 + hit) | u64::from(marks.0) << MARKS.shift).accessed_at(unix_seconds)
     }
 
@@ -233,6 +237,11 @@ impl Header {
 #[inline(always)]
 const fn width_bytes(code: usize) -> usize {
     (1 << code) >> 1
+}
+
+#[inline(always)]
+const fn serial_bytes(code: usize) -> usize {
+    if code == APART { size_of::<u32>() + size_of::<u64>() } else { code }
 }
 
 #[inline(always)]
@@ -271,7 +280,7 @@ impl<'a> Head<'a> {
 
     #[inline(always)]
     pub fn key(self) -> &'a [u8] {
-        &self.bytes[FIXED_BYTES..self.header.cas_high_at()]
+        &self.bytes[FIXED_BYTES..self.header.serial_high_at()]
     }
 
     #[inline(always)]
@@ -280,9 +289,24 @@ impl<'a> Head<'a> {
     }
 
     #[inline(always)]
+    pub fn serial_low(self) -> u32 {
+        read_word(&self.bytes[SERIAL_LOW])
+    }
+
+    #[inline(always)]
+    pub fn serial(self) -> u64 {
+        let high_bytes = width_bytes(self.header.get(SERIAL_WIDTH));
+        let high = read_number(&self.bytes[self.header.serial_high_at()..][..high_bytes]);
+        u64::from(high) << 32 | u64::from(self.serial_low())
+    }
+
+    #[inline(always)]
     pub fn cas(self) -> u64 {
-        let high = read_number(&self.bytes[self.header.cas_high_at()..self.header.flags_at()]);
-        u64::from(high) << 32 | u64::from(read_word(&self.bytes[CAS_LOW]))
+        if self.header.get(SERIAL_WIDTH) != APART {
+            return self.serial();
+        }
+        let field = self.bytes[..self.header.flags_at()].last_chunk();
+        u64::from_le_bytes(*field.expect("the head has the field"))
     }
 
     #[inline(always)]
@@ -310,6 +334,7 @@ pub(crate) fn write_expiry(head: &mut [u8], expiry: Expiry) {
 pub(crate) struct NewHead<'a> {
     pub key: &'a [u8],
     pub expiry: Expiry,
+    pub serial: u64,
     pub cas: u64,
     pub flags: u32,
     pub blob_number: Option<usize>,
@@ -322,10 +347,15 @@ impl NewHead<'_> {
         assert!(
             self.key.len() as u64 <= KEY_BYTES.max() && inline_bytes as u64 <= INLINE_BYTES.max()
         );
+        let serial_width = if self.cas == self.serial {
+            width_code((self.serial >> 32) as u32)
+        } else {
+            APART as u64
+        };
         Header(0)
             .set(KEY_BYTES, self.key.len() as u64)
             .set(INLINE_BYTES, inline_bytes as u64)
-            .set(CAS_WIDTH, width_code((self.cas >> 32) as u32))
+            .set(SERIAL_WIDTH, serial_width)
             .set(FLAGS_WIDTH, width_code(self.flags))
             .set(HAS_BLOB, self.blob_number.is_some().into())
     }
@@ -334,9 +364,15 @@ impl NewHead<'_> {
     pub fn write(&self, header: Header, head: &mut [u8]) {
         header.write(head);
         write_expiry(head, self.expiry);
-        write_number(&mut head[CAS_LOW], self.cas as u32);
-        head[FIXED_BYTES..header.cas_high_at()].copy_from_slice(self.key);
-        write_number(&mut head[header.cas_high_at()..header.flags_at()], (self.cas >> 32) as u32);
+        write_number(&mut head[SERIAL_LOW], self.serial as u32);
+        head[FIXED_BYTES..header.serial_high_at()].copy_from_slice(self.key);
+        if header.get(SERIAL_WIDTH) != 0 {
+            let field = &mut head[header.serial_high_at()..header.flags_at()];
+            write_number(field, (self.serial >> 32) as u32);
+            if let Some(apart) = field.last_chunk_mut() {
+                *apart = self.cas.to_le_bytes();
+            }
+        }
         write_number(&mut head[header.flags_at()..header.blob_at()], self.flags);
         if let Some(number) = self.blob_number {
             write_number(&mut head[header.blob_at()..header.head_bytes()], number as u32);
@@ -354,14 +390,15 @@ mod tests {
         #[test]
         fn every_field_reads_back(
             key in prop::collection::vec(any::<u8>(), 1..=255),
-            (cas, cas_shift) in (any::<u64>(), 0..64),
+            (serial, serial_shift, chosen) in (any::<u64>(), 0..64, any::<Option<u64>>()),
             (flags, flags_shift) in (any::<u32>(), 0..32),
             blob_number in prop::option::of(0..u32::MAX as usize),
             (expiry, now) in (any::<u32>(), 0..u32::MAX - 9),
             (marks, inline_bytes) in (0..16u8, 0..16384usize),
         ) {
-            let (cas, flags, expiry) = (cas >> cas_shift, flags >> flags_shift, Expiry(expiry));
-            let new = NewHead { key: &key, expiry, cas, flags, blob_number };
+            let (serial, flags) = (serial >> serial_shift, flags >> flags_shift);
+            let (cas, expiry) = (chosen.unwrap_or(serial), Expiry(expiry));
+            let new = NewHead { key: &key, expiry, serial, cas, flags, blob_number };
             let header = new.layout(inline_bytes).with_hits(2).with_marks(Marks(marks));
             let mut bytes = vec![0xaa; header.head_bytes()];
             new.write(header.accessed_at(now), &mut bytes);
@@ -371,6 +408,7 @@ mod tests {
                 (head.key(), head.expiry(), head.cas(), head.flags(), head.blob_number()),
                 (&key[..], expiry, cas, flags, blob_number)
             );
+            prop_assert_eq!(head.serial(), serial);
             let header = head.header;
             prop_assert_eq!(
                 (header.inline_bytes(), header.hits(), header.marks(), header.is_dead()),

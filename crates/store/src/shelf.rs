@@ -2,6 +2,7 @@
 //! take more memory than the budget while another node's lie free.
 
 use std::cell::Cell;
+use std::io;
 
 use crate::block::{Block, Node, Quarry};
 
@@ -35,26 +36,26 @@ impl Shelf {
         self.bins.iter_mut().map(|bin| &mut bin.quarry)
     }
 
-    /// Gives `count` blocks, or `None` if `cut` fails. Up to `unused_blocks` may be resident
+    /// Gives `count` blocks, unless `cut` fails. Up to `unused_blocks` may be resident
     /// without being in use.
     #[inline]
     pub fn take(
         &mut self,
         count: usize,
         unused_blocks: usize,
-        mut cut: impl FnMut(&mut Quarry) -> Option<Block>,
-    ) -> Option<impl Iterator<Item = Block>> {
+        mut cut: impl FnMut(&mut Quarry) -> io::Result<Block>,
+    ) -> io::Result<impl Iterator<Item = Block>> {
         let own = self.bin_of(NODE.get());
         while self.bins[own].free.len() < count {
             let may_grow = self.free_blocks() < unused_blocks;
             let mut others = self.bins.iter_mut().enumerate().filter(|(bin, _)| *bin != own);
             let foreign = if may_grow { None } else { others.find_map(|(_, bin)| bin.free.pop()) };
             let block = foreign.or_else(|| self.discarded.pop());
-            let block = block.or_else(|| cut(&mut self.bins[own].quarry))?;
+            let block = block.map_or_else(|| cut(&mut self.bins[own].quarry), Ok)?;
             self.bins[own].free.push(block);
         }
         let free = &mut self.bins[own].free;
-        Some(free.drain(free.len() - count..))
+        Ok(free.drain(free.len() - count..))
     }
 
     #[inline]
@@ -89,7 +90,7 @@ mod tests {
         let mut shelf = Shelf::default();
         let mut take_and_return = |node, count| {
             prefer_node(Some(node));
-            let cut = |quarry: &mut Quarry| quarry.cut(4096, 4 * 4096).ok();
+            let cut = |quarry: &mut Quarry| quarry.cut(4096, 4 * 4096);
             let blocks = Vec::from_iter(shelf.take(count, 4, cut).unwrap());
             let nodes = Vec::from_iter(blocks.iter().flat_map(Block::node));
             blocks.into_iter().for_each(|block| shelf.put(block));

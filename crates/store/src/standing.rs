@@ -3,9 +3,6 @@
 
 use crate::log::Queue;
 
-/// Probation is kept to this share of all item memory.
-const PROBATION_PERCENT: u64 = 10;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     /// Flushed, expired or dead bytes, which cost no live item.
@@ -37,15 +34,6 @@ impl Standing {
             has_slack: self.has_slack || other.has_slack,
             queue_bytes: [0, 1].map(|q| self.queue_bytes[q] + other.queue_bytes[q]),
             oldest_tick: [0, 1].map(|q| self.oldest_tick[q].min(other.oldest_tick[q])),
-        }
-    }
-
-    /// The queue to evict from, given the standing of the whole server.
-    pub fn queue_to_evict(&self) -> Option<Queue> {
-        match self.queue_bytes {
-            [0, 0] => None,
-            [new, main] if new * 100 > (new + main) * PROBATION_PERCENT => Some(Queue::Probation),
-            _ => Some(Queue::Main),
         }
     }
 

@@ -47,6 +47,10 @@ pub struct BandTally {
     pub evicted_unfetched: u64,
     pub expired: u64,
     pub expired_unfetched: u64,
+    /// The Unix second of its latest eviction, and for how many seconds that item had been idle.
+    pub last_eviction: (u32, u32),
+    /// The Unix second since which it has had items. A sum leaves it out.
+    pub(crate) filled_at: u32,
 }
 
 impl AddAssign for BandTally {
@@ -58,6 +62,7 @@ impl AddAssign for BandTally {
         self.evicted_unfetched += other.evicted_unfetched;
         self.expired += other.expired;
         self.expired_unfetched += other.expired_unfetched;
+        self.last_eviction = self.last_eviction.max(other.last_eviction);
     }
 }
 
@@ -75,9 +80,16 @@ impl Tally {
         total
     }
 
+    pub(crate) fn item_bytes(&self) -> u64 {
+        self.0.iter().map(|band| band.bytes).sum()
+    }
+
     #[inline]
-    pub(crate) fn add(&mut self, band: Band, item_bytes: usize) {
+    pub(crate) fn add(&mut self, band: Band, item_bytes: usize, unix_seconds: u32) {
         let band = &mut self.0[band.index()];
+        if band.items == 0 {
+            band.filled_at = unix_seconds;
+        }
         band.items += 1;
         band.bytes += item_bytes as u64;
     }
@@ -100,7 +112,8 @@ impl Tally {
 
     pub(crate) fn forget_history(&mut self) {
         for band in &mut self.0 {
-            *band = BandTally { items: band.items, bytes: band.bytes, ..BandTally::default() };
+            let BandTally { items, bytes, filled_at, .. } = *band;
+            *band = BandTally { items, bytes, filled_at, ..BandTally::default() };
         }
     }
 }

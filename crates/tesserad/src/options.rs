@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use tessera_drivers::Backend;
 use tessera_reactor::{Elastic, Lender, Options, Scheduling};
 
+use crate::footprint::Mapped;
 use crate::listeners::Listeners;
 use crate::setup::Setup;
 
@@ -31,8 +32,11 @@ pub fn options(
         scheduling: Scheduling { can_move, stealing, ..setup.scheduling.clone() },
         elastic: setup.elastic.clone().map(|elastic| Elastic { lender, ..elastic }),
         memory_bytes: config.memory.0,
+        max_memory_bytes: Mapped::of_this_process(config, plan)
+            .map_or(usize::MAX, |mapped| mapped.max_budget_bytes()),
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,
+        eviction: config.eviction,
         max_connections: config.max_connections,
         steering: config.steering,
         spin_us: config.spin_us,

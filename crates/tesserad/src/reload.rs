@@ -62,15 +62,16 @@ impl Reloader {
         let mut next = running.clone();
         let applied = Vec::from_iter(live.iter().map(|key| next.adopt(key, &wanted)));
         let changes = |prefix: &str| live.iter().any(|key| key.starts_with(prefix));
-        changes("memory.").then(|| self.check_memory(&next)).transpose()?;
         let is_raised = next.memory.0 > running.memory.0;
         let warnings = is_raised.then(|| footprint::check(&next, &setup.plan)).transpose()?;
+        changes("memory.limit").then(|| self.check_memory(&next)).transpose()?;
         let logins = changes("auth.").then(|| Logins::load(&next)).transpose()?.flatten();
         let certificates =
             changes("tls.").then(|| Certificates::load(&next)).transpose()?.flatten();
 
         setup.secrets.replace(Secrets { logins, certificates });
-        if changes("memory.") {
+        self.remote.set_eviction(next.eviction);
+        if changes("memory.limit") {
             self.remote.set_memory(next.memory.0);
         }
         if changes("log.") {
@@ -108,7 +109,7 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
     let in_both = |holds: fn(&Config) -> bool| holds(running) && holds(wanted);
     match key {
         "memory.limit" => !running.features.preallocate,
-        "log.verbosity" | "steering.mode" | "steering.spin_us" => true,
+        "memory.eviction" | "log.verbosity" | "steering.mode" | "steering.spin_us" => true,
         "auth.file" => in_both(|config| !config.auth_file.is_empty()),
         "auth.sasl_file" => in_both(|config| config.sasl),
         "tls.client_certs" => false,

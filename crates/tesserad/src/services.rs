@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam::channel::{Sender, unbounded};
 use nix::sys::signal::{Signal, kill};
@@ -21,6 +21,8 @@ pub struct Services {
     secrets: Arc<Secrets>,
     doors: Arc<DoorCounters>,
     settings: Arc<ShownSettings>,
+    /// One moment, by both clocks.
+    started: (SystemTime, Instant),
     /// Bounded by `-c`, since a connection waits for its errand. `None` without TLS.
     refreshes: Option<Sender<Errand>>,
 }
@@ -32,8 +34,9 @@ impl Services {
         settings: Arc<ShownSettings>,
         wakers: Wakers,
     ) -> io::Result<Self> {
+        let started = (SystemTime::now(), Instant::now());
         if secrets.certificates.is_none() {
-            return Ok(Self { secrets, doors, settings, refreshes: None });
+            return Ok(Self { secrets, doors, settings, started, refreshes: None });
         }
         let ((refreshes, errands), reloaded) = (unbounded::<Errand>(), Arc::clone(&secrets));
         std::thread::Builder::new().name("refresh-certs".into()).spawn(move || {
@@ -43,7 +46,7 @@ impl Services {
                 wakers.wake_any(errand.finish(&line));
             }
         })?;
-        Ok(Self { secrets, doors, settings, refreshes: Some(refreshes) })
+        Ok(Self { secrets, doors, settings, started, refreshes: Some(refreshes) })
     }
 }
 
@@ -58,6 +61,13 @@ impl Process for Services {
 
     fn thread_time(&self) -> Duration {
         ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("a thread has a clock").into()
+    }
+
+    fn clock_step_seconds(&self) -> i64 {
+        let unstepped = self.started.0 + self.started.1.elapsed();
+        let step = SystemTime::now().duration_since(unstepped);
+        step.map_or_else(|back| -back.duration().as_secs_f64(), |ahead| ahead.as_secs_f64()).round()
+            as i64
     }
 
     fn verbosity(&self) -> u32 {

@@ -26,7 +26,7 @@ impl StealClock {
 
 fn read_ticks() -> Vec<u64> {
     const STEAL_COLUMN: usize = 8;
-    let table = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+    let table = tessera_host::files::read_table("/proc/stat").unwrap_or_default();
     let cpus = table.lines().skip(1).take_while(|line| line.starts_with("cpu"));
     cpus.filter_map(|line| line.split(' ').nth(STEAL_COLUMN)?.parse().ok()).collect()
 }

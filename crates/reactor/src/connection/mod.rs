@@ -2,6 +2,7 @@
 
 mod overlap;
 mod replies;
+mod standstill;
 mod table;
 mod unparsed;
 mod upload;
@@ -14,6 +15,7 @@ use tessera_store::Blob;
 pub(crate) use self::overlap::Overlap;
 use self::replies::Replies;
 pub(crate) use self::replies::{MAX_OVERDRAFT_BYTES, Run};
+use self::standstill::Standstill;
 pub use self::table::ConnectionId;
 pub(crate) use self::table::{Connections, Ticket};
 use self::unparsed::Unparsed;
@@ -112,6 +114,7 @@ pub(crate) struct Connection {
     pub sending_blobs: Vec<Blob>,
     /// When it last got further with what it holds.
     pub progressed_ns: u64,
+    pub standstill: Standstill,
     /// The Unix second in which it last sent something.
     pub heard_at: u32,
     /// Whole seconds in which it was idle and the reactor ran. Kept only under an idle timeout.
@@ -186,6 +189,20 @@ impl Connection {
     /// Whether it holds large values, or replies beyond its credit.
     pub fn is_holder(&self) -> bool {
         self.upload.is_some() || self.replies.overdraft_bytes() > 0 || self.blobs().next().is_some()
+    }
+
+    /// Whether what it holds stays held until the client does something.
+    pub fn awaits_client(&self) -> bool {
+        self.socket.is_open() && (self.is_sending || self.awaits_value())
+    }
+
+    pub fn note_probe(&mut self, queues: SocketQueues) {
+        let heard_at = self.awaits_value().then_some(self.heard_at);
+        self.standstill.update(queues, self.is_sending, heard_at);
+    }
+
+    fn awaits_value(&self) -> bool {
+        self.upload.is_some() && self.wait == Wait::Input
     }
 
     pub fn arriving_bytes(&self) -> usize {

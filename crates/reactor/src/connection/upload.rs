@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use tessera_protocol::{Command, MAX_ECHO_BYTES, MAX_KEY_BYTES, Operation, Style};
-use tessera_store::{Pool, ValueBuilder};
+use tessera_store::{Band, Pool, ValueBuilder};
+
+use crate::shortage::Shortage;
 
 /// A large value on its way in. It goes straight into the blocks that it will be stored in.
 pub(crate) struct Upload {
@@ -10,6 +12,9 @@ pub(crate) struct Upload {
     pub echo: ArrayVec<u8, MAX_ECHO_BYTES>,
     pub operation: Operation,
     pub style: Style,
+    pub band: Band,
+    /// Its place among all values that have had to wait.
+    waiter: Option<u64>,
     /// `None` once memory has run out, and the rest of the value is only to be skipped.
     pub builder: Option<ValueBuilder>,
 }
@@ -21,8 +26,24 @@ impl Upload {
             echo: command.echo.try_into().expect("the parser made it in as much room"),
             operation: command.operation,
             style: command.style,
+            band: Band::for_item(command.key.len(), value_bytes),
+            waiter: None,
             builder: Some(ValueBuilder::new(Arc::clone(pool), value_bytes, Vec::new())),
         }
+    }
+
+    /// Whether it may take the blocks for `bytes` more. If not, it has to ask again later.
+    pub fn admit(&mut self, bytes: usize, shortage: &Shortage, now_ns: u64) -> bool {
+        let is_favoured = self.waiter.is_some_and(|waiter| shortage.favours(waiter));
+        let Some(builder) = &mut self.builder else { return true };
+        if !builder.admit(bytes, is_favoured) {
+            self.waiter.get_or_insert_with(|| shortage.add_waiter());
+            shortage.note(now_ns);
+            return false;
+        }
+        let done = self.waiter.take_if(|_| !builder.may_wait_after(bytes));
+        done.inspect(|&waiter| shortage.remove_waiter(waiter));
+        true
     }
 
     pub fn refuse(&mut self) {

@@ -1,9 +1,9 @@
 use tessera_protocol::{Arithmetic, Direction, Error, Reply, parse_counter};
 use tessera_store::{Entry, Marks, NewItem, NoRoom, Now, Partition};
 
-use super::{Operations, Outcome, expiry, new_marks};
+use super::{Operations, Outcome, new_marks};
 use crate::batch::Task;
-use crate::stats::Counter;
+use crate::stats::{ClassCounter, Counter};
 
 impl Operations {
     #[inline(never)]
@@ -15,16 +15,17 @@ impl Operations {
         now: Now,
     ) -> Result<Outcome, NoRoom> {
         let (hits, misses) = match request.direction {
-            Direction::Increment => (Counter::IncrHits, Counter::IncrMisses),
-            Direction::Decrement => (Counter::DecrHits, Counter::DecrMisses),
+            Direction::Increment => (ClassCounter::IncrHits, Counter::IncrMisses),
+            Direction::Decrement => (ClassCounter::DecrHits, Counter::DecrMisses),
         };
-        let (entry, cas) = (partition.entry(task.key, now), request.new_cas);
+        let (mut entry, cas) = (partition.entry(task.key, now), request.new_cas);
         let Some(old) = entry.item() else {
+            entry.note_miss();
             let Some(exptime) = request.create else {
                 self.counters[misses] += 1;
                 return Ok(Reply::NotFound.into());
             };
-            let (expiry, marks) = (expiry(exptime, now), new_marks(task));
+            let (expiry, marks) = (self.expiry(exptime, now), new_marks(task));
             let new = NewItem { flags: 0, expiry, marks, cas, blob: None, inline: &[] };
             let created = self.write_number(entry, new, request.initial, 0)?;
             self.counters[Counter::TotalItems] += 1;
@@ -51,11 +52,11 @@ impl Operations {
         let fits = (number.checked_ilog10().unwrap_or(0) as usize) < width;
         let binary_key = old.marks().only(Marks::BINARY_KEY);
         let (flags, marks) = (old.flags(), if fits { old.marks() } else { binary_key });
-        let old_expiry = old.expiry();
-        let expiry = request.touch.map_or(old_expiry, |exptime| expiry(exptime, now));
+        let (old_expiry, band) = (old.expiry(), old.band());
+        let expiry = request.touch.map_or(old_expiry, |exptime| self.expiry(exptime, now));
         let new = NewItem { flags, expiry, marks, cas, blob: None, inline: &[] };
         let written = self.write_number(entry, new, number, width)?;
-        self.counters[hits] += 1;
+        self.counters[(band, hits)] += 1;
         Ok(Outcome { old_expiry: Some(old_expiry), ..written })
     }
 

@@ -3,19 +3,20 @@
 use tessera_protocol::{Command, Facts, Lease, Operation};
 use tessera_store::{Item, Now};
 
-use super::fetch::lease;
 use super::{Operations, write_hit};
 use crate::outbound::Outbound;
-use crate::stats::Counter;
-
-pub(crate) fn can_read_copy(operation: &Operation, item: Item<'_>, now: Now) -> bool {
-    match operation {
-        Operation::Fetch(fetch) => operation.is_read() && lease(item, fetch, now) == Lease::None,
-        _ => operation.is_read(),
-    }
-}
+use crate::stats::ClassCounter;
 
 impl Operations {
+    pub fn can_read_copy(&mut self, operation: &Operation, item: Item<'_>, now: Now) -> bool {
+        match operation {
+            Operation::Fetch(fetch) => {
+                operation.is_read() && self.lease(item, fetch, now) == Lease::None
+            }
+            _ => operation.is_read(),
+        }
+    }
+
     #[inline]
     pub fn read_copy(
         &mut self,
@@ -31,6 +32,6 @@ impl Operations {
         // The copy has the time at which it was made, and has been in use since.
         let facts = Facts { is_known, idle_seconds: 0, ..self.describe(item, now) };
         write_hit(&facts, item.value, (command.style, command.echo), out);
-        self.counters[Counter::GetHits] += 1;
+        self.counters[(item.band(), ClassCounter::GetHits)] += 1;
     }
 }

@@ -3,9 +3,9 @@ use std::num::NonZeroU64;
 use tessera_protocol::{Delete, Reply};
 use tessera_store::{Marks, NewItem, NoRoom, Now, Partition};
 
-use super::{Operations, expiry, new_marks};
+use super::{Operations, new_marks};
 use crate::batch::Task;
-use crate::stats::Counter;
+use crate::stats::{ClassCounter, Counter};
 
 impl Operations {
     #[inline(never)]
@@ -23,22 +23,25 @@ impl Operations {
             self.counters[Counter::DeleteMisses] += 1;
             return Ok(if old.is_some() { Reply::Exists } else { Reply::NotFound });
         };
-        let stale = Marks::STALE.only_if(delete.invalidate);
+        let (stale, band) = (Marks::STALE.only_if(delete.invalidate), old.band());
         if let Some(flags) = delete.empty {
             // Emptying alone keeps the id.
             let kept_cas = NonZeroU64::new(old.cas()).filter(|_| !delete.invalidate);
             let (cas, marks) = (delete.new_cas.or(kept_cas), new_marks(task).with(stale));
-            let expiry = expiry(delete.exptime.unwrap_or_default(), now);
+            let expiry = self.expiry(delete.exptime.unwrap_or_default(), now);
             self.write(entry, NewItem { flags, expiry, marks, cas, blob: None, inline: &[] })?;
         } else if delete.invalidate {
             let marks = old.marks().with(stale).without(Marks::WIN_SENT);
             entry.renew_cas(delete.new_cas)?;
             entry.set_marks(marks);
-            delete.exptime.into_iter().for_each(|exptime| entry.set_expiry(expiry(exptime, now)));
+            delete
+                .exptime
+                .into_iter()
+                .for_each(|exptime| entry.set_expiry(self.expiry(exptime, now)));
         } else {
             entry.remove();
         }
-        self.counters[Counter::DeleteHits] += u64::from(!delete.invalidate);
+        self.counters[(band, ClassCounter::DeleteHits)] += u64::from(!delete.invalidate);
         Ok(Reply::Deleted)
     }
 }

@@ -3,10 +3,10 @@
 use tessera_protocol::{Facts, Fetch, Lease, Reply};
 use tessera_store::{Expiry, Item, Marks, NewItem, NoRoom, Now, Partition};
 
-use super::{Operations, expiry, new_marks, write_hit, write_miss};
+use super::{Operations, new_marks, write_hit, write_miss};
 use crate::batch::Task;
 use crate::outbound::Outbound;
-use crate::stats::Counter;
+use crate::stats::{ClassCounter, Counter};
 
 impl Operations {
     #[inline(never)]
@@ -21,6 +21,9 @@ impl Operations {
         let mut entry = partition.entry(task.key, now);
         let had_expired = u64::from(entry.had_expired());
         let create = fetch.create.filter(|_| entry.item().is_none());
+        if entry.item().is_none() {
+            entry.note_miss();
+        }
         if create.is_some() {
             // Its time is set below, since one that has already passed would hide it.
             let (expiry, marks, cas) = (Expiry::NEVER, new_marks(task), fetch.new_cas);
@@ -34,10 +37,12 @@ impl Operations {
             self.counters[if is_touch { Counter::TouchMisses } else { Counter::GetMisses }] += 1;
             return Ok(write_miss(task, out));
         };
-        self.counters[if fetch.touch.is_some() { Counter::TouchHits } else { Counter::GetHits }] +=
-            1;
+        let hits =
+            if fetch.touch.is_some() { ClassCounter::TouchHits } else { ClassCounter::GetHits };
+        self.counters[(item.band(), hits)] += 1;
 
-        let lease = if create.is_some() { Lease::Won } else { lease(item, fetch, now) };
+        let new_expiry = create.or(fetch.touch).map(|exptime| self.expiry(exptime, now));
+        let lease = if create.is_some() { Lease::Won } else { self.lease(item, fetch, now) };
         let facts = Facts {
             lease,
             was_created: create.is_some(),
@@ -48,8 +53,8 @@ impl Operations {
         if lease == Lease::Won {
             entry.set_marks(item.marks().with(Marks::WIN_SENT));
         }
-        if let Some(exptime) = create.or(fetch.touch) {
-            entry.set_expiry(expiry(exptime, now));
+        if let Some(expiry) = new_expiry {
+            entry.set_expiry(expiry);
             self.has_written = true;
         }
         if !fetch.peek {
@@ -72,18 +77,19 @@ impl Operations {
         write_hit(&self.describe(item, now), item.value, (task.style, task.echo), out);
         Reply::Ok
     }
-}
 
-pub(super) fn lease(item: Item<'_>, fetch: &Fetch, now: Now) -> Lease {
-    let expires_soon = fetch.recache.is_some_and(|recache| {
-        let touch = fetch.touch.filter(|_| recache.after_touch);
-        let expiry = touch.map_or(item.expiry(), |exptime| expiry(exptime, now));
-        recache.within.deadline(now.unix_seconds).is_some_and(|deadline| expiry.0 < deadline)
-    });
-    match item.marks() {
-        _ if !fetch.leases => Lease::None,
-        marks if marks.contains(Marks::WIN_SENT) => Lease::Taken,
-        marks if marks.contains(Marks::STALE) || expires_soon => Lease::Won,
-        _ => Lease::None,
+    pub(super) fn lease(&mut self, item: Item<'_>, fetch: &Fetch, now: Now) -> Lease {
+        let expires_soon =
+            fetch.recache.filter(|recache| recache.within.0 > 0).is_some_and(|recache| {
+                let touch = fetch.touch.filter(|_| recache.after_touch);
+                let expiry = touch.map_or(item.expiry(), |exptime| self.expiry(exptime, now));
+                expiry < self.expiry(recache.within, now)
+            });
+        match item.marks() {
+            _ if !fetch.leases => Lease::None,
+            marks if marks.contains(Marks::WIN_SENT) => Lease::Taken,
+            marks if marks.contains(Marks::STALE) || expires_soon => Lease::Won,
+            _ => Lease::None,
+        }
     }
 }

@@ -8,18 +8,18 @@ mod store;
 
 use std::sync::Arc;
 
-use tessera_protocol::{self as protocol, Exptime, Facts, Limits, Operation, Reply, Style};
-use tessera_store::{Entry, Expiry, Hint, Item, Marks, NoRoom, Now, Partition, Pool, Value};
+use tessera_protocol::{self as protocol, Exptime, Facts, Operation, Reply, Style};
+use tessera_store::{Entry, Expiry, Hint, Item, Marks, NoRoom, Now, Partition, Value};
 
-pub(crate) use self::copy::can_read_copy;
 use crate::batch::Task;
 use crate::outbound::Outbound;
 use crate::server::Server;
-use crate::stats::{Counter, Counters};
+use crate::stats::{ClassCounter, Counter, Counters};
+use crate::wall_clock::WallClock;
 
 pub(crate) struct Operations {
-    pool: Arc<Pool>,
-    limits: Limits,
+    server: Arc<Server>,
+    pub wall_clock: WallClock,
     /// Zero under `-C`, where every id reads as zero.
     cas_mask: u64,
     scratch: Vec<u8>,
@@ -47,10 +47,10 @@ impl From<Reply> for Outcome {
 }
 
 impl Operations {
-    pub fn new(server: &Server) -> Self {
+    pub fn new(server: &Arc<Server>) -> Self {
         Self {
-            pool: Arc::clone(&server.pool),
-            limits: server.limits,
+            server: Arc::clone(server),
+            wall_clock: WallClock::default(),
             cas_mask: if server.options.features.cas { u64::MAX } else { 0 },
             scratch: Vec::new(),
             counters: Counters::default(),
@@ -80,6 +80,7 @@ impl Operations {
         let Some(item) = entry.item() else {
             self.counters[Counter::GetMisses] += 1;
             self.counters[Counter::GetExpired] += u64::from(entry.had_expired());
+            entry.note_miss();
             return write_miss(task, out);
         };
         self.write_plain_hit(task.key.bytes, item, task.style, out);
@@ -102,11 +103,23 @@ impl Operations {
                 out,
             ),
         }
-        self.counters[Counter::GetHits] += 1;
+        self.counters[(item.band(), ClassCounter::GetHits)] += 1;
     }
 
+    /// Its times are by the wall clock.
     pub fn describe<'a>(&self, item: Item<'a>, now: Now) -> Facts<'a> {
-        Facts { cas: self.cas_of(item), ..describe(item, now) }
+        let (cas, expires_at) = (self.cas_of(item), self.expires_at(item.expiry()));
+        Facts { cas, now: self.wall_clock.at(now.unix_seconds), expires_at, ..describe(item, now) }
+    }
+
+    #[inline(always)]
+    pub fn expiry(&mut self, exptime: Exptime, now: Now) -> Expiry {
+        self.wall_clock.expiry(exptime, now.unix_seconds, &*self.server.process)
+    }
+
+    #[inline(always)]
+    fn expires_at(&self, expiry: Expiry) -> Option<u32> {
+        expires_at(expiry).map(|at| self.wall_clock.at(at))
     }
 
     /// Writes the reply and gives it too, as `Reply::Ok` if it is an item. After `NoRoom`, nothing
@@ -137,8 +150,8 @@ impl Operations {
             key: task.key.bytes,
             cas: outcome.cas & self.cas_mask,
             value_bytes: outcome.value_bytes,
-            now: now.unix_seconds,
-            expires_at: outcome.old_expiry.and_then(expires_at),
+            now: self.wall_clock.at(now.unix_seconds),
+            expires_at: outcome.old_expiry.and_then(|expiry| self.expires_at(expiry)),
             was_created: outcome.old_expiry.is_none(),
             ..Facts::default()
         };
@@ -202,11 +215,6 @@ fn write_miss(task: &Task<'_>, out: &mut Outbound) -> Reply {
 #[inline(always)]
 fn new_marks(task: &Task<'_>) -> Marks {
     Marks::BINARY_KEY.only_if(task.style.has_base64_key())
-}
-
-#[inline(always)]
-fn expiry(exptime: Exptime, now: Now) -> Expiry {
-    exptime.deadline(now.unix_seconds).map_or(Expiry::NEVER, Expiry)
 }
 
 #[inline(always)]

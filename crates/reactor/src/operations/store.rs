@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tessera_protocol::{Error, Reply, Store, StoreMode};
 use tessera_store::{Band, Entry, Marks, NewItem, NoRoom, Now, Value, ValueBuilder};
 
-use super::{Operations, Outcome, expiry, new_marks};
+use super::{Operations, Outcome, new_marks};
 use crate::batch::Task;
 use crate::stats::Counter;
 
@@ -18,7 +18,7 @@ impl Operations {
     ) -> Result<Outcome, NoRoom> {
         let new = NewItem {
             flags: store.flags,
-            expiry: expiry(store.exptime, now),
+            expiry: self.expiry(store.exptime, now),
             marks: new_marks(task),
             cas: store.new_cas,
             blob: task.blob,
@@ -97,12 +97,13 @@ impl Operations {
         let Some(old) = entry.item() else { return Ok(None) };
         let value_bytes = old.value.bytes() + new.value().bytes();
         // The parts and their copy exist at once. Making room for more would empty the cache.
-        let can_coexist = 2 * value_bytes <= 3 * self.pool.transit_limit_bytes();
-        if !can_coexist || !self.limits.item_fits(old.key().len(), old.flags(), value_bytes) {
+        let can_coexist = 2 * value_bytes <= 3 * self.server.pool.transit_limit_bytes();
+        if !can_coexist || !self.server.limits.item_fits(old.key().len(), old.flags(), value_bytes)
+        {
             return Ok(None);
         }
         let tail = std::mem::take(&mut self.scratch);
-        let mut builder = ValueBuilder::new(Arc::clone(&self.pool), value_bytes, tail);
+        let mut builder = ValueBuilder::new(Arc::clone(&self.server.pool), value_bytes, tail);
         builder.reserve(value_bytes)?;
         let parts = if mode == StoreMode::Append {
             [old.value, new.value()]
@@ -116,7 +117,7 @@ impl Operations {
             self.write(entry, NewItem { flags, expiry, blob: blob.as_ref(), inline: &tail, ..new });
         self.scratch = tail;
         // Failing gives the blob's blocks back, so the next try needs those as well.
-        let blob_blocks = value_bytes.div_ceil(self.pool.block_bytes());
-        written.map(Some).map_err(|lack| NoRoom { blocks: lack.blocks + blob_blocks })
+        let blob_blocks = value_bytes.div_ceil(self.server.pool.block_bytes());
+        written.map(Some).map_err(|lack| NoRoom { blocks: lack.blocks + blob_blocks, ..lack })
     }
 }

@@ -60,7 +60,9 @@ impl Reactor {
                 return Err(Wait::Forever);
             }
             Admin::FlushAll(delay) => {
-                self.server.flushes.schedule(delay, self.clock.unix_seconds);
+                let now = self.shard.catch_up(self.clock.unix_seconds);
+                let at = (delay.0 > 0).then(|| self.shard.operations.expiry(delay, now));
+                self.server.flushes.schedule(at, now.unix_seconds);
                 self.counters()[Counter::CmdFlush] += 1;
             }
             Admin::MemoryLimit { mebibytes } => {

@@ -7,7 +7,6 @@ use tessera_store::Key;
 use super::Reactor;
 use crate::connection::{ConnectionId, Overlap, Wait};
 use crate::hot::Lent;
-use crate::operations::can_read_copy;
 use crate::stats::Counter;
 
 impl Reactor {
@@ -25,7 +24,9 @@ impl Reactor {
         let is_usable =
             lent.flush_epoch == self.shard.flush_epoch() && !self.shard.observer.is_active();
         let item = lent.loan.item(now.unix_seconds).filter(|&item| {
-            is_usable && item.key() == key.bytes && can_read_copy(&command.operation, item, now)
+            is_usable
+                && item.key() == key.bytes
+                && self.shard.operations.can_read_copy(&command.operation, item, now)
         });
         let Some(item) = item else { return Ok(false) };
         let under_way = under_way[self.connections[id].priority as usize];

@@ -1,12 +1,12 @@
 //! Batches: sending ours, executing what we own, and taking in the answers.
 
 use tessera_steering::{Activity, LaneId, ReactorId};
-use tessera_store::NoRoom;
+use tessera_store::{Band, Blob, NoRoom};
 
 use super::Reactor;
 use crate::batch::{Batch, Requests};
 use crate::room::Progress;
-use crate::stats::Counter;
+use crate::stats::{ClassCounter, Counter};
 
 impl Reactor {
     /// Tries to get a full batch out of the way.
@@ -151,9 +151,13 @@ impl Reactor {
     /// Deals with a write that has no room. True if the batch can go on now.
     #[cold]
     fn resolve(&mut self, lack: NoRoom, requests: &mut Requests) -> bool {
-        match self.make_room(lack.blocks) {
+        let task = requests.task(requests.done);
+        let blob_bytes = task.blob.map_or(0, Blob::bytes);
+        match self.make_room(lack, blob_bytes) {
             Progress::Made => true,
             Progress::Exhausted => {
+                let band = Band::for_item(task.key.bytes.len(), blob_bytes + task.inline.len());
+                self.counters()[(band, ClassCounter::OutOfMemory)] += 1;
                 requests.refuse_next();
                 true
             }

@@ -25,7 +25,7 @@ impl Reactor {
             return Err(Wait::Move);
         }
         let ticket = self.plain_ticket(id)?;
-        let Some(dumping) = self.connections[id].dumping.take() else {
+        let Some(mut dumping) = self.connections[id].dumping.take() else {
             self.start_dump(ticket, dump, style);
             return self.go_on_dumping(id, dump, style);
         };
@@ -37,6 +37,17 @@ impl Reactor {
             self.connections.answer(ticket, |out| end_dump(&mut out.bytes, &dumping, dump, style));
             return Ok(());
         };
+        if self.connections[id].input_ended && dumping.is_due_to_test_client(self.clock.ns) {
+            // Only a send tells a client that has gone from one that has merely finished asking.
+            // That is a shell pipeline, to which an empty line does no harm.
+            if style.is_binary() {
+                self.connections.answer(ticket, |_| {});
+                return Err(Wait::Forever);
+            }
+            self.connections.answer(ticket, |out| style.write_line(&mut out.bytes, ""));
+            self.connections[id].dumping = Some(dumping);
+            return self.go_on_dumping(id, dump, style);
+        }
         self.connections[id].dumping = Some(dumping);
         let order = SliceOrder { dump, style, place, max_items };
         let maker = match dump {
@@ -62,10 +73,11 @@ impl Reactor {
             Dump::Sizes => Classes::ALL,
         };
         let (place, mut slice) = (order.place, Slice::default());
-        let cursor = self.shard.scan(PartitionId(place.part), place.cursor, &self.clock, |item| {
+        let from = (PartitionId(place.part), place.cursor);
+        let cursor = self.shard.scan(from, classes, &self.clock, |item| {
             if order.dump == Dump::Sizes {
                 slice.sizes.push(item.item_bytes.next_multiple_of(SIZE_STEP));
-            } else if classes.contains(item.class) && slice.items < order.max_items {
+            } else if slice.items < order.max_items {
                 let bytes_before = slice.text.len();
                 dump::write_item(&mut slice.text, order.dump, item);
                 slice.items += usize::from(slice.text.len() > bytes_before);
@@ -79,6 +91,7 @@ impl Reactor {
     pub(super) fn add_slice(&mut self, ticket: Ticket, slice: Slice) {
         if let Some(dumping) = &mut self.connections[ticket.connection].dumping {
             (dumping.next, dumping.items) = (slice.next, dumping.items + slice.items);
+            dumping.silence.take_if(|_| !slice.text.is_empty());
             slice.sizes.iter().for_each(|&size| *dumping.sizes.entry(size).or_default() += 1);
         }
         self.connections.answer(ticket, |out| out.bytes.extend_from_slice(&slice.text));
@@ -86,8 +99,7 @@ impl Reactor {
 
     fn start_dump(&mut self, ticket: Ticket, dump: Dump, style: Style) {
         let has_slices = dump != Dump::Sizes || self.server.options.features.stats_sizes;
-        let dumping =
-            Dumping { next: has_slices.then(Place::default), items: 0, sizes: <_>::default() };
+        let dumping = Dumping { next: has_slices.then(Place::default), ..Dumping::default() };
         self.connections[ticket.connection].dumping = Some(Box::new(dumping));
         self.connections.answer(ticket, |out| match dump {
             Dump::Metadata(_) | Dump::Keys(_) => style.write_line(&mut out.bytes, "OK"),

@@ -211,7 +211,8 @@ impl Reactor {
                 Err(Wait::Forever)
             }
             Request::ValueStart { command, value_bytes } => {
-                self.take_value_start(id, command, value_bytes)
+                self.take_value_start(id, command, value_bytes);
+                Ok(())
             }
             Request::ValuePart(part) => {
                 let mut upload = self.connections[id].upload.take().expect(NO_UPLOAD);

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_steering::{Activity, Awaited, Idle, Idler, ReactorId};
-use tessera_store::{Partition, PartitionId};
+use tessera_store::{NoRoom, Partition, PartitionId};
 
 pub(crate) use self::migrations::Arrival;
 use self::migrations::Departure;
@@ -369,6 +369,8 @@ impl Reactor {
                 self.counters()[Counter::StalledKicks] += 1;
                 self.abort(id);
             }
+            let probed = self.stalls.probe(&mut self.connections, self.clock.ns);
+            self.actions.extend(probed.into_iter().map(Action::Probe));
             self.connections.release(&mut self.stalls.waiters);
         }
     }
@@ -390,9 +392,9 @@ impl Reactor {
     }
 
     /// For a write that is waiting. Sees to it that there is another turn unless it is settled.
-    fn make_room(&mut self, blocks: usize) -> Progress {
+    fn make_room(&mut self, lack: NoRoom, own_bytes: usize) -> Progress {
         let (room, site) = self.room();
-        let progress = room.make(blocks, site);
+        let progress = room.make(lack, own_bytes, site);
         self.must_go_on |= progress == Progress::Working;
         self.must_retry |= progress == Progress::Waiting;
         progress

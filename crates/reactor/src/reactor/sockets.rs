@@ -83,7 +83,8 @@ impl Reactor {
 
     /// Answers [`Action::Probe`].
     pub fn probed(&mut self, id: ConnectionId, queues: SocketQueues) {
-        let connection = &self.connections[id];
+        let connection = &mut self.connections[id];
+        connection.note_probe(queues);
         let timeout_seconds = self.server.options.features.idle_timeout_seconds;
         let has_timed_out = (1..=connection.idle_seconds).contains(&timeout_seconds)
             && connection.heard_at < self.clock.unix_seconds

@@ -29,11 +29,17 @@ impl Reactor {
             index_bytes: 0,
             partitions: 0,
             connections: self.connections.len(),
+            connection_slots: self.connections.id_limit(),
+            eviction_age: 0,
+            ages: <_>::default(),
         };
         self.shard.holdings.each(now, |partition| {
             snapshot.tally += partition.tally();
             snapshot.index_bytes += partition.index_bytes();
             snapshot.partitions += 1;
+            snapshot.eviction_age = snapshot.eviction_age.max(partition.eviction_age(now));
+            let ages = if order.with_ages { partition.ages(now) } else { Default::default() };
+            snapshot.ages.iter_mut().zip(ages).for_each(|(most, age)| *most = age.max(*most));
         });
         if order.then_reset {
             self.meter.forget_counts(&self.shard.operations.counters);
@@ -83,13 +89,14 @@ impl Reactor {
         let is_asked = |group| questions.iter().any(|question| question.is_for(group));
         let (then_reset, with_prefixes) =
             (is_asked(StatsGroup::Reset), is_asked(StatsGroup::Prefixes));
-        let with_hot_keys = is_asked(StatsGroup::HotKeys);
+        let (with_hot_keys, with_ages) =
+            (is_asked(StatsGroup::HotKeys), is_asked(StatsGroup::Items));
         if then_reset {
             self.server.census.rejected.store(0, Relaxed);
             self.server.roster.homes.reset_stats();
             self.server.process.reset_stats();
         }
-        let order = SnapshotOrder { then_reset, with_prefixes, with_hot_keys };
+        let order = SnapshotOrder { then_reset, with_prefixes, with_hot_keys, with_ages };
         for peer in self.mesh.peers() {
             self.mesh.post(peer, Note::SendSnapshot { asker: self.id(), order });
         }

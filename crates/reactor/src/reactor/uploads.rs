@@ -1,7 +1,6 @@
 //! Large values on their way in: from the driver's buffers, or read straight into their blocks.
 
 use std::io::IoSliceMut;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 use tessera_protocol::{Command, Error, Reply};
@@ -9,7 +8,7 @@ use tessera_protocol::{Command, Error, Reply};
 use super::Reactor;
 use crate::connection::{ConnectionId, Upload, Wait};
 use crate::room::Progress;
-use crate::stats::Counter;
+use crate::stats::{ClassCounter, Counter};
 
 /// Less is not worth a system call of its own.
 const MIN_PULL_BYTES: usize = 16 << 10;
@@ -43,14 +42,16 @@ impl Reactor {
         let room_bytes = pool.free_blocks().min(MAX_PULL_BLOCKS) * pool.block_bytes();
         let wanted_bytes = pullable_bytes.min(room_bytes);
         let connection = &mut self.connections[id];
-        let builder = connection.upload.as_mut().and_then(|upload| upload.builder.as_mut());
-        let reserved =
-            builder.and_then(|builder| builder.reserve(wanted_bytes).ok().map(|()| builder));
+        let (shortage, now_ns) = (&self.server.shortage, self.clock.ns);
+        let reserved = connection.upload.as_mut().and_then(|upload| {
+            upload.admit(wanted_bytes, shortage, now_ns).then_some(())?;
+            let builder = upload.builder.as_mut()?;
+            builder.reserve(wanted_bytes).ok().map(|()| builder)
+        });
         let Some(builder) = reserved.filter(|_| wanted_bytes > 0) else {
             return Pulled { bytes: 0, wants_more: false };
         };
-        let (quarters, mut overflow) =
-            (builder.quarters_received(), std::mem::take(&mut self.overflow));
+        let mut overflow = std::mem::take(&mut self.overflow);
         overflow.resize(OVERFLOW_BYTES, 0);
         let last = (wanted_bytes == pullable_bytes).then_some(&mut overflow[..]);
         let slices = builder.vacant(wanted_bytes).chain(last).map(IoSliceMut::new);
@@ -58,13 +59,12 @@ impl Reactor {
 
         let placed_bytes = bytes.min(wanted_bytes);
         builder.advance(placed_bytes);
-        let quarters = [quarters, builder.quarters_received()];
         connection.parser = connection.parser.after_value_bytes(placed_bytes);
         self.rations.iter_mut().for_each(|all| all.charge_bytes(connection.priority, placed_bytes));
         connection.usage.bytes += placed_bytes as u64;
         self.counters()[Counter::BytesRead] += placed_bytes as u64;
-        self.note_upload_progress(id, quarters);
         if bytes > 0 {
+            self.note_upload_progress(id);
             self.take_input(id, &overflow[..bytes - placed_bytes]);
         }
         self.overflow = overflow;
@@ -86,15 +86,10 @@ impl Reactor {
         id: ConnectionId,
         command: Command<'_>,
         value_bytes: usize,
-    ) -> Result<(), Wait> {
-        if !self.server.pool.admits(value_bytes) {
-            self.server.transit_wanted_ns.store(self.clock.ns, Relaxed);
-            return Err(Wait::Transit);
-        }
+    ) {
         let upload = Upload::new(command, value_bytes, &self.server.pool);
         self.connections[id].upload = Some(Box::new(upload));
         self.note_holder(id);
-        Ok(())
     }
 
     pub(super) fn take_value_part(
@@ -103,24 +98,27 @@ impl Reactor {
         upload: &mut Upload,
         part: &[u8],
     ) -> Result<(), Wait> {
+        // Any delay from here on is ours, and must not count as the client's.
+        self.connections[id].progressed_ns = self.clock.ns;
+        if !upload.admit(part.len(), &self.server.shortage, self.clock.ns) {
+            // Its own earlier values may be what is in the way.
+            let is_answered = self.connections[id].replies.in_flight() == 0;
+            return Err(if is_answered { Wait::Transit } else { Wait::Replies });
+        }
         let Some(builder) = &mut upload.builder else { return Ok(()) };
-        let quarters = builder.quarters_received();
         while let Err(lack) = builder.reserve(part.len()) {
-            match self.make_room(lack.blocks) {
+            match self.make_room(lack, builder.transit_bytes()) {
                 Progress::Made => {}
-                Progress::Working | Progress::Waiting => {
-                    // The delay is ours, and must not count as the client's stall.
-                    self.connections[id].progressed_ns = self.clock.ns;
-                    return Err(Wait::NextTurn);
-                }
+                Progress::Working | Progress::Waiting => return Err(Wait::NextTurn),
                 Progress::Exhausted => {
+                    self.counters()[(upload.band, ClassCounter::OutOfMemory)] += 1;
                     upload.refuse();
                     return Ok(());
                 }
             }
         }
         builder.push(part);
-        self.note_upload_progress(id, [quarters, builder.quarters_received()]);
+        self.note_upload_progress(id);
         Ok(())
     }
 
@@ -130,7 +128,7 @@ impl Reactor {
         upload: &mut Upload,
         intact: bool,
     ) -> Result<(), Wait> {
-        let Upload { key, echo, operation, style, builder } = upload;
+        let Upload { key, echo, operation, style, builder, .. } = upload;
         if !intact && builder.is_some() {
             return self.answer_now(id, Reply::Error(Error::BadDataChunk), *style);
         }
@@ -145,11 +143,8 @@ impl Reactor {
         Ok(())
     }
 
-    fn note_upload_progress(&mut self, id: ConnectionId, [before, after]: [usize; 2]) {
-        // Less than a quarter is no progress, or a trickle could keep others waiting for minutes.
-        if after > before {
-            self.connections[id].progressed_ns = self.clock.ns;
-        }
+    fn note_upload_progress(&mut self, id: ConnectionId) {
+        self.connections[id].progressed_ns = self.clock.ns;
         let (room, site) = self.room();
         room.top_up(site);
     }

@@ -1,7 +1,7 @@
 //! What the simulator needs to know of a turn in order to put a price on it.
 
 use super::Reactor;
-use crate::stats::Counter;
+use crate::stats::{ClassCounter, Counter};
 
 /// Counts since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Reactor {
         Work {
             received: counters[Counter::Received],
             executed: counters[Counter::Executed],
-            stores: counters.all_stores().cmd_set,
+            stores: counters.total(ClassCounter::CmdSet),
             copy_reads: counters[Counter::CopyReads],
             forwarded: counters[Counter::Forwarded],
             batches_forwarded: counters[Counter::BatchesForwarded],

@@ -113,8 +113,9 @@ impl Execution<'_> {
                 let reply_bytes = out.total_bytes() - bytes_before;
                 outcome.map_or(Run::default(), |_| Run::default().with(reply_bytes))
             });
+            let wall_seconds = self.operations.wall_clock.at(now.unix_seconds);
             match outcome {
-                Ok(reply) => self.observer.request(&task, before, reply, client, now.unix_seconds),
+                Ok(reply) => self.observer.request(&task, before, reply, client, wall_seconds),
                 Err(lack) => return (done, Err(lack)),
             }
         }

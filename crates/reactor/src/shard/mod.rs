@@ -6,10 +6,10 @@ mod holdings;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_protocol::{EventKinds, Facts};
+use tessera_protocol::{Classes, EventKinds, Facts};
 use tessera_steering::ReactorId;
 use tessera_store::{
-    Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, Source,
+    Band, Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, Source,
     Standing,
 };
 
@@ -24,6 +24,7 @@ use crate::hot::Lent;
 use crate::operations::{Operations, describe};
 use crate::server::Server;
 use crate::stats::Counter;
+use crate::wall_clock::WallClock;
 use crate::watch::Observer;
 
 pub(crate) struct Shard {
@@ -86,17 +87,25 @@ impl Shard {
         Some(Lent { hash: key.hash, loan, flush_epoch: self.flush_epoch() })
     }
 
-    /// Shows the items of one slice of a partition, and gives where to go on.
+    /// Shows those items of one slice of a partition that are of `classes`, and gives where to go
+    /// on.
     pub fn scan(
         &mut self,
-        id: PartitionId,
-        from: Cursor,
+        (id, from): (PartitionId, Cursor),
+        classes: Classes,
         clock: &Clock,
         mut show: impl FnMut(&Facts<'_>),
     ) -> Option<Cursor> {
-        let now = self.catch_up(clock.unix_seconds);
+        let (now, is_wanted) =
+            (self.catch_up(clock.unix_seconds), |band: Band| classes.contains(band.class()));
+        self.operations.wall_clock = WallClock::read(&*self.server.process);
         self.holdings.with(id, now, |partition| {
-            partition.scan(from, now, |item| show(&self.operations.describe(item, now)))
+            Band::all().find(|&band| is_wanted(band) && partition.tally().band(band).items > 0)?;
+            partition.scan(from, now, |item| {
+                if is_wanted(item.band()) {
+                    show(&self.operations.describe(item, now));
+                }
+            })
         })
     }
 

@@ -5,7 +5,6 @@ use tessera_store::Band;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
-    GetHits,
     BytesRead,
     BytesWritten,
     /// Key operations parsed here.
@@ -30,13 +29,9 @@ pub(crate) enum Counter {
     BusyNs,
     GetMisses,
     GetExpired,
-    TouchHits,
     TouchMisses,
-    DeleteHits,
     DeleteMisses,
-    IncrHits,
     IncrMisses,
-    DecrHits,
     DecrMisses,
     CasMisses,
     CmdFlush,
@@ -59,22 +54,30 @@ pub(crate) enum Counter {
 const COUNTERS: usize = Counter::StalledKicks as usize + 1;
 
 /// Monitors want these for each slab class.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct StoreCounts {
-    pub cmd_set: u64,
-    pub cas_hits: u64,
-    pub cas_badval: u64,
+#[derive(Clone, Copy)]
+pub(crate) enum ClassCounter {
+    GetHits,
+    CmdSet,
+    DeleteHits,
+    IncrHits,
+    DecrHits,
+    CasHits,
+    CasBadval,
+    TouchHits,
+    OutOfMemory,
 }
+
+const CLASS_COUNTERS: usize = ClassCounter::OutOfMemory as usize + 1;
 
 #[derive(Clone)]
 pub(crate) struct Counters {
     plain: [u64; COUNTERS],
-    stores: [StoreCounts; Band::COUNT],
+    by_class: [[u64; Band::COUNT]; CLASS_COUNTERS],
 }
 
 impl Default for Counters {
     fn default() -> Self {
-        Self { plain: [0; COUNTERS], stores: <_>::default() }
+        Self { plain: [0; COUNTERS], by_class: <_>::default() }
     }
 }
 
@@ -82,24 +85,38 @@ impl Counters {
     #[inline]
     pub fn count_store(&mut self, band: Band, mode: StoreMode, reply: Reply) {
         self[Counter::TotalItems] += u64::from(reply == Reply::Stored);
-        self.stores[band.index()].cmd_set += 1;
+        self[(band, ClassCounter::CmdSet)] += 1;
         if mode == StoreMode::Cas {
             match reply {
-                Reply::Stored => self.stores[band.index()].cas_hits += 1,
-                Reply::Exists => self.stores[band.index()].cas_badval += 1,
+                Reply::Stored => self[(band, ClassCounter::CasHits)] += 1,
+                Reply::Exists => self[(band, ClassCounter::CasBadval)] += 1,
                 _ => self[Counter::CasMisses] += 1,
             }
         }
     }
 
-    pub fn stores(&self, band: Band) -> StoreCounts {
-        self.stores[band.index()]
+    pub fn total(&self, counter: ClassCounter) -> u64 {
+        self.by_class[counter as usize].iter().sum()
     }
 
-    pub fn all_stores(&self) -> StoreCounts {
-        let mut total = StoreCounts::default();
-        self.stores.iter().for_each(|&band| total += band);
-        total
+    pub fn has_any(&self, band: Band) -> bool {
+        self.by_class.iter().any(|counts| counts[band.index()] > 0)
+    }
+}
+
+impl Index<(Band, ClassCounter)> for Counters {
+    type Output = u64;
+
+    #[inline(always)]
+    fn index(&self, (band, counter): (Band, ClassCounter)) -> &u64 {
+        &self.by_class[counter as usize][band.index()]
+    }
+}
+
+impl IndexMut<(Band, ClassCounter)> for Counters {
+    #[inline(always)]
+    fn index_mut(&mut self, (band, counter): (Band, ClassCounter)) -> &mut u64 {
+        &mut self.by_class[counter as usize][band.index()]
     }
 }
 
@@ -119,17 +136,11 @@ impl IndexMut<Counter> for Counters {
     }
 }
 
-impl AddAssign for StoreCounts {
-    fn add_assign(&mut self, other: Self) {
-        self.cmd_set += other.cmd_set;
-        self.cas_hits += other.cas_hits;
-        self.cas_badval += other.cas_badval;
-    }
-}
-
 impl AddAssign<&Self> for Counters {
     fn add_assign(&mut self, other: &Self) {
         self.plain.iter_mut().zip(other.plain).for_each(|(sum, count)| *sum += count);
-        self.stores.iter_mut().zip(other.stores).for_each(|(sum, counts)| *sum += counts);
+        let by_class =
+            self.by_class.as_flattened_mut().iter_mut().zip(other.by_class.as_flattened());
+        by_class.for_each(|(sum, count)| *sum += count);
     }
 }

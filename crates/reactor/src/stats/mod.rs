@@ -6,7 +6,7 @@ mod report;
 mod stopwatch;
 mod survey;
 
-pub(crate) use counters::{Counter, Counters};
+pub(crate) use counters::{ClassCounter, Counter, Counters};
 pub use histogram::Histogram;
 pub(crate) use report::Report;
 pub use report::{Figures, Reading};

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_protocol::{Reply, StatsGroup, StatsWriter, Style, dump};
 use tessera_store::{Band, BandTally, Tally};
 
-use super::counters::StoreCounts;
-use super::{Counter, Counters, Durations, Snapshot};
+use super::{ClassCounter, Counter, Counters, Durations, Snapshot};
 use crate::clock::Clock;
 use crate::crew::Tenure;
 use crate::server::{Server, VERSION};
+use crate::wall_clock::WallClock;
 use crate::watch::PrefixCounts;
 
 const MAX_HOT_KEYS: usize = 32;
@@ -79,7 +79,7 @@ impl<'a> Report<'a> {
         let Server { options, process, .. } = self.server;
         out.stat("pid", process.id());
         out.stat("uptime", u64::from(self.clock.unix_seconds) - options.started.as_secs());
-        out.stat("time", self.clock.unix_seconds);
+        out.stat("time", WallClock::read(&**process).at(self.clock.unix_seconds));
         out.stat("version", VERSION);
         out.stat("pointer_size", usize::BITS);
         for (name, time) in ["rusage_user", "rusage_system"].into_iter().zip(process.cpu_time()) {
@@ -91,33 +91,36 @@ impl<'a> Report<'a> {
     fn general_figures(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let Server { options, process, census, pool, watchers, roster, .. } = self.server;
         let count = |counter| self.counters[counter];
-        let (stores, items) = (self.counters.all_stores(), self.tally.total());
+        let (total, items) = (|counter| self.counters.total(counter), self.tally.total());
+        let connections = census.open.load(Relaxed);
+        let slots: usize = self.snapshots.iter().map(|one| one.connection_slots).sum();
         let own = [
             ("max_connections", options.max_connections),
-            ("curr_connections", census.open.load(Relaxed)),
+            ("curr_connections", connections),
             ("total_connections", count(Counter::TotalConnections)),
             ("rejected_connections", census.rejected.load(Relaxed)),
+            ("connection_structures", connections.max(slots as u64)),
             ("stalled_kicks", count(Counter::StalledKicks)),
-            ("cmd_get", count(Counter::GetHits) + count(Counter::GetMisses)),
-            ("cmd_set", stores.cmd_set),
+            ("cmd_get", total(ClassCounter::GetHits) + count(Counter::GetMisses)),
+            ("cmd_set", total(ClassCounter::CmdSet)),
             ("cmd_flush", count(Counter::CmdFlush)),
-            ("cmd_touch", count(Counter::TouchHits) + count(Counter::TouchMisses)),
+            ("cmd_touch", total(ClassCounter::TouchHits) + count(Counter::TouchMisses)),
             ("cmd_meta", count(Counter::CmdMeta)),
-            ("get_hits", count(Counter::GetHits)),
+            ("get_hits", total(ClassCounter::GetHits)),
             ("get_misses", count(Counter::GetMisses)),
             ("get_expired", count(Counter::GetExpired)),
             // Flushed items are gone at once, so no get ever meets one.
             ("get_flushed", 0),
             ("delete_misses", count(Counter::DeleteMisses)),
-            ("delete_hits", count(Counter::DeleteHits)),
+            ("delete_hits", total(ClassCounter::DeleteHits)),
             ("incr_misses", count(Counter::IncrMisses)),
-            ("incr_hits", count(Counter::IncrHits)),
+            ("incr_hits", total(ClassCounter::IncrHits)),
             ("decr_misses", count(Counter::DecrMisses)),
-            ("decr_hits", count(Counter::DecrHits)),
+            ("decr_hits", total(ClassCounter::DecrHits)),
             ("cas_misses", count(Counter::CasMisses)),
-            ("cas_hits", stores.cas_hits),
-            ("cas_badval", stores.cas_badval),
-            ("touch_hits", count(Counter::TouchHits)),
+            ("cas_hits", total(ClassCounter::CasHits)),
+            ("cas_badval", total(ClassCounter::CasBadval)),
+            ("touch_hits", total(ClassCounter::TouchHits)),
             ("touch_misses", count(Counter::TouchMisses)),
             ("store_too_large", count(Counter::StoreTooLarge)),
             ("store_no_memory", count(Counter::StoreNoMemory)),
@@ -138,6 +141,8 @@ impl<'a> Report<'a> {
             ("evicted_unfetched", items.evicted_unfetched),
             ("evictions", items.evicted),
             ("reclaimed", items.expired),
+            ("eviction_age", self.longest(|snapshot| snapshot.eviction_age)),
+            ("malloc_fails", pool.failed_mappings()),
         ];
         own.into_iter()
             .chain(watchers.stats())
@@ -152,6 +157,7 @@ impl<'a> Report<'a> {
         out.stat("maxconns", options.max_connections);
         out.stat("verbosity", self.server.process.verbosity());
         out.stat("evictions", if options.evictions { "on" } else { "off" });
+        out.stat("eviction_policy", pool.eviction().name());
         out.stat("num_threads", self.snapshots.len());
         out.stat("item_size_max", options.max_item_bytes);
         out.stat("idle_timeout", features.idle_timeout_seconds);
@@ -188,14 +194,18 @@ impl<'a> Report<'a> {
     fn items(&self, out: &mut StatsWriter<'_>) {
         for (class, band) in self.classes() {
             let tally = self.tally.band(band);
-            if tally == BandTally::default() {
+            let refusals = self.counters[(band, ClassCounter::OutOfMemory)];
+            if tally == BandTally::default() && refusals == 0 {
                 continue;
             }
             for (name, value) in [
                 ("number", tally.items),
+                ("age", self.longest(|snapshot| snapshot.ages[band.index()])),
                 ("mem_requested", tally.bytes),
                 ("evicted", tally.evicted),
                 ("evicted_nonzero", tally.evicted_with_expiry),
+                ("evicted_time", tally.last_eviction.1.into()),
+                ("outofmemory", refusals),
                 ("reclaimed", tally.expired),
                 ("expired_unfetched", tally.expired_unfetched),
                 ("evicted_unfetched", tally.evicted_unfetched),
@@ -208,21 +218,34 @@ impl<'a> Report<'a> {
     fn slabs(&self, out: &mut StatsWriter<'_>) {
         const PAGE_BYTES: u64 = 1 << 20;
         for (class, band) in self.classes() {
-            let (tally, stores) = (self.tally.band(band), self.counters.stores(band));
+            let (tally, count) = (self.tally.band(band), |counter| self.counters[(band, counter)]);
             for (name, value) in [
                 ("chunk_size", band.max_item_bytes()),
+                ("chunks_per_page", PAGE_BYTES.div_ceil(band.max_item_bytes())),
                 ("total_pages", tally.bytes.div_ceil(PAGE_BYTES)),
                 ("total_chunks", tally.items),
                 ("used_chunks", tally.items),
-                ("cmd_set", stores.cmd_set),
-                ("cas_hits", stores.cas_hits),
-                ("cas_badval", stores.cas_badval),
+                // Free memory belongs to no class.
+                ("free_chunks", 0),
+                ("free_chunks_end", 0),
+                ("get_hits", count(ClassCounter::GetHits)),
+                ("cmd_set", count(ClassCounter::CmdSet)),
+                ("delete_hits", count(ClassCounter::DeleteHits)),
+                ("incr_hits", count(ClassCounter::IncrHits)),
+                ("decr_hits", count(ClassCounter::DecrHits)),
+                ("cas_hits", count(ClassCounter::CasHits)),
+                ("cas_badval", count(ClassCounter::CasBadval)),
+                ("touch_hits", count(ClassCounter::TouchHits)),
             ] {
                 out.stat(format_args!("{class}:{name}"), value);
             }
         }
         out.stat("active_slabs", self.classes().count());
         out.stat("total_malloced", self.used_bytes());
+    }
+
+    fn longest(&self, seconds: impl Fn(&Snapshot) -> u32) -> u64 {
+        self.snapshots.iter().map(seconds).max().unwrap_or(0).into()
     }
 
     fn used_bytes(&self) -> usize {
@@ -306,8 +329,7 @@ impl<'a> Report<'a> {
     /// The size bands that have been used, numbered from 1 like slab classes.
     fn classes(&self) -> impl Iterator<Item = (u8, Band)> {
         let is_used = |&band: &Band| {
-            self.tally.band(band) != BandTally::default()
-                || self.counters.stores(band) != StoreCounts::default()
+            self.tally.band(band) != BandTally::default() || self.counters.has_any(band)
         };
         Band::all().filter(is_used).map(|band| (band.class(), band))
     }

@@ -2,7 +2,7 @@
 
 use tessera_protocol::{StatsGroup, Style};
 use tessera_steering::ReactorId;
-use tessera_store::Tally;
+use tessera_store::{Band, Tally};
 
 use super::{Counters, Durations, Reading};
 use crate::connection::Ticket;
@@ -14,6 +14,7 @@ pub(crate) struct SnapshotOrder {
     pub then_reset: bool,
     pub with_prefixes: bool,
     pub with_hot_keys: bool,
+    pub with_ages: bool,
 }
 
 pub(crate) struct Snapshot {
@@ -27,6 +28,11 @@ pub(crate) struct Snapshot {
     pub index_bytes: usize,
     pub partitions: usize,
     pub connections: usize,
+    /// How many its table has room for.
+    pub connection_slots: usize,
+    pub eviction_age: u32,
+    /// By band.
+    pub ages: [u32; Band::COUNT],
 }
 
 pub(crate) enum Question {

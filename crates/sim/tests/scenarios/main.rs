@@ -2,24 +2,19 @@
 
 mod cache;
 mod elastic;
+mod eviction;
+mod full;
+mod monitors;
 mod priorities;
 mod scheduling;
 mod skew;
+mod stalls;
 
 use std::time::Duration;
 
+use tessera_reactor::Options;
+
 use crate::cache::{Cache, MIB, set};
-
-const NO_MEMORY: &str = "SERVER_ERROR out of memory storing object\r\n";
-
-#[test]
-fn a_scan_does_not_push_out_what_is_in_use() {
-    let mut cache = Cache::new(3, 8 * MIB, true);
-    cache.fill("hot", 2000, 1000, 0);
-    assert_eq!(cache.hits("hot", 2000), 2000);
-    assert_eq!(cache.fill("scan", 40_000, 1000, 0), 40_000);
-    assert_eq!(cache.hits("hot", 2000), 2000);
-}
 
 #[test]
 fn expired_items_make_room_before_live_ones_are_evicted() {
@@ -57,22 +52,6 @@ fn one_item_may_take_half_of_a_tiny_cache() {
 }
 
 #[test]
-fn without_evictions_full_is_server_wide_and_nothing_is_lost() {
-    let mut cache = Cache::new(3, 4 * MIB, false);
-    let stored = cache.fill("a", 5000, 1000, 0);
-    assert!((3700..4100).contains(&stored), "{stored}");
-    assert_eq!(cache.hits("a", 5000), stored);
-    assert_eq!(cache.ask(&set("large", 500_000, 0)), NO_MEMORY);
-
-    let deletes: String = (0..1000).map(|number| format!("delete a{}\r\n", number * 3)).collect();
-    cache.ask(&deletes);
-    assert_eq!(cache.ask(&set("large", 500_000, 0)), "STORED\r\n");
-    assert_eq!(cache.ask("flush_all\r\n"), "OK\r\n");
-    assert_eq!(cache.fill("b", 3700, 1000, 0), 3700);
-    assert_eq!(cache.stat("", "evictions"), 0);
-}
-
-#[test]
 fn a_delayed_flush_takes_what_was_stored_until_its_time() {
     let mut cache = Cache::new(3, 8 * MIB, true);
     cache.ask("flush_all 10\r\n");
@@ -83,87 +62,6 @@ fn a_delayed_flush_takes_what_was_stored_until_its_time() {
     assert_eq!(cache.stat("slabs", "total_malloced"), 0);
     cache.fill("after", 100, 10, 0);
     assert_eq!([cache.hits("before", 100), cache.hits("after", 100)], [0, 100]);
-}
-
-#[test]
-fn a_client_that_never_reads_is_no_longer_read_from() {
-    let mut cache = Cache::new(2, 8 * MIB, true);
-    cache.fill("key", 2, 1000, 0);
-    let requests = "get key0\r\nget key1\r\n".repeat(100_000);
-    let stalled = cache.stall(requests.as_bytes());
-    assert!(cache.stat("", "cmd_get") < 100);
-    assert!(cache.simulation.wire(stalled).backlog_bytes() > requests.len() - (64 << 10));
-
-    cache.wait(Duration::from_secs(60));
-    assert!(!cache.simulation.wire(stalled).is_closed_by_server(), "it harms nobody");
-}
-
-#[test]
-fn half_sent_values_give_way_to_one_that_is_sent_whole() {
-    let mut cache = Cache::new(2, 16 * MIB, true);
-    cache.fill("small", 10_000, 1000, 0);
-    let request = set("stalled", 1_000_000, 0);
-    (0..400).for_each(|_| _ = cache.stall(&request.as_bytes()[..500_000]));
-    assert_eq!(cache.hits("small", 10_000), 10_000, "they hold no more than a quarter");
-
-    let reply = cache.ask(&set("whole", 1_000_000, 0)) + &cache.wait(Duration::from_millis(600));
-    assert_eq!(reply, "STORED\r\n", "it need not wait for all who came before");
-    assert!(cache.stat("", "stalled_kicks") > 0);
-}
-
-#[test]
-fn stalled_readers_cannot_keep_replaced_values_alive_without_limit() {
-    let mut cache = Cache::new(2, 16 * MIB, true);
-    cache.fill("small", 8000, 1000, 0);
-    for _ in 0..40 {
-        let reply = cache.ask(&set("large", 1_000_000, 0)) + &cache.wait(Duration::from_secs(1));
-        assert_eq!(reply, "STORED\r\n");
-        cache.stall(b"get large\r\n");
-    }
-    assert!((33..40).contains(&cache.stat("", "stalled_kicks")));
-    assert_eq!(cache.hits("small", 8000), 8000);
-}
-
-#[test]
-fn a_trickle_does_not_keep_other_values_out() {
-    let mut cache = Cache::new(2, 16 * MIB, true);
-    let request = set("slow", 1_000_000, 0);
-    let slow = [(); 4].map(|()| cache.stall(&request.as_bytes()[..100]));
-    assert_eq!(cache.ask(&set("modest", 50_000, 0)), "STORED\r\n");
-
-    let mut reply = cache.ask(&set("whole", 900_000, 0));
-    for _ in 0..6 {
-        slow.iter().for_each(|&id| cache.simulation.wire(id).send(&[b'v'; 20_000]));
-        reply += &cache.wait(Duration::from_millis(100));
-    }
-    assert_eq!(reply, "STORED\r\n");
-}
-
-#[test]
-fn replies_that_suddenly_grow_cannot_pile_up() {
-    let mut cache = Cache::new(1, 64 * MIB, true);
-    cache.ask(&set("v", 14_000, 0));
-    let request = format!("get{}{}\r\n", " miss".repeat(150), " v".repeat(128));
-    (0..100).for_each(|_| _ = cache.stall(request.as_bytes()));
-    assert!(cache.stat("", "get_hits") * 14_000 < 16 * MIB);
-    cache.wait(Duration::from_secs(1));
-    assert!(
-        (1..10).contains(&cache.stat("", "stalled_kicks")),
-        "only those far beyond their credit"
-    );
-}
-
-#[test]
-fn large_stats_that_nobody_reads_cannot_pile_up() {
-    let mut cache = Cache::new(2, 16 * MIB, true);
-    cache.ask("stats detail on\r\n");
-    cache.ask(&(0..4000).map(|number| format!("get {number:0240}:\r\n")).collect::<String>());
-    let stalled: Vec<_> = (0..50).map(|_| cache.stall(b"stats detail dump\r\n")).collect();
-    let served =
-        stalled.iter().filter(|&&id| cache.simulation.wire(id).replies.starts_with(b"PREFIX"));
-    assert!((2..8).contains(&served.count()));
-    cache.wait(Duration::from_secs(1));
-    assert_eq!(cache.ask("stats detail dump\r\n").matches("PREFIX").count(), 4000);
 }
 
 #[test]
@@ -194,4 +92,44 @@ fn small_requests_allocate_nothing_in_the_steady_state() {
     let allocations = allocation_counter::measure(|| play(&rounds[6000..])).count_total;
     // Tables of blocks still grow now and then, and notes about eviction come in chunks.
     assert!(allocations < 64, "{allocations} allocations for 64,000 requests");
+}
+
+#[test]
+fn an_absolute_time_is_judged_by_the_wall_clock_of_its_write() {
+    for step_seconds in [-3600, 3600] {
+        let mut cache = Cache::new(2, 8 * MIB, true);
+        let before = cache.stat("", "time");
+        cache.ask(&(set("relative", 1, 600) + &set("earlier", 1, before as u32 + 600)));
+        cache.simulation.step_wall_clock(step_seconds);
+        let now = cache.stat("", "time") as u32;
+        assert_eq!(i64::from(now), before as i64 + step_seconds);
+
+        let (soon, past) = (now + 600, now - 1);
+        cache.ask(&(set("later", 1, soon) + &set("gone", 1, past) + &set("touched", 1, 0)));
+        assert_eq!(cache.ask(&format!("mg touched T{soon} t\r\n")), "HD t600\r\n");
+        let dump = cache.ask("lru_crawler metadump all\r\n");
+        assert_eq!(dump.matches(&format!("exp={soon} la={now} ")).count(), 4, "{dump}");
+        cache.ask(&(set("flushed", 1, 0) + &format!("flush_all {}\r\n", now + 700)));
+        for (seconds, left) in [(599, 5), (1, 1), (100, 0)] {
+            cache.wait(Duration::from_secs(seconds));
+            let found = cache.ask("get relative earlier later gone touched flushed\r\n");
+            assert_eq!(found.matches("VALUE").count(), left, "after a step of {step_seconds}");
+        }
+    }
+}
+
+#[test]
+fn any_memory_limit_that_is_accepted_leaves_a_working_cache() {
+    for reactors in [1, 8, 32] {
+        let mut cache =
+            Cache::with(Options { memory_bytes: 8192 * MIB, ..tessera_sim::options(reactors) });
+        cache.fill("before", 40_000, 1000, 0);
+        let accepts = |mib: &usize| cache.ask(&format!("cache_memlimit {mib}\r\n")) == "OK\r\n";
+        let lowest_mib = (1..=32).find(accepts).expect("a small limit is accepted");
+        cache.wait(Duration::from_secs(2));
+        assert!(cache.stat("slabs", "total_malloced") <= lowest_mib * MIB);
+        let count = lowest_mib * MIB / 4 / 1000;
+        assert_eq!(cache.fill("after", count, 1000, 0), count);
+        assert_eq!(cache.hits("after", count), count, "{reactors} reactors in {lowest_mib} MiB");
+    }
 }

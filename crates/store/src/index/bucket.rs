@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::cpu;
 use crate::hash::KeyHash;
-use crate::log::Address;
+use crate::log::{Address, Queue};
 
 pub(crate) const SLOTS: usize = 12;
 const ALL_SLOTS: u16 = (1 << SLOTS) - 1;
@@ -25,7 +25,12 @@ pub(crate) struct Bucket {
 
 const _: () = assert!(size_of::<Bucket>() == cpu::CACHE_LINE_BYTES);
 
-/// Counts evictions in a word's upper 24 bits; the low byte holds more of the ghost's hash.
+// A ghost's word has the clock in its upper 24 bits, then these two, then more of the hash.
+const LEFT_MAIN: u32 = 1 << 7;
+const WAS_MISSED: u32 = 1 << 6;
+const CHECK: u32 = WAS_MISSED - 1;
+
+/// Counts evictions.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct GhostClock(u32);
 
@@ -85,17 +90,33 @@ impl Bucket {
 
     /// Remembers the key that has just left `slot`.
     #[inline]
-    pub fn leave_ghost(&mut self, slot: usize, hash: KeyHash, clock: &mut GhostClock) {
+    pub fn leave_ghost(
+        &mut self,
+        slot: usize,
+        hash: KeyHash,
+        queue: Queue,
+        clock: &mut GhostClock,
+    ) {
         clock.0 = clock.0.wrapping_add(1 << 8);
-        self.words[slot] = clock.0 | u32::from(hash.ghost_check());
+        let left = if queue == Queue::Main { LEFT_MAIN } else { 0 };
+        self.words[slot] = clock.0 | left | u32::from(hash.ghost_check()) & CHECK;
     }
 
-    /// Whether this key left a ghost here within the last `window` evictions.
+    /// The slot of a ghost that this key left here within the last `window` evictions.
     #[inline]
-    pub fn has_ghost(&self, hash: KeyHash, clock: GhostClock, window: u32) -> bool {
-        Slots(self.tagged(hash) & !self.occupied & ALL_SLOTS)
-            .map(|slot| self.words[slot])
-            .any(|word| word as u8 == hash.ghost_check() && clock.age_of(word) <= window)
+    pub fn find_ghost(&self, hash: KeyHash, clock: GhostClock, window: u32) -> Option<usize> {
+        Slots(self.tagged(hash) & !self.occupied & ALL_SLOTS).find(|&slot| {
+            let word = self.words[slot];
+            (word ^ u32::from(hash.ghost_check())) & CHECK == 0 && clock.age_of(word) <= window
+        })
+    }
+
+    /// Gives the queue that the ghost's item left, but only the first time.
+    pub fn miss_ghost(&mut self, slot: usize) -> Option<Queue> {
+        let word = self.words[slot];
+        self.words[slot] |= WAS_MISSED;
+        let queue = if word & LEFT_MAIN == 0 { Queue::Probation } else { Queue::Main };
+        (word & WAS_MISSED == 0).then_some(queue)
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ pub(crate) use self::resize::Surroundings;
 use crate::block::Block;
 use crate::cpu;
 use crate::hash::KeyHash;
-use crate::log::Address;
+use crate::log::{Address, Queue};
 use crate::pool::MAX_BLOCK_BYTES;
 
 /// Those of a page, and of the one that is moving to it.
@@ -194,8 +194,9 @@ impl Index {
         buckets[usize::from(at.bucket)].set_address(at.slot.into(), address);
     }
 
+    /// With `ghost_of`, the key is remembered as evicted from that queue.
     #[inline]
-    pub fn remove(&mut self, hash: KeyHash, at: Position, leave_ghost: bool) {
+    pub fn remove(&mut self, hash: KeyHash, at: Position, ghost_of: Option<Queue>) {
         let page = at.page as usize;
         self.len -= 1;
         self.pages[page].len -= 1;
@@ -204,8 +205,8 @@ impl Index {
             let bucket = &mut self.pages[page].buckets_mut()[number];
             if number == usize::from(at.bucket) {
                 bucket.vacate(at.slot.into());
-                if leave_ghost && attempt == 0 {
-                    bucket.leave_ghost(at.slot.into(), hash, &mut self.ghost_clock);
+                if let Some(queue) = ghost_of.filter(|_| attempt == 0) {
+                    bucket.leave_ghost(at.slot.into(), hash, queue, &mut self.ghost_clock);
                 }
                 return;
             }
@@ -213,11 +214,20 @@ impl Index {
         }
     }
 
-    /// Whether this key was evicted unused no more than one turnover of the partition ago.
+    /// Whether this key was evicted no more than one turnover of the partition ago.
     #[inline]
     pub fn has_ghost(&self, hash: KeyHash) -> bool {
-        self.search(hash)
-            .is_some_and(|home| home.bucket().has_ghost(hash, self.ghost_clock, self.len as u32))
+        self.search(hash).is_some_and(|home| {
+            home.bucket().find_ghost(hash, self.ghost_clock, self.len as u32).is_some()
+        })
+    }
+
+    /// For a read that has missed. Gives the queue that the key has a ghost of, once for each.
+    #[inline]
+    pub fn miss_ghost(&mut self, hash: KeyHash) -> Option<Queue> {
+        let (page, home) = (self.page_number(hash)?, self.probe(hash, 0));
+        let bucket = &mut self.pages[page].buckets_mut()[home];
+        bucket.miss_ghost(bucket.find_ghost(hash, self.ghost_clock, self.len as u32)?)
     }
 
     /// All the paths that share a page with this one, and at least their entries.

@@ -133,7 +133,7 @@ impl Index {
             let hash = hasher.hash(log.head(address).key());
             // One that stays may now have room nearer its home.
             if self.page_number(hash) != Some(from) || self.probe(hash, 0) != at.bucket.into() {
-                self.remove(hash, at, false);
+                self.remove(hash, at, None);
                 self.insert(hash, address);
             }
         }

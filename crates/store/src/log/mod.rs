@@ -42,6 +42,10 @@ pub enum Queue {
     Main,
 }
 
+impl Queue {
+    pub const BOTH: [Self; 2] = [Self::Probation, Self::Main];
+}
+
 #[derive(Default)]
 struct QueueEnds {
     oldest: Option<BlockId>,
@@ -50,6 +54,8 @@ struct QueueEnds {
     open: Option<BlockId>,
     /// Its blocks, and the blobs of their records.
     bytes: usize,
+    /// At the ends of those that are no longer open.
+    padding_bytes: usize,
 }
 
 struct BlockInfo {
@@ -57,12 +63,14 @@ struct BlockInfo {
     older: Option<BlockId>,
     newer: Option<BlockId>,
     opened_tick: u64,
+    /// A Unix second.
+    opened_at: u32,
     /// Where its own records start and end.
     start: u16,
     end: u16,
     /// What emptying it would copy: a record that crosses blocks counts whole in both.
     live_bytes: u32,
-    blob_bytes: usize,
+    blob_bytes: u32,
     /// Where its last record goes on, if that is live and crosses.
     continued_in: BlockId,
     /// The live record that runs into it.
@@ -183,6 +191,8 @@ impl Log {
         let address = Address(id.0 << self.offset_bits | offset as u32);
         if offset + record_bytes > block_bytes {
             let next = self.open_block(queue, purpose, now)?;
+            // That took the rest of the block for padding.
+            self.queues[queue as usize].padding_bytes -= block_bytes - offset;
             let info = &mut self.info[next.index()];
             info.start = (offset + record_bytes - block_bytes) as u16;
             info.end = info.start;
@@ -191,12 +201,13 @@ impl Log {
             self.info[id.index()].continued_in = next;
         }
         let info = &mut self.info[id.index()];
-        if offset == 0 {
-            info.opened_tick = now.tick;
+        // In the main queue, a record must not be due for its next turn as soon as it has had one.
+        if offset == 0 || queue == Queue::Main {
+            (info.opened_tick, info.opened_at) = (now.tick, now.unix_seconds);
         }
         info.end = block_bytes.min(offset + record_bytes) as u16;
         info.live_bytes += record_bytes as u32;
-        info.blob_bytes += blob_bytes;
+        info.blob_bytes += blob_bytes as u32;
         self.queues[queue as usize].bytes += blob_bytes;
         Ok(address)
     }
@@ -208,7 +219,7 @@ impl Log {
         self.deaths = self.deaths.wrapping_add(1);
         let (id, offset) = self.locate(address);
         let info = &mut self.info[id.index()];
-        info.blob_bytes -= blob_bytes;
+        info.blob_bytes -= blob_bytes as u32;
         self.queues[info.queue as usize].bytes -= blob_bytes;
         let crosses = offset + header.record_bytes() > self.pool.block_bytes();
         let next = info.continued_in;
@@ -229,7 +240,7 @@ impl Log {
         let queue = &mut self.queues[self.info[id.index()].queue as usize];
         if queue.open == Some(id) {
             queue.open = None;
-            self.discount(id, 0);
+            self.seal(id);
         }
     }
 
@@ -242,7 +253,30 @@ impl Log {
     }
 
     pub fn oldest_tick(&self, queue: Queue) -> Option<u64> {
-        self.oldest(queue).map(|id| self.info[id.index()].opened_tick)
+        self.oldest(queue).map(|id| self.opened_tick(id))
+    }
+
+    pub fn opened_tick(&self, id: BlockId) -> u64 {
+        self.info[id.index()].opened_tick
+    }
+
+    /// Of the queue's oldest block that has a record.
+    pub fn age_seconds(&self, queue: Queue, now: Now) -> u32 {
+        let oldest = self.oldest(queue).map(|id| &self.info[id.index()]);
+        let oldest = oldest.filter(|info| info.live_bytes > 0);
+        oldest.map_or(0, |info| now.unix_seconds.saturating_sub(info.opened_at))
+    }
+
+    /// All records, live or dead, and the blobs of the live ones.
+    pub fn filled_bytes(&self) -> usize {
+        let filled = |ends: &QueueEnds| {
+            ends.bytes - ends.padding_bytes - ends.open.map_or(0, |id| self.unused_bytes(id))
+        };
+        self.queues.iter().map(filled).sum()
+    }
+
+    pub fn queues_in_use(&self) -> usize {
+        self.queues.iter().filter(|ends| ends.oldest.is_some()).count()
     }
 
     pub fn queue_bytes(&self, queue: Queue) -> usize {
@@ -286,15 +320,18 @@ impl Log {
         let (info, capacity) = (&self.info[id.index()], self.pool.capacity_blocks());
         let fresh_write = purpose == Purpose::Write && info.queue == Queue::Probation;
         let age = now.tick.saturating_sub(info.opened_tick);
-        (fresh_write && info.end > 0 && age > (capacity as u64 / 32).max(64))
-            || info.blob_bytes >> self.offset_bits >= (capacity / 64).clamp(8, 256)
+        // Among many partitions, each needs time to fill a block.
+        let is_old = age > 64 && age > (capacity / 32).max(2 * self.pool.partitions()) as u64;
+        let is_heavy =
+            (info.blob_bytes >> self.offset_bits) as usize >= (capacity / 64).clamp(8, 256);
+        (fresh_write && info.end > 0 && is_old || is_heavy) && self.pool.evictions_allowed()
     }
 
     #[cold]
     fn open_block(&mut self, queue: Queue, purpose: Purpose, now: Now) -> Result<BlockId, NoRoom> {
         // Addresses have 32 bits. `Partition::MAX_BYTES` keeps partitions far below that.
         if self.unused_ids.is_empty() && self.blocks.len() >> (32 - self.offset_bits) != 0 {
-            return Err(NoRoom { blocks: self.pool.free_blocks() + 1 });
+            return Err(NoRoom::blocks(self.pool.free_blocks() + 1));
         }
         let block = self.pool.take(purpose)?;
         let id = self.unused_ids.pop().unwrap_or(BlockId(self.blocks.len() as u32));
@@ -304,6 +341,7 @@ impl Log {
             older: ends.newest.replace(id),
             newer: None,
             opened_tick: now.tick,
+            opened_at: now.unix_seconds,
             start: 0,
             end: 0,
             live_bytes: 0,
@@ -327,9 +365,20 @@ impl Log {
             self.info[id.index()] = info;
         }
         if let Some(closed) = closed {
-            self.discount(closed, 0);
+            self.seal(closed);
         }
         Ok(id)
+    }
+
+    /// For a block that has just ceased to be open.
+    fn seal(&mut self, id: BlockId) {
+        let unused_bytes = self.unused_bytes(id);
+        self.queues[self.info[id.index()].queue as usize].padding_bytes += unused_bytes;
+        self.discount(id, 0);
+    }
+
+    fn unused_bytes(&self, id: BlockId) -> usize {
+        self.pool.block_bytes() - usize::from(self.info[id.index()].end)
     }
 
     #[inline]
@@ -350,7 +399,9 @@ impl Log {
 
     fn free(&mut self, id: BlockId) {
         let BlockInfo { queue, older, newer, .. } = self.info[id.index()];
+        let unused_bytes = self.unused_bytes(id);
         let ends = &mut self.queues[queue as usize];
+        ends.padding_bytes -= unused_bytes;
         match older {
             Some(older) => self.info[older.index()].newer = newer,
             None => ends.oldest = newer,

@@ -44,10 +44,21 @@ impl Log {
     /// A queue's live records.
     pub fn oldest_first(&self, queue: Queue) -> impl Iterator<Item = Address> {
         let blocks = successors(self.oldest(queue), |id| self.info[id.index()].newer);
-        blocks.flat_map(|id| {
-            let BlockInfo { start, end, .. } = self.info[id.index()];
-            self.live_between(id, start.into(), end.into()).map(|(address, _)| address)
-        })
+        blocks.flat_map(|id| self.live_in(id))
+    }
+
+    /// The live records of each queue's two oldest blocks, and of about so many others.
+    pub fn sample_records(&self, others: usize) -> impl Iterator<Item = Address> {
+        let oldest = |queue| successors(self.oldest(queue), |id| self.info[id.index()].newer);
+        let spread = (0..self.blocks.len() as u32).step_by(self.blocks.len() / others + 1);
+        let oldest = Queue::BOTH.into_iter().flat_map(move |queue| oldest(queue).take(2));
+        let blocks = oldest.chain(spread.map(BlockId).filter(|&id| self.holds(id)));
+        blocks.flat_map(|id| self.live_in(id))
+    }
+
+    fn live_in(&self, id: BlockId) -> impl Iterator<Item = Address> {
+        let BlockInfo { start, end, .. } = self.info[id.index()];
+        self.live_between(id, start.into(), end.into()).map(|(address, _)| address)
     }
 
     /// Of those that start in the block.
@@ -67,15 +78,15 @@ impl Log {
             })
     }
 
-    /// Some full block of the queue, far from the one given last time.
-    pub fn sample(&mut self, queue: Queue) -> Option<BlockId> {
+    /// Some full block of these queues, far from the one given last time.
+    pub fn sample(&mut self, queues: &[Queue]) -> Option<BlockId> {
         const LARGE_PRIME: usize = 1_000_003;
         const TRIES: usize = 32;
         (0..TRIES).find_map(|_| {
             self.sample_cursor =
                 (self.sample_cursor + LARGE_PRIME).checked_rem(self.blocks.len())?;
             let id = BlockId(self.sample_cursor as u32);
-            (self.holds(id) && !self.is_open(id) && self.info[id.index()].queue == queue)
+            (self.holds(id) && !self.is_open(id) && queues.contains(&self.info[id.index()].queue))
                 .then_some(id)
         })
     }

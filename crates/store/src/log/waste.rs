@@ -77,6 +77,6 @@ impl WasteList {
     /// for a few bytes beside a large value.
     #[inline]
     fn qualifies(&self, info: &BlockInfo) -> bool {
-        info.live_bytes as usize + info.blob_bytes / 8 <= self.max_live_bytes
+        (info.live_bytes + info.blob_bytes / 8) as usize <= self.max_live_bytes
     }
 }

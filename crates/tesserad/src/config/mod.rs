@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use tessera_drivers::Backend;
 use tessera_host::{Cpus, Failure};
 use tessera_reactor::{
-    Features, PartitionMode, Policy, Priority, Protocol, Scheduling, SteeringMode, Tuning,
+    Eviction, Features, PartitionMode, Policy, Priority, Protocol, Scheduling, SteeringMode, Tuning,
 };
 
 pub use self::address::{Address, TlsPrefix};
@@ -52,6 +52,7 @@ pub struct Config {
     pub memory: Size,
     pub max_item: Size,
     pub evictions: bool,
+    pub eviction: Eviction,
     pub restart_file: String,
     pub backend: Option<Backend>,
     pub reactors: Option<ReactorCount>,
@@ -151,6 +152,7 @@ impl Default for Config {
             memory: Size(64 << 20),
             max_item: Size(1 << 20),
             evictions: true,
+            eviction: Eviction::default(),
             restart_file: String::new(),
             backend: None,
             reactors: None,

@@ -1,7 +1,7 @@
 //! A client's process and threads, as the kernel knows them.
 
 use std::fs::{File, ReadDir};
-use std::io::{self, Read};
+use std::io;
 use std::rc::Rc;
 
 use nix::fcntl::{AtFlags, OFlag, openat};
@@ -60,8 +60,7 @@ impl Process {
 
     pub fn read(&self, file: &str) -> io::Result<String> {
         let file = openat(&self.folder, file, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
-        let mut bytes = Vec::new();
-        File::from(file).read_to_end(&mut bytes)?;
+        let bytes = tessera_host::files::read_within(File::from(file), 1)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -5,8 +5,7 @@ mod ramp;
 mod schedule;
 mod study;
 
-use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -18,8 +17,6 @@ use tessera_sim::{Calibrator, Costs};
 use crate::args::{Cli, Command};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-const MAX_COSTS_BYTES: u64 = 1 << 16;
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
@@ -50,9 +47,7 @@ fn calibrate(named: Option<&str>, items: u64, rounds: u16) -> Result<()> {
 
 fn read_costs(path: &Path) -> Result<Costs> {
     let read = || -> Result<Costs> {
-        let mut text = String::new();
-        File::open(path)?.take(MAX_COSTS_BYTES).read_to_string(&mut text)?;
-        Ok(Costs::parse(&text)?)
+        Ok(Costs::parse(str::from_utf8(&tessera_host::files::read_small(path)?)?)?)
     };
     let remedy = "`tessera-sim calibrate > FILE` makes such a file";
     read().map_err(|problem| format!("cannot use {}: {problem}; {remedy}", path.display()).into())

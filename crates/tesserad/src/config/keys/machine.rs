@@ -1,7 +1,7 @@
 //! How the server uses the machine.
 
 use tessera_host::Cpus;
-use tessera_reactor::{PartitionMode, Policy};
+use tessera_reactor::{Eviction, PartitionMode, Policy};
 
 use super::{KIB, Key, MIB, integer, one, one_of, or_auto, switch, text};
 use crate::config::values::{BACKENDS, Group, ReactorCount, STEERING_MODES, Size};
@@ -21,6 +21,7 @@ pub const KEYS: &[Key] = &[
         show: |config| one(config.max_item.to_string()),
     },
     switch!("memory.evictions", evictions),
+    one_of!("memory.eviction", eviction, Eviction::NAMED, "balanced, frequency"),
     switch!("memory.preallocate", features.preallocate),
     switch!("memory.lock", locks_memory),
     text!("memory.file", restart_file, "the path of a file, or \"\" for none"),

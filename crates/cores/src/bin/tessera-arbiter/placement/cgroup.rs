@@ -10,6 +10,7 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
 use tessera_host::Cpus;
+use tessera_host::files::read_table;
 
 use crate::process::Process;
 
@@ -41,7 +42,7 @@ impl Cgroup {
         if if is_v2 { !has("cgroup.type") } else { has("release_agent") } {
             return Err(format!("{shown} is the root cgroup; create one below it, and name that"));
         }
-        let read = |file| fs::read_to_string(folder.join(file)).unwrap_or_default();
+        let read = |file| read_table(folder.join(file)).unwrap_or_default();
         let has_memory = is_v2 || !read("cpuset.mems").trim().is_empty();
         let cpus = Cpus::parse(&read(cpus)).filter(|_| has_memory);
         let cpus = cpus.ok_or_else(|| format!("{shown} has no cpuset; {remedy}"))?;
@@ -49,7 +50,7 @@ impl Cgroup {
     }
 
     pub fn delegated() -> Result<Self, String> {
-        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let memberships = read_table("/proc/self/cgroup").unwrap_or_default();
         let is_unified = statfs(V2_MOUNT).is_ok_and(|x| x.filesystem_type() == CGROUP2_SUPER_MAGIC);
         let path = membership(&memberships, true).filter(|_| is_unified);
         let path = path.ok_or("systemd delegates cpusets only on cgroup v2; use --cgroup")?;
@@ -101,7 +102,7 @@ impl Cgroup {
             // Only within a threaded subtree can the threads of a process part.
             write(&child.join("cgroup.type"), "threaded")
         } else {
-            write(&child.join("cpuset.mems"), fs::read_to_string(self.folder.join("cpuset.mems"))?)
+            write(&child.join("cpuset.mems"), read_table(self.folder.join("cpuset.mems"))?)
         }
     }
 
@@ -127,7 +128,7 @@ impl Cgroup {
     }
 
     pub fn threads_in(&self, folder: &Path) -> Vec<Pid> {
-        let list = fs::read_to_string(folder.join(self.threads_file())).unwrap_or_default();
+        let list = read_table(folder.join(self.threads_file())).unwrap_or_default();
         // A thread of another pid namespace shows as 0, which in a write would mean ourselves.
         list.lines()
             .filter_map(|id| id.parse().ok().filter(|&id| id > 0))

@@ -1,12 +1,13 @@
 //! Exclusive cores: a cpuset for each, and one for all other work that shrinks and grows.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::Flock;
 use nix::unistd::{Pid, Uid};
+use tessera_host::files::read_table;
 use tessera_host::{Cpus, Failure};
 
 use super::Placement;
@@ -57,12 +58,12 @@ impl Cpusets {
             let mut options = File::options();
             options.write(true).open(&file).map_err(|x| cgroup::explain("write", &file, &x))?;
             let (folder, effective) = (other.folder.clone(), other.cpus.to_string());
-            let setting = fs::read_to_string(file)?.trim().into();
+            let setting = read_table(file)?.trim().into();
             self.record.confined.push(Confined { folder, setting, effective });
         }
         let controllers = cgroup.folder.join("cgroup.subtree_control");
         self.record.has_enabled_cpusets =
-            cgroup.is_v2 && !fs::read_to_string(&controllers)?.contains("cpuset");
+            cgroup.is_v2 && !read_table(&controllers)?.contains("cpuset");
         self.record.save()?;
 
         cgroup.create_child(&cgroup.unmanaged())?;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{Pid, Uid};
 use serde::{Deserialize, Serialize};
 use tessera_host::Failure;
+use tessera_host::files::read_table;
 
 use super::cgroup::{self, Cgroup, explain};
 use crate::journal;
@@ -125,5 +126,5 @@ impl Confined {
 
 /// Process ids and start times mean nothing after a reboot.
 fn boot() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+    read_table("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
