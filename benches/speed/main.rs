@@ -19,6 +19,7 @@ mod ramp;
 mod restart;
 mod scheduling;
 mod servers;
+mod sessions;
 mod skew;
 mod steering;
 mod turns;
@@ -59,6 +60,9 @@ struct Args {
     /// orm-busy.trace.xz, from the simulator of ben-manes/caffeine
     #[arg(long, value_name = "FILE", value_parser = file)]
     trace: Option<PathBuf>,
+    /// A further trace of that form, for the misses. It may be given several times
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    other_trace: Vec<PathBuf>,
     /// tessera-arbiter, from `cargo build --release`
     #[arg(long, value_name = "BINARY", value_parser = file, requires = "cgroup")]
     arbiter: Option<PathBuf>,
@@ -85,6 +89,7 @@ enum Section {
     Mutilate,
     Wakeups,
     Misses,
+    Sessions,
     Steering,
     Turns,
     Skew,
@@ -165,6 +170,7 @@ impl Bench {
             Section::Mutilate => mutilate::measure(self),
             Section::Wakeups => wakeups::measure(self),
             Section::Misses => misses::measure(self),
+            Section::Sessions => sessions::measure(self),
             Section::Steering => steering::measure(self),
             Section::Turns => turns::measure(self),
             Section::Skew => skew::measure(self),

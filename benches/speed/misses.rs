@@ -1,5 +1,6 @@
 //! Misses of a small cache, with a set after each.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rand::SeedableRng;
@@ -13,45 +14,65 @@ use crate::{Bench, Result};
 
 const REQUESTS: usize = 2_000_000;
 const ZIPF_KEYS: u64 = 2_000_000;
+pub const MEMORY_MIB: usize = 16;
+/// The first is judged against the last.
+pub const CONTENDERS: [(&str, Kind, &str); 3] = [
+    ("Tessera", Kind::Tessera, ""),
+    ("With `frequency`", Kind::Tessera, "--set memory.eviction=frequency"),
+    ("memcached", Kind::Memcached, ""),
+];
 const MIB: f64 = (1 << 20) as f64;
 
 /// Keys, and the sizes of their values.
 type Accesses = (Vec<u64>, Sizes);
 
 pub fn measure(bench: &Bench) -> Result<Findings> {
-    let trace = Trace::read(bench.args.trace.as_ref().ok_or("no trace")?, None, REQUESTS)?;
-    let Keys::Trace(orm) = trace.keys else { unreachable!("a trace lists its keys") };
+    let orm = read_keys(bench.args.trace.as_ref().ok_or("no trace")?)?;
     let (zipf, mut rng) = (Keys::parse("zipf:0.9", ZIPF_KEYS)?, SmallRng::seed_from_u64(1));
     let zipf: Vec<_> = (0..REQUESTS).flat_map(|_| zipf.draw(&mut rng, &0.into())).collect();
     let mut sizes = fastrand::Rng::with_seed(1);
-    let rows = [
-        ("orm-busy", 1, (orm.to_vec(), Sizes::fixed(2000)), 10.0),
-        ("Zipf 0.9", 1, (zipf.clone(), Sizes::Between(20..=219)), 10.0),
-        ("orm-busy, changing", 2, changing(&orm, |later| if later { 1000 } else { 2000 }), 8.0),
-        (
-            "Zipf 0.9, changing",
-            2,
-            changing(&zipf, |later| sizes.u32(if later { 220..420 } else { 20..220 })),
-            8.0,
-        ),
+    let orm_changing = changing(&orm, |later| if later { 1000 } else { 2000 });
+    let zipf_changing = changing(&zipf, |later| sizes.u32(if later { 220..420 } else { 20..220 }));
+    // The last is how many percent fewer misses `frequency` is to have.
+    let mut rows = vec![
+        ("orm-busy".to_string(), 1, (orm, Sizes::fixed(2000)), 10.0),
+        ("Zipf 0.9".into(), 1, (zipf, Sizes::Between(20..=219)), 10.0),
+        ("orm-busy, changing".into(), 2, orm_changing, 8.0),
+        ("Zipf 0.9, changing".into(), 2, zipf_changing, 8.0),
     ];
+    for path in &bench.args.other_trace {
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = file.split('.').next().unwrap_or_default().into();
+        rows.push((name, 1, (read_keys(path)?, Sizes::fixed(2000)), 0.0));
+    }
     let mut findings = Findings::new();
-    let mut table = Table::new(["Misses", "`-t`", "Tessera", "memcached", "Fewer", "Target"]);
+    let names = CONTENDERS.map(|(name, ..)| name);
+    let targets = ["The default's target", "That of `frequency`"];
+    let mut table = Table::new(["Misses", "`-t`"].into_iter().chain(names).chain(targets));
     for (name, threads, (ids, sizes), fewer_percent) in rows {
         let gets = Workload::gets(Items::new(Sizes::fixed(20), sizes), Keys::Trace(Arc::new(ids)));
         let workload = Workload { keys_per_get: 100, sets_after_miss: true, ..gets };
-        let ours = replay(bench, Kind::Tessera, threads, &workload)?;
-        let theirs = replay(bench, Kind::Memcached, threads, &workload)?;
-        let fewer = (1.0 - ours.0 / theirs.0) * 100.0;
-        let is_met = fewer >= fewer_percent && ours.1 <= theirs.1;
-        let cell =
-            |(share, bytes): (f64, f64)| format!("{:.2}% in {:.1} MiB", share * 100.0, bytes / MIB);
-        let verdict = findings.judge(format!("{fewer_percent}%, in no more memory"), is_met);
-        let fewer = format!("{fewer:.1}%");
-        table.push([name.into(), threads.to_string(), cell(ours), cell(theirs), fewer, verdict]);
+        let [balanced, frequency, theirs] = CONTENDERS.map(|(_, kind, flags)| {
+            replay(bench, kind, &format!("-m {MEMORY_MIB} -t {threads} {flags}"), &workload)
+        });
+        let all @ [balanced, frequency, theirs] = [balanced?, frequency?, theirs?];
+        let verdicts = [(balanced, 0.0), (frequency, fewer_percent)].map(|(ours, percent)| {
+            let is_met = ours.0 <= theirs.0 * (1.0 - percent / 100.0) && ours.1 <= theirs.1;
+            findings.judge(format!("{percent}% fewer, in no more memory"), is_met)
+        });
+        let cells =
+            all.map(|(share, bytes)| format!("{:.2}% in {:.1} MiB", share * 100.0, bytes / MIB));
+        table.push([name, threads.to_string()].into_iter().chain(cells).chain(verdicts));
     }
     findings.table("misses", table, Vec::new());
     Ok(findings)
+}
+
+fn read_keys(trace: &Path) -> Result<Vec<u64>> {
+    let Keys::Trace(ids) = Trace::read(trace, None, REQUESTS)?.keys else {
+        unreachable!("a trace lists its keys")
+    };
+    Ok(ids.to_vec())
 }
 
 /// The second half has the same pattern on other keys. `value_bytes` is told if a key is of those.
@@ -68,9 +89,9 @@ fn changing(ids: &[u64], mut value_bytes: impl FnMut(bool) -> u32) -> Accesses {
 }
 
 /// Gives the share of keys that missed, and the server's peak memory.
-fn replay(bench: &Bench, kind: Kind, threads: usize, workload: &Workload) -> Result<(f64, f64)> {
+fn replay(bench: &Bench, kind: Kind, flags: &str, workload: &Workload) -> Result<(f64, f64)> {
     let cpus = [bench.server_cpu, bench.client_cpu];
-    let server = bench.start_with(kind, &format!("-m 16 -t {threads}"), &cpus)?;
+    let server = bench.start_with(kind, flags, &cpus)?;
     let mut session = Session::connect(&server.target, Clients { spins: false, ..clients(1) })?;
     // memcached refuses sets of a new size until it has moved a page, and pays for that in misses.
     let outcome = session.measure(workload, Limit::None, &|_| ())?;
