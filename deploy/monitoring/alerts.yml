@@ -37,13 +37,12 @@ groups:
           summary: "{{ $labels.instance }} has no room for writes. Raise -m, or allow evictions."
 
       - alert: TesseraTooSmall
-        expr: >-
-          rate(tessera_get_misses_total[10m]) > rate(tessera_get_hits_total[10m])
-          and rate(tessera_evictions_total[10m]) > 0
+        # Raise the 600 seconds to the longest that your items wait for their first read.
+        expr: tessera_eviction_age_seconds < 600 and rate(tessera_evictions_total[10m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} evicts, and misses most reads. Raise -m, or add servers."
+          summary: "{{ $labels.instance }} evicts items that are not read within {{ $value | humanizeDuration }}. Raise -m, or add servers."
 
       - alert: TesseraReactorBusy
         expr: rate(tessera_reactor_busy_seconds_total[5m]) > 0.8

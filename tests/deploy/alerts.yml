@@ -9,8 +9,7 @@ tests:
       - {series: tessera_connections, values: 95x30}
       - {series: tessera_connections_limit, values: 100x30}
       - {series: 'tessera_refused_writes_total{reason="no_memory"}', values: 0+1x30}
-      - {series: tessera_get_misses_total, values: 0+9x30}
-      - {series: tessera_get_hits_total, values: 0+1x30}
+      - {series: tessera_eviction_age_seconds, values: 90x30}
       - {series: tessera_evictions_total, values: 0+1x30}
       - {series: 'tessera_reactor_busy_seconds_total{reactor="0"}', values: 0+55x30}
       - {series: process_cpu_seconds_total, values: 0+58x30}
@@ -29,8 +28,7 @@ tests:
       - {series: tessera_connections, values: 50x30}
       - {series: tessera_connections_limit, values: 100x30}
       - {series: 'tessera_refused_writes_total{reason="too_large"}', values: 0+1x30}
-      - {series: tessera_get_misses_total, values: 0+1x30}
-      - {series: tessera_get_hits_total, values: 0+9x30}
+      - {series: tessera_eviction_age_seconds, values: 7200x30}
       - {series: tessera_evictions_total, values: 0+1x30}
       - {series: 'tessera_reactor_busy_seconds_total{reactor="0"}', values: 0+20x30}
       - {series: process_cpu_seconds_total, values: 0+60x30}
