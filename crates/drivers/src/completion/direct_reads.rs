@@ -5,6 +5,10 @@
 //! buffers there are. Those that get none are read here, a round at a time. The driver asks for no
 //! new events during a round, or the connections that did get a buffer would be served again and
 //! again ahead of them.
+//!
+//! A connection goes back to the ring only when a read finds nothing. Until then it keeps its place
+//! in each round. A new receive would cost more than the read, only to run out of buffers again,
+//! and Linux 6.1 reports the latest first, so the longest wait would double.
 
 use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
@@ -20,9 +24,10 @@ const READS_PER_TURN: usize = 128;
 
 #[derive(Default)]
 pub(super) struct DirectReads {
-    /// First come first. Some may have gone since.
+    /// Some may have gone since.
     queue: VecDeque<ConnectionId>,
-    /// Those that join during a round wait for the next, so that each round ends.
+    /// They begin the next round, since they may have waited in the kernel for all of the last.
+    newcomers: Vec<ConnectionId>,
     left_in_round: usize,
     /// Empty until it is needed.
     buffer: Vec<u8>,
@@ -36,12 +41,17 @@ pub(super) enum Input<'a> {
 
 impl DirectReads {
     pub fn push(&mut self, id: ConnectionId) {
+        self.newcomers.push(id);
+    }
+
+    /// For the one that was just popped.
+    pub fn keep(&mut self, id: ConnectionId) {
         self.queue.push_back(id);
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.queue.is_empty() && self.newcomers.is_empty()
     }
 
     #[inline]
@@ -52,6 +62,7 @@ impl DirectReads {
     /// Gives how often to call [`Self::pop`] in this turn.
     pub fn begin_turn(&mut self, most_reads: usize) -> usize {
         if !self.is_within_round() {
+            self.newcomers.drain(..).rev().for_each(|id| self.queue.push_front(id));
             self.left_in_round = self.queue.len();
         }
         self.left_in_round.min(most_reads).min(READS_PER_TURN)
@@ -77,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_round_ends_however_many_join_it() {
+    fn a_round_ends_however_many_join_it_and_those_begin_the_next() {
         let (mut reads, mut served) = (DirectReads::default(), Vec::new());
         (0..300).for_each(|id| reads.push(ConnectionId(id)));
         for (most_reads, expected, goes_on) in
@@ -87,10 +98,13 @@ mod tests {
             for _ in 0..expected {
                 let id = reads.pop();
                 served.push(id.0);
-                reads.push(id);
+                reads.keep(id);
             }
+            reads.push(ConnectionId(1000 + expected as u32));
             assert_eq!(reads.is_within_round(), goes_on);
         }
         assert_eq!(served, Vec::from_iter(0..300));
+        assert_eq!(reads.begin_turn(6), 6);
+        assert_eq!([(); 6].map(|()| reads.pop().0), [1128, 1000, 1050, 1122, 0, 1]);
     }
 }

@@ -325,15 +325,23 @@ impl<O: Operations<Stream = Stream>> Sockets<O> {
             return;
         }
         let max_bytes = std::mem::replace(&mut socket.next_receive_bytes, RECEIVE_BYTES);
-        let input = self.direct_reads.read(&socket.stream, max_bytes);
-        match input {
-            Input::Bytes(bytes) => reactor.received(id, bytes),
-            // Whatever ended the watch, it was not the end of the input.
-            Input::NotYet if socket.hangup == Hangup::Seen => socket.hangup = Hangup::Unwatched,
-            Input::NotYet | Input::Ended => {}
+        match self.direct_reads.read(&socket.stream, max_bytes) {
+            Input::Bytes(bytes) => {
+                reactor.received(id, bytes);
+                match reactor.can_pull(id) {
+                    true => self.end_receive(id, false, reactor),
+                    false => self.direct_reads.keep(id),
+                }
+            }
+            Input::NotYet => {
+                // Whatever ended the watch, it was not the end of the input.
+                if socket.hangup == Hangup::Seen {
+                    socket.hangup = Hangup::Unwatched;
+                }
+                self.end_receive(id, false, reactor);
+            }
+            Input::Ended => self.end_receive(id, true, reactor),
         }
-        let input_ended = matches!(input, Input::Ended);
-        self.end_receive(id, input_ended, reactor);
     }
 
     #[inline]
