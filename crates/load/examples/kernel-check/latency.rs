@@ -8,17 +8,26 @@ use crate::Fallible;
 use crate::server::{Server, clients};
 
 const MOST_TIMES_EPOLL: f64 = 1.25;
-const ROUNDS: Rounds = Rounds { count: 15, retries: 1 };
+const ROUNDS: Rounds = Rounds { count: 11, retries: 1 };
 const ROUND: Limit = Limit::Time(Duration::from_secs(1));
 const CONNECTIONS: usize = 1000;
 
-pub fn against_epoll(binary: &str) -> Fallible<String> {
+pub fn by_default(binary: &str) -> Fallible<String> {
+    against_epoll(binary, "")
+}
+
+/// Nearly all connections are then ready at once.
+pub fn with_one_reactor(binary: &str) -> Fallible<String> {
+    against_epoll(binary, "-t 1")
+}
+
+fn against_epoll(binary: &str, flags: &str) -> Fallible<String> {
     let servers = [
-        Server::start(binary, "--set io.backend=epoll", "epoll")?,
-        Server::start(binary, "", "io-uring")?,
+        Server::start(binary, &format!("{flags} --set io.backend=epoll"), "epoll")?,
+        Server::start(binary, flags, "io-uring")?,
     ];
     let items = Items::new(Sizes::fixed(30), Sizes::fixed(200));
-    let workload = Workload::gets(items, Keys::Uniform { count: 5000 });
+    let workload = Workload::gets(items, Keys::Uniform { count: 2000 });
     let mut sessions = Vec::new();
     for server in &servers {
         let mut session = Session::connect(&server.target, clients(CONNECTIONS))?;

@@ -17,7 +17,7 @@ type Fallible<T> = Result<T, Box<dyn Error>>;
 /// Takes the server's binary. Either way it says what it found.
 type Check = fn(&str) -> Fallible<String>;
 
-const CHECKS: [(&str, Check); 9] = [
+const CHECKS: [(&str, Check); 10] = [
     ("tcp-reset", endings::tcp_reset),
     ("unix-close", endings::unix_close),
     ("tcp-half-close", endings::tcp_half_close),
@@ -26,7 +26,8 @@ const CHECKS: [(&str, Check); 9] = [
     ("stop", endings::stop),
     ("flood", memory::flooding_clients),
     ("stall", memory::stalled_clients),
-    ("latency", latency::against_epoll),
+    ("latency", latency::by_default),
+    ("latency-saturated", latency::with_one_reactor),
 ];
 
 fn main() -> Fallible<ExitCode> {

@@ -133,9 +133,10 @@ impl Client {
 }
 
 /// For the load generator, which does not spin because it shares the CPUs with the reactors.
+/// With one thread it would be the bottleneck, and few requests would wait at the server.
 pub fn clients(connections: usize) -> Clients {
     let protocol = Protocol::Text;
-    Clients { protocol, connections, threads: 1, spins: false, timeout: PATIENCE, seed: 1 }
+    Clients { protocol, connections, threads: 4, spins: false, timeout: PATIENCE, seed: 1 }
 }
 
 pub fn eventually(mut holds: impl FnMut() -> Fallible<bool>) -> Fallible<bool> {
