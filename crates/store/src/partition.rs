@@ -129,7 +129,7 @@ impl Partition {
     }
 
     /// Takes an item out of the index and the log. Gives the bytes that it held.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn unlink(
         &mut self,
         hash: KeyHash,
@@ -172,7 +172,7 @@ impl Partition {
     }
 
     /// Takes a record out of the tally and lets go of its blob, whose size it gives.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn discount(&mut self, address: Address) -> (&mut BandTally, usize) {
         let head = self.log.head(address);
         let blob_bytes = head.blob_number().map_or(0, |number| self.blobs.remove(number).0.bytes());

@@ -62,6 +62,15 @@ impl Partition {
         Standing { has_slack: self.has_waste() || self.needs_upkeep(now), ..self.queue_standing() }
     }
 
+    /// The same as its standing's [`Standing::rank`], for less work.
+    #[inline]
+    pub fn rank(&self, source: Source, now: Now) -> Option<u64> {
+        match source {
+            Source::Slack => self.standing(now).rank(source),
+            Source::Oldest(queue) => self.log.oldest_tick(queue),
+        }
+    }
+
     #[inline]
     fn queue_standing(&self) -> Standing {
         let queues = Queue::BOTH;
@@ -134,10 +143,11 @@ impl Partition {
         self.log.oldest(Queue::BOTH.into_iter().min_by_key(older)?)
     }
 
-    fn protected_serials(&mut self, spare: Spare) -> Range<u64> {
+    fn protected_serials(&mut self, spare: Spare, pressure: Pressure) -> Range<u64> {
         let applies = matches!(spare, Spare::Used | Spare::Protected)
             && self.pool.eviction() == Eviction::Balanced;
-        if applies { self.protection.serials(&self.pool, self.next_serial) } else { 0..0 }
+        let is_exact = pressure != Pressure::Normal;
+        if applies { self.protection.serials(&self.pool, self.next_serial, is_exact) } else { 0..0 }
     }
 
     fn clear_debris(&mut self) -> usize {
@@ -188,7 +198,7 @@ impl Partition {
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
         let is_sampled = matches!(effort.pressure, Pressure::AnyAge | Pressure::AnyUse);
         let is_in_order = spare != Spare::All && !is_sampled;
-        let protected = self.protected_serials(spare);
+        let protected = self.protected_serials(spare, effort.pressure);
         let promotes_any_read = self.pool.eviction() == Eviction::Balanced
             && self.pool.is_main_roomy(&self.queue_standing(), now);
         // A slow lap counts for some of the quick ones that an idle item would have missed.
@@ -254,6 +264,7 @@ impl Partition {
         hashes.extend(hashed.inspect(|&hash| self.index.prefetch(hash)));
     }
 
+    #[inline(always)]
     fn drop_record(&mut self, address: Address, hash: KeyHash, why: Departure, now: Now) -> usize {
         let (position, _) = self.index.find(hash, |at| at == address).expect("it is live");
         self.unlink(hash, position, address, why, now)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use tessera_steering::ReactorId;
-use tessera_store::{Now, Partition, PartitionId, Standing};
+use tessera_store::{Now, Partition, PartitionId, Source, Standing};
 
 use crate::batch::Job;
 use crate::commons::{Commons, Lock};
@@ -128,6 +128,14 @@ impl Holdings {
         match &self.server.commons {
             None => self.at_hand[id.index()].as_ref().expect(NOT_OURS).standing(now),
             Some(commons) => commons.standing(id, self.flush_epoch),
+        }
+    }
+
+    #[inline]
+    pub fn rank(&self, id: PartitionId, source: Source, now: Now) -> Option<u64> {
+        match &self.server.commons {
+            None => self.at_hand[id.index()].as_ref().expect(NOT_OURS).rank(source, now),
+            Some(commons) => commons.standing(id, self.flush_epoch).rank(source),
         }
     }
 

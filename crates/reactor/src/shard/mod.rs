@@ -143,7 +143,7 @@ impl Shard {
         max_bytes: usize,
         now: Now,
     ) -> usize {
-        let rank = |&id| Some((self.holdings.standing(id, now).rank(source)?, id));
+        let rank = |&id| Some((self.holdings.rank(id, source, now)?, id));
         let Some((_, id)) = self.holdings.homed.iter().filter_map(rank).min() else { return 0 };
         let is_watched = self.observer.kinds.overlaps(EventKinds::EVICTIONS);
         let witness: &mut dyn FnMut(Item<'_>) =

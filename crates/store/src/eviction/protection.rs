@@ -26,6 +26,8 @@ pub(crate) struct Protection {
     correlated_serials: u32,
     unreported_bytes: u64,
     report_at_bytes: u64,
+    /// The [`horizon`] that is worth catching up with.
+    next_horizon: i64,
     /// Between the checkpoints.
     step_bytes: u64,
 }
@@ -71,8 +73,11 @@ impl Protection {
         }
     }
 
-    /// The serial numbers that eviction must spare.
-    pub fn serials(&mut self, pool: &Pool, next_serial: u64) -> Range<u64> {
+    /// The serial numbers that eviction must spare. Unless `is_exact`, there may be a few more.
+    pub fn serials(&mut self, pool: &Pool, next_serial: u64, is_exact: bool) -> Range<u64> {
+        if !is_exact && horizon(pool) < self.next_horizon {
+            return self.first_serial..next_serial;
+        }
         // In a cache that has become much smaller, old checkpoints could protect everything.
         if self.step_bytes > 4 * step_bytes(pool) {
             *self = Self::starting_at(next_serial);
@@ -87,6 +92,7 @@ impl Protection {
 
     fn catch_up(&mut self, pool: &Pool, next_serial: u64) {
         let written_bytes = pool.eviction.written_bytes.load(Relaxed);
+        self.next_horizon = horizon(pool) + step_bytes(pool) as i64;
         let older_than = |bytes: u64| {
             let count =
                 self.checkpoints.partition_point(|one| one.written_bytes + bytes <= written_bytes);
@@ -108,6 +114,11 @@ impl Protection {
             Eviction::Frequency => 0,
         };
     }
+}
+
+/// How much had been written before the oldest write that is protected.
+fn horizon(pool: &Pool) -> i64 {
+    pool.eviction.written_bytes.load(Relaxed) as i64 - pool.protected_bytes() as i64
 }
 
 fn step_bytes(pool: &Pool) -> u64 {

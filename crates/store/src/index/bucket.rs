@@ -65,17 +65,20 @@ impl Bucket {
     /// Takes the slot of the oldest ghost. False if the bucket is full.
     #[inline]
     pub fn insert(&mut self, hash: KeyHash, address: Address, clock: GhostClock) -> bool {
-        let mut best = None;
+        // An age with the slot in its lowest bits, and a bit that tells it from none.
+        let mut oldest = 0;
         for slot in Slots(!self.occupied & ALL_SLOTS) {
-            let age = clock.age_of(self.words[slot]);
-            if best.is_none_or(|(oldest, _)| age > oldest) {
-                best = Some((age, slot));
-            }
-            if age == u32::MAX {
+            let word = self.words[slot];
+            if word == 0 {
+                oldest = 0x10 | slot as u32;
                 break;
             }
+            oldest = oldest.max(clock.0.wrapping_sub(word & !0xff) | 0x10 | slot as u32);
         }
-        let Some((_, slot)) = best else { return false };
+        if oldest == 0 {
+            return false;
+        }
+        let slot = oldest as usize & 0xf;
         self.tags[slot] = hash.tag();
         self.words[slot] = address.0;
         self.occupied |= 1 << slot;

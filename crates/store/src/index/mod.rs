@@ -195,7 +195,7 @@ impl Index {
     }
 
     /// With `ghost_of`, the key is remembered as evicted from that queue.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, hash: KeyHash, at: Position, ghost_of: Option<Queue>) {
         let page = at.page as usize;
         self.len -= 1;
@@ -215,7 +215,7 @@ impl Index {
     }
 
     /// Whether this key was evicted no more than one turnover of the partition ago.
-    #[inline]
+    #[inline(always)]
     pub fn has_ghost(&self, hash: KeyHash) -> bool {
         self.search(hash).is_some_and(|home| {
             home.bucket().find_ghost(hash, self.ghost_clock, self.len as u32).is_some()

@@ -42,7 +42,7 @@ pub(crate) struct Surroundings<'a> {
 
 impl Index {
     /// Makes sure that the next [`Self::insert`] of this key finds a slot.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, hash: KeyHash, around: Surroundings<'_>) -> Result<(), NoRoom> {
         match self.page_number(hash) {
             Some(page)

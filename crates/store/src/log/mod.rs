@@ -381,7 +381,7 @@ impl Log {
         self.pool.block_bytes() - usize::from(self.info[id.index()].end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn discount(&mut self, id: BlockId, dead_bytes: usize) {
         let is_open = self.is_open(id);
         let info = &mut self.info[id.index()];

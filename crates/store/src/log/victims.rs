@@ -24,18 +24,27 @@ impl Log {
             let first = Address(id.0 << self.offset_bits | start as u32);
             self.span(first, room_bytes.min(end - start)).prefetch();
         }
-        let mut first_live = end;
-        let own = self.live_between(id, start, end);
-        let own = own.inspect(|&(address, _)| first_live = first_live.min(self.locate(address).1));
-        for (address, header) in
-            continues.map(|at| (at, self.head(at).header)).into_iter().chain(own)
-        {
-            if header.record_bytes() > room_bytes && !records.is_empty() {
-                break;
+        let mut take = |address, header: Header| {
+            let fits = header.record_bytes() <= room_bytes || records.is_empty();
+            if fits {
+                records.push(address);
+                let is_last = header.has_blob() && max_bytes.is_some();
+                room_bytes =
+                    if is_last { 0 } else { room_bytes.saturating_sub(header.record_bytes()) };
             }
-            records.push(address);
-            let is_last = header.has_blob() && max_bytes.is_some();
-            room_bytes = if is_last { 0 } else { room_bytes.saturating_sub(header.record_bytes()) };
+            fits
+        };
+        continues.inspect(|&at| _ = take(at, self.head(at).header));
+        let (block, mut offset, mut first_live) = (self.block(id), start, end);
+        while offset < end {
+            let header = Header::read(&block[offset..]);
+            if !header.is_dead() {
+                first_live = first_live.min(offset);
+                if !take(Address(id.0 << self.offset_bits | offset as u32), header) {
+                    break;
+                }
+            }
+            offset += header.record_bytes();
         }
         // The next call need not walk over the dead again.
         self.info[id.index()].start = first_live as u16;
@@ -56,26 +65,17 @@ impl Log {
         blocks.flat_map(|id| self.live_in(id))
     }
 
+    /// The live records that start in the block.
     fn live_in(&self, id: BlockId) -> impl Iterator<Item = Address> {
         let BlockInfo { start, end, .. } = self.info[id.index()];
-        self.live_between(id, start.into(), end.into()).map(|(address, _)| address)
-    }
-
-    /// Of those that start in the block.
-    #[inline]
-    fn live_between(
-        &self,
-        id: BlockId,
-        start: usize,
-        end: usize,
-    ) -> impl Iterator<Item = (Address, Header)> {
-        let at =
-            move |offset| (offset < end).then(|| (offset, Header::read(&self.block(id)[offset..])));
-        successors(at(start), move |(offset, header)| at(offset + header.record_bytes()))
-            .filter(|(_, header)| !header.is_dead())
-            .map(move |(offset, header)| {
-                (Address(id.0 << self.offset_bits | offset as u32), header)
-            })
+        let at = move |offset| {
+            (offset < end.into()).then(|| (offset, Header::read(&self.block(id)[offset..])))
+        };
+        successors(at(usize::from(start)), move |(offset, header)| {
+            at(offset + header.record_bytes())
+        })
+        .filter(|(_, header)| !header.is_dead())
+        .map(move |(offset, _)| Address(id.0 << self.offset_bits | offset as u32))
     }
 
     /// Some full block of these queues, far from the one given last time.
