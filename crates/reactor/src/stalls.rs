@@ -65,6 +65,10 @@ impl Stalls {
             connection.is_timed
         });
         let is_needed = self.is_transit_needed(server, now_ns);
+        for &id in self.holders.iter().filter(|_| is_needed) {
+            let (is_slow, upload) = (connections[id].awaits_value(), &mut connections[id].upload);
+            upload.iter_mut().filter(|_| is_slow).for_each(|upload| upload.yield_if_slow(now_ns));
+        }
         let mut transit_to_free = if is_needed { server.pool.transit_limit_bytes() / 4 } else { 0 };
         let mut overdraft_to_free =
             connections.overdraft_bytes().saturating_sub(MAX_OVERDRAFT_BYTES);

@@ -51,11 +51,13 @@ impl<'a> Filling<'a> {
 
     /// Takes the leeway back. Items stay in it only if that keeps them all.
     pub fn finish(self) {
-        if self.has_evicted.load(Relaxed) {
+        let has_evicted = self.has_evicted.load(Relaxed);
+        if has_evicted {
             self.make_room(NoRoom::blocks(self.leeway_blocks));
         }
         self.pool.set_limit(self.limit_bytes);
         while self.leeway_blocks > 0 && self.pool.follow_limit(0) {}
+        self.evict_while(|| has_evicted && self.pool.is_over_quota());
     }
 
     /// What this thread allocates from now on is for that partition.
@@ -70,10 +72,14 @@ impl<'a> Filling<'a> {
 
     /// For a caller that holds no partition. False if there is nothing left to evict.
     pub fn make_room(&self, lack: NoRoom) -> bool {
+        self.evict_while(|| self.pool.free_blocks() < lack.blocks)
+    }
+
+    fn evict_while(&self, is_short: impl Fn() -> bool) -> bool {
         let count = self.partitions.len();
         let mut victim = self.next_victim.load(Relaxed);
         let (mut found_empty, now) = (0, self.pool.now(self.unix_seconds));
-        while self.pool.free_blocks() < lack.blocks {
+        while is_short() {
             if found_empty == count {
                 return false;
             }

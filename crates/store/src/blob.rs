@@ -132,9 +132,20 @@ impl ValueBuilder {
         true
     }
 
-    /// Whether it may have to wait again after the next `bytes`.
-    pub fn may_wait_after(&self, bytes: usize) -> bool {
-        self.chain.account == Account::Unadmitted && self.blob_bytes_to_come() > bytes
+    /// Gives up its claim to the blocks that it has not filled yet, if the pool allows that.
+    pub fn yield_admission(&mut self) {
+        let chain = &mut self.chain;
+        let used_blocks = chain.len.div_ceil(chain.pool.block_bytes());
+        if chain.account != Account::Unadmitted && chain.pool.lets_yield(used_blocks) {
+            chain.pool.release(chain.blocks.drain(used_blocks..));
+            chain.pool.transit.add(Account::Unadmitted, used_blocks);
+            chain.pool.transit.remove(chain.account, chain.full_blocks);
+            chain.account = Account::Unadmitted;
+        }
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.chain.account != Account::Unadmitted
     }
 
     /// Takes the blocks for `bytes` more, or none.

@@ -56,7 +56,7 @@ impl NoRoom {
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub unix_seconds: u32,
-    /// Blocks that writes have taken so far. Ages are measured on this, so that they compare across
+    /// Blocks handed out so far, but for those that eviction moves items to. Ages are measured on this, so that they compare across
     /// partitions at any rate of writing.
     pub tick: u64,
 }
@@ -190,6 +190,10 @@ impl Pool {
         self.stock.failed_mappings.load(Relaxed)
     }
 
+    pub(crate) fn is_starved(&self) -> bool {
+        self.stock.is_starved.load(Relaxed)
+    }
+
     /// For the holder of the stock's lock.
     fn set_capacity(&self, blocks: usize) {
         // Every batch of every reactor reads these.
@@ -304,17 +308,19 @@ impl Pool {
         let mut shelf = self.shelf();
         let used = self.used_blocks() + count;
         let most = if purpose == Purpose::Write { &self.writable } else { &self.capacity };
-        if used > most.load(Relaxed) {
+        // A cache that must not evict may be above a lowered limit, and can only compact its way down.
+        let is_compaction = purpose == Purpose::Reclaim && !self.evictions;
+        if used > most.load(Relaxed) && !is_compaction {
             return Err(no_room);
         }
-        let unused_blocks = self.capacity_blocks() - self.used_blocks();
+        let unused_blocks = self.capacity_blocks().saturating_sub(self.used_blocks());
         let taken = shelf.take(count, unused_blocks, |quarry| self.cut(quarry));
         if let Err(cause) = taken.map(|blocks| blocks.for_each(receive)) {
             self.note_failed_mapping(&cause, self.used_blocks() + shelf.free_blocks());
             return Err(no_room);
         }
         self.stock.used.store(used, Relaxed);
-        if purpose == Purpose::Write {
+        if purpose == Purpose::Write || is_compaction {
             self.stock.tick.store(self.stock.tick.load(Relaxed) + count as u64, Relaxed);
         }
         Ok(())

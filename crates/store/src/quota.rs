@@ -4,6 +4,7 @@
 //! So writes are judged by one sum of the live items' sizes instead, and enough of the pool is left
 //! over that compaction can always find the blocks.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,7 +26,7 @@ const DEAD_DIVISOR: usize = 2 * SPARE_DIVISOR;
 
 pub(crate) struct Quota {
     used_bytes: AtomicUsize,
-    /// Of any item since the last flush. Room for one more is kept, since a value arrives before
+    /// Of any live item. Room for one more is kept, since a value arrives before
     /// the one that it replaces leaves.
     largest_bytes: AtomicUsize,
     /// The same by partition, since each is flushed in its own time.
@@ -36,7 +37,8 @@ pub(crate) struct Quota {
 pub(crate) struct Share {
     id: PartitionId,
     pub bytes: usize,
-    largest_bytes: usize,
+    /// How many items it has of each size in whole blocks. Smaller ones need no room kept.
+    large_items: BTreeMap<usize, usize>,
 }
 
 impl Quota {
@@ -48,14 +50,23 @@ impl Quota {
 
 impl Share {
     pub fn new(id: PartitionId) -> Self {
-        Self { id, bytes: 0, largest_bytes: 0 }
+        Self { id, bytes: 0, large_items: BTreeMap::new() }
+    }
+
+    fn largest_bytes(&self) -> usize {
+        self.large_items.last_key_value().map_or(0, |(&bytes, _)| bytes)
     }
 }
 
 impl Pool {
     /// Whether items may take `bytes` more.
     pub(crate) fn has_quota(&self, bytes: usize) -> bool {
-        bytes == 0 || self.quota.used_bytes.load(Relaxed) + bytes <= self.quota_bytes(bytes)
+        bytes == 0 || self.quota.used_bytes.load(Relaxed) + bytes <= self.quota_bytes()
+    }
+
+    /// Whether items take more than they may, as they can after a load or a cut of the limit.
+    pub fn is_over_quota(&self) -> bool {
+        self.quota.used_bytes.load(Relaxed) > self.quota_bytes()
     }
 
     /// What values on their way in can have, at the least, without holding up other writes.
@@ -63,9 +74,22 @@ impl Pool {
         self.claimable_bytes().saturating_sub(self.quota.used_bytes.load(Relaxed))
     }
 
-    fn quota_bytes(&self, next_item_bytes: usize) -> usize {
-        let largest_bytes = self.quota.largest_bytes.load(Relaxed).max(next_item_bytes);
-        self.claimable_bytes().saturating_sub(largest_bytes.min(self.capacity_bytes() / 4))
+    /// What values that may never finish can have: a part of what is left over.
+    pub(crate) fn expendable_bytes(&self) -> usize {
+        self.capacity_bytes() / (2 * DEAD_DIVISOR)
+    }
+
+    fn quota_bytes(&self) -> usize {
+        let kept_bytes = self.room_to_replace(self.quota.largest_bytes.load(Relaxed));
+        self.claimable_bytes().saturating_sub(kept_bytes)
+    }
+
+    fn room_to_replace(&self, item_bytes: usize) -> usize {
+        self.in_whole_blocks(item_bytes).min(self.capacity_bytes() / 4)
+    }
+
+    fn in_whole_blocks(&self, bytes: usize) -> usize {
+        bytes & !(self.block_bytes() - 1)
     }
 
     fn claimable_bytes(&self) -> usize {
@@ -89,11 +113,16 @@ impl Partition {
 
     /// For an item that takes the place of one of `old_bytes`, if the quota has room.
     pub(crate) fn try_charge(&mut self, old_bytes: usize, new_bytes: usize) -> Result<(), NoRoom> {
-        let (quota, quota_bytes) = (&self.pool.quota, new_bytes.saturating_sub(old_bytes));
-        let most_bytes = self.pool.quota_bytes(quota_bytes);
-        let charge =
-            |used| Some(used + new_bytes - old_bytes).filter(|&sum| sum <= most_bytes.max(used));
-        let charged = quota.used_bytes.fetch_update(Relaxed, Relaxed, charge);
+        let (pool, growth_bytes) = (&self.pool, new_bytes.saturating_sub(old_bytes));
+        let [kept_bytes, to_keep_bytes] = [pool.quota.largest_bytes.load(Relaxed), new_bytes]
+            .map(|bytes| pool.room_to_replace(bytes));
+        let quota_bytes = growth_bytes + to_keep_bytes.saturating_sub(kept_bytes);
+        let most_bytes = pool.quota_bytes();
+        let charge = |used: usize| {
+            (quota_bytes == 0 || used + quota_bytes <= most_bytes)
+                .then(|| used + new_bytes - old_bytes)
+        };
+        let charged = pool.quota.used_bytes.fetch_update(Relaxed, Relaxed, charge);
         charged.map_err(|_| NoRoom { blocks: 0, quota_bytes })?;
         self.note_charge(old_bytes, new_bytes);
         Ok(())
@@ -106,9 +135,10 @@ impl Partition {
     }
 
     pub(crate) fn flush_quota(&mut self) {
-        if self.quota.largest_bytes > 0 {
-            self.charge(self.quota.bytes, 0);
-            self.set_largest(0);
+        if self.quota.bytes > 0 {
+            self.pool.quota.used_bytes.fetch_sub(self.quota.bytes, Relaxed);
+            self.quota = Share::new(self.quota.id);
+            self.publish_largest();
         }
     }
 
@@ -118,20 +148,33 @@ impl Partition {
         let dead_bytes = filled_bytes - self.tally.item_bytes() as usize;
         // Each queue's oldest block keeps what is left of the record that ran into it.
         dead_bytes > filled_bytes / DEAD_DIVISOR + self.log.queues_in_use() * block_bytes
+            && !self.pool.is_starved()
     }
 
     fn note_charge(&mut self, old_bytes: usize, new_bytes: usize) {
         self.quota.bytes = self.quota.bytes + new_bytes - old_bytes;
-        if new_bytes > self.quota.largest_bytes {
-            self.set_largest(new_bytes);
+        let [old_size, new_size] =
+            [old_bytes, new_bytes].map(|bytes| self.pool.in_whole_blocks(bytes));
+        if old_size == new_size {
+            return;
+        }
+        let (largest_bytes, large_items) =
+            (self.quota.largest_bytes(), &mut self.quota.large_items);
+        if new_size > 0 {
+            *large_items.entry(new_size).or_default() += 1;
+        }
+        if let Some(count) = large_items.remove(&old_size).filter(|&count| count > 1) {
+            large_items.insert(old_size, count - 1);
+        }
+        if self.quota.largest_bytes() != largest_bytes {
+            self.publish_largest();
         }
     }
 
-    #[cold]
-    fn set_largest(&mut self, bytes: usize) {
+    fn publish_largest(&self) {
         let quota = &self.pool.quota;
         let mut all = quota.largest_by_partition.lock().expect("a panic ends the process");
-        (all[self.quota.id.index()], self.quota.largest_bytes) = (bytes, bytes);
+        all[self.quota.id.index()] = self.quota.largest_bytes();
         quota.largest_bytes.store(all.iter().copied().max().unwrap_or(0), Relaxed);
     }
 }

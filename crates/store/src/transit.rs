@@ -3,7 +3,8 @@
 //!
 //! An arriving value first takes blocks as its bytes come, so a client that is slow holds only
 //! what it has sent. That share is small, since such values could all stop halfway. Beyond it, a
-//! value has to be admitted, and then counts at its full length, so it can always finish.
+//! value has to be admitted, and then counts at its full length, so it can always finish. One
+//! that is slow may have to give that up again, and keep only what it has.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,6 +59,13 @@ impl Pool {
         self.evictions_allowed()
             && held_bytes <= self.admission_limit_bytes() / 4
             && !self.has_too_many_orphans()
+    }
+
+    /// Whether an admitted value with so many blocks may go back to holding only those.
+    pub(crate) fn lets_yield(&self, blocks: usize) -> bool {
+        let held_bytes = self.bytes_in(Account::Unadmitted) + blocks * self.block_bytes();
+        held_bytes <= self.transit_limit_bytes()
+            && (self.evictions_allowed() || held_bytes <= self.expendable_bytes())
     }
 
     /// Where a value is to be counted from now on. `None` if it has to wait.

@@ -201,7 +201,7 @@ impl Connection {
         self.standstill.update(queues, self.is_sending, heard_at);
     }
 
-    fn awaits_value(&self) -> bool {
+    pub fn awaits_value(&self) -> bool {
         self.upload.is_some() && self.wait == Wait::Input
     }
 

@@ -4,7 +4,11 @@ use arrayvec::ArrayVec;
 use tessera_protocol::{Command, MAX_ECHO_BYTES, MAX_KEY_BYTES, Operation, Style};
 use tessera_store::{Band, Pool, ValueBuilder};
 
+use crate::clock::MILLISECOND_NS;
 use crate::shortage::Shortage;
+
+/// A value that takes longer than this keeps no others waiting for memory that it has yet to use.
+const ADMISSION_NS: u64 = 500 * MILLISECOND_NS;
 
 /// A large value on its way in. It goes straight into the blocks that it will be stored in.
 pub(crate) struct Upload {
@@ -15,6 +19,7 @@ pub(crate) struct Upload {
     pub band: Band,
     /// Its place among all values that have had to wait.
     waiter: Option<u64>,
+    admitted_ns: u64,
     /// `None` once memory has run out, and the rest of the value is only to be skipped.
     pub builder: Option<ValueBuilder>,
 }
@@ -28,6 +33,7 @@ impl Upload {
             style: command.style,
             band: Band::for_item(command.key.len(), value_bytes),
             waiter: None,
+            admitted_ns: 0,
             builder: Some(ValueBuilder::new(Arc::clone(pool), value_bytes, Vec::new())),
         }
     }
@@ -36,14 +42,29 @@ impl Upload {
     pub fn admit(&mut self, bytes: usize, shortage: &Shortage, now_ns: u64) -> bool {
         let is_favoured = self.waiter.is_some_and(|waiter| shortage.favours(waiter));
         let Some(builder) = &mut self.builder else { return true };
+        if !builder.is_admitted() {
+            self.admitted_ns = now_ns;
+        }
         if !builder.admit(bytes, is_favoured) {
             self.waiter.get_or_insert_with(|| shortage.add_waiter());
             shortage.note(now_ns);
             return false;
         }
-        let done = self.waiter.take_if(|_| !builder.may_wait_after(bytes));
-        done.inspect(|&waiter| shortage.remove_waiter(waiter));
+        if builder.is_admitted() || builder.blob_bytes_to_come() <= bytes {
+            self.stop_waiting(shortage);
+        }
         true
+    }
+
+    pub fn stop_waiting(&mut self, shortage: &Shortage) {
+        self.waiter.take().inspect(|&waiter| shortage.remove_waiter(waiter));
+    }
+
+    /// Call while other values wait, and this one waits only for its client.
+    pub fn yield_if_slow(&mut self, now_ns: u64) {
+        if now_ns >= self.admitted_ns + ADMISSION_NS {
+            self.builder.iter_mut().for_each(ValueBuilder::yield_admission);
+        }
     }
 
     pub fn refuse(&mut self) {

@@ -237,6 +237,7 @@ impl Reactor {
     pub(super) fn stop_parsing(&mut self, id: ConnectionId) {
         self.stop_watching(id);
         let connection = &mut self.connections[id];
+        connection.upload.iter_mut().for_each(|upload| upload.stop_waiting(&self.server.shortage));
         (connection.unparsed, connection.upload, connection.dumping) = (None, None, None);
         if connection.wait == Wait::Departure {
             self.cancel_departure(id);

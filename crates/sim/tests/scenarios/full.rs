@@ -98,3 +98,29 @@ fn without_evictions_full_is_server_wide_and_nothing_is_lost() {
     assert_eq!(cache.fill("b", 3600, 1000, 0), 3600);
     assert_eq!(cache.stat("", "evictions"), 0);
 }
+
+#[test]
+fn a_cache_above_a_lowered_limit_refuses_writes_until_enough_is_deleted() {
+    let mut full = Full::new(1, (8, 1000));
+    assert_eq!(full.cache.ask("cache_memlimit 8\r\n"), "OK\r\n");
+    for tenth in 0..6 {
+        assert_eq!(full.cache.ask(&set("new", 1000, 0)), NO_MEMORY);
+        full.delete((tenth..full.items).step_by(10));
+    }
+    assert_eq!(full.store('b', 0..1000, 1000), 1000);
+    assert!(full.cache.stat("slabs", "total_malloced") <= 8 * MIB);
+}
+
+#[test]
+fn room_is_kept_to_replace_the_largest_item_while_that_lives() {
+    let mut full = Full::new(3, (8, 1000));
+    full.delete(0..1000);
+    assert_eq!(full.cache.ask(&set("large", 400_000, 0)), "STORED\r\n");
+    let grows =
+        |bytes| (full.cache.ask(&set("large", bytes, 0).repeat(2))).matches("STORED").count();
+    let stored = Vec::from_iter((400_000..900_000).step_by(50_000).map(grows));
+    assert!(stored.contains(&0) && !stored.contains(&1), "{stored:?}");
+
+    full.cache.ask("delete large\r\n");
+    assert_eq!(full.store('b', 0..2000, 1000), 1000);
+}

@@ -105,7 +105,11 @@ fn steady_uploads_all_finish_however_slow_and_many() {
         cache.fill("small", 13_000, 1000, 0);
         let clients = 40 * MIB / bytes;
         let ids = cache.upload(clients, bytes, |cache| _ = cache.wait(Duration::from_millis(1900)));
-        assert_eq!(cache.count_with(&ids, STORED), clients, "values of {bytes}");
+        let replies = ids
+            .iter()
+            .map(|&id| String::from_utf8_lossy(&cache.simulation.wire(id).replies).into_owned());
+        let others = Vec::from_iter(replies.filter(|reply| reply.as_bytes() != STORED));
+        assert!(others.is_empty(), "values of {bytes}, evictions {evictions}: {others:?}");
     }
 }
 
@@ -130,14 +134,23 @@ fn stuck_clients_stay_while_their_memory_is_not_needed() {
 
 #[test]
 fn a_trickle_does_not_keep_other_values_out() {
-    let mut cache = Cache::new(2, 16 * MIB, true);
-    cache.fill("small", 20_000, 1000, 0);
-    let request = set("slow", 1_000_000, 0);
-    (0..40).for_each(|_| _ = cache.stall(&request.as_bytes()[..100]));
-    assert_eq!(
-        cache.ask(&(set("modest", 50_000, 0) + &set("whole", 900_000, 0))),
-        "STORED\r\nSTORED\r\n"
-    );
+    for (evictions, tricklers, sent_bytes) in
+        [(true, 40, 100), (true, 15, 150_000), (false, 1, 20_000)]
+    {
+        let mut cache = Cache::new(2, 16 * MIB, evictions);
+        cache.ask(&set("whole", 900_000, 0));
+        cache.fill("small", 20_000, 1000, 0);
+        let request = set("slow", 1_000_000, 0);
+        let slow =
+            Vec::from_iter((0..tricklers).map(|_| cache.stall(&request.as_bytes()[..sent_bytes])));
+        let mut replies = cache.ask(&set("whole", 900_000, 0).repeat(2));
+        for _ in 0..10 {
+            slow.iter().for_each(|&id| cache.simulation.wire(id).send(b"v"));
+            replies += &cache.wait(Duration::from_millis(200));
+        }
+        assert_eq!(replies, "STORED\r\nSTORED\r\n", "beside {tricklers} after {sent_bytes} bytes");
+        assert_eq!(cache.stat("", "stalled_kicks"), 0);
+    }
 }
 
 #[test]
