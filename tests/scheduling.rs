@@ -3,13 +3,14 @@
 mod support;
 
 use std::collections::HashSet;
+use std::io::Write;
 use std::net::Shutdown;
 
 use support::{Client, MOVING, Server, eventually, not_tested};
 use tessera_host::Cpus;
 
-on_each_driver!(io_uring, "io-uring": cpu_affinity_follows_a_client, heavy_connections_are_spread, a_connection_keeps_its_state_and_its_replies);
-on_each_driver!(epoll, "epoll": cpu_affinity_follows_a_client, heavy_connections_are_spread, a_connection_keeps_its_state_and_its_replies);
+on_each_driver!(io_uring, "io-uring": cpu_affinity_follows_a_client, heavy_connections_are_spread, a_connection_keeps_its_state_and_its_replies, streams_starve_no_client_of_their_priority);
+on_each_driver!(epoll, "epoll": cpu_affinity_follows_a_client, heavy_connections_are_spread, a_connection_keeps_its_state_and_its_replies, streams_starve_no_client_of_their_priority);
 
 /// A listener whose clients all go to the second reactor. It is the second address.
 const PINNED: &str = "--set listener.address=127.0.0.1:0 --set listener.reactor=1";
@@ -70,6 +71,24 @@ fn heavy_connections_are_spread(driver: &str) {
         }
         (2..=4).contains(&idle[0].by_reactor("connections")[0])
     });
+}
+
+fn streams_starve_no_client_of_their_priority(driver: &str) {
+    const HIGH: &str = "--set listener.address=127.0.0.1:0 --set listener.priority=high";
+    for rtfreq in [100, 500, 20_000] {
+        let server =
+            Server::start(&format!("{driver} -t 1 {HIGH} --set scheduler.rtfreq={rtfreq}"));
+        let mut light = server.connect();
+        for streamer in (0..24).map(|_| server.connect()) {
+            let sets = "set k 0 0 1 noreply\r\nv\r\n".repeat(4000);
+            // It ends with the server.
+            std::thread::spawn(
+                move || while streamer.stream().write_all(sets.as_bytes()).is_ok() {},
+            );
+        }
+        eventually("the streams are served", || light.stat("", "cmd_set") > 200_000);
+        (0..5).for_each(|_| assert_eq!(light.ask("mn"), "MN"));
+    }
 }
 
 fn a_connection_keeps_its_state_and_its_replies(driver: &str) {

@@ -44,12 +44,17 @@ impl Prepared {
         express.iter().for_each(|express| ring.watch(express.as_fd()));
         let mut operations = RingOperations { ring, wakers };
         let (mut sockets, mut actions) = (Sockets::new(), Vec::new());
+        let mut rounds_up = false;
         while !reactor.is_halted() {
             reactor.begin_turn(wakers.now_ns());
             let reads = express.as_mut().map(|express| express.serve(&mut reactor, &mut actions));
             let reads = reads.transpose()?.unwrap_or(usize::MAX);
-            // Neither kind of read may take the whole ration from the other.
-            let reserved = if sockets.awaits_reads() { reads.div_ceil(2) } else { 0 };
+            // Neither kind of read may take the whole ration from the other, even if it is one.
+            let mut reserved = 0;
+            if sockets.awaits_reads() {
+                rounds_up = !rounds_up;
+                reserved = if rounds_up { reads.div_ceil(2) } else { reads / 2 };
+            }
             let report = |event: Event<'_>| sockets.report(event, &mut reactor);
             let unused = operations.ring.reap(reads - reserved, report)?;
             sockets.read(reserved + unused, &mut reactor);

@@ -40,6 +40,9 @@ pub(super) struct Ring {
     reaped: Vec<cqueue::Entry>,
     /// The next turn has enough to do, and more receives would only run out of buffers.
     holds_events_back: bool,
+    /// How many of `reaped` had come when events were last taken. Only those hold events back:
+    /// receives that complete as they are submitted could do so for ever.
+    left_in_round: usize,
     buffers: Buffers,
     /// By connection.
     lent: ManuallyDrop<Vec<Option<Lent>>>,
@@ -76,6 +79,7 @@ impl Ring {
             backlog: Vec::new(),
             reaped: Vec::new(),
             holds_events_back: false,
+            left_in_round: 0,
             buffers,
             lent: ManuallyDrop::default(),
             quick_sends: Vec::new(),
@@ -241,8 +245,10 @@ impl Ring {
                 code => Event::ReceiveEnded { id, input_ended: code >= 0 && !is_transient(code) },
             });
         }
+        let in_round = if self.holds_events_back { self.left_in_round } else { reaped.len() };
+        self.left_in_round = in_round.saturating_sub(done);
+        self.holds_events_back = self.left_in_round > granted;
         reaped.drain(..done);
-        self.holds_events_back = reaped.len() > granted;
         self.buffers.publish();
         self.reaped = reaped;
         Ok(reads)
