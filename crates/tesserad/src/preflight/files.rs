@@ -56,7 +56,7 @@ fn examine_as_servers_user(config: &Config) -> Vec<Obstacle> {
 
 /// For a running server, which must keep its identity.
 pub fn files_for_this_user(config: &Config) -> Vec<Obstacle> {
-    // The next start may be as another user.
+    // The next start may be as another user, or in another sandbox.
     examine(config, Likely)
 }
 
@@ -81,7 +81,10 @@ fn examine(config: &Config, if_denied: Gravity) -> Vec<Obstacle> {
             let remedy = "start it as tessera.service, which provides that folder";
             return Some(Doubt.because(detail, remedy));
         }
-        let (is_denied, folder) = (cause.kind() == ErrorKind::PermissionDenied, folder.display());
+        // A sandbox denies a folder by mounting it read-only.
+        let is_denied =
+            matches!(cause.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem);
+        let folder = folder.display();
         let remedy = match cause.kind() {
             _ if key == "cores.arbiter" => "start tessera-arbiter, or name its socket".into(),
             ErrorKind::NotFound => format!("create the folder {folder} for the server's user"),
