@@ -56,8 +56,8 @@ impl NoRoom {
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub unix_seconds: u32,
-    /// Blocks handed out so far, but for those that eviction moves items to. Ages are measured on this, so that they compare across
-    /// partitions at any rate of writing.
+    /// Blocks handed out so far, but for those that eviction moves items to. Ages are measured on
+    /// this, so that they compare across partitions at any rate of writing.
     pub tick: u64,
 }
 

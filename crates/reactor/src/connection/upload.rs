@@ -67,7 +67,8 @@ impl Upload {
         }
     }
 
-    pub fn refuse(&mut self) {
+    pub fn refuse(&mut self, shortage: &Shortage) {
+        self.stop_waiting(shortage);
         self.builder = None;
         self.operation = self.operation.without_memory();
     }

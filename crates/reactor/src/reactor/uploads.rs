@@ -112,7 +112,7 @@ impl Reactor {
                 Progress::Working | Progress::Waiting => return Err(Wait::NextTurn),
                 Progress::Exhausted => {
                     self.counters()[(upload.band, ClassCounter::OutOfMemory)] += 1;
-                    upload.refuse();
+                    upload.refuse(&self.server.shortage);
                     return Ok(());
                 }
             }
