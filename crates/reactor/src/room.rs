@@ -213,7 +213,10 @@ impl Room {
             _ if !need.urgent || !self.server.pool.evictions_allowed() => Pressure::Normal,
             ..PATIENCE_STEPS => Pressure::Normal,
             PATIENCE_STEPS..ANY_USE_STEPS => Pressure::AnyAge,
-            ANY_USE_STEPS..LAST_RESORT_STEPS => Pressure::AnyUse,
+            // By turns: a long stretch of a queue may be protected, and samples miss the few
+            // blocks that hold the records of large values.
+            steps @ ANY_USE_STEPS..LAST_RESORT_STEPS if steps % 2 == 0 => Pressure::AnyUse,
+            ANY_USE_STEPS..LAST_RESORT_STEPS => Pressure::AnyAgeOrUse,
             _ => Pressure::AnyItem,
         }
     }

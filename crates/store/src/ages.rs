@@ -18,15 +18,18 @@ impl Partition {
     }
 
     /// By band: the longest that an item has been idle, in seconds, among the oldest and a sample
-    /// of the others. A band too rare to be met has the time since it was last empty.
+    /// of the others. Those on probation count if there are any, as memcached looks only at its cold
+    /// queue. A band too rare to be met has the time since it was last empty.
     pub fn ages(&self, now: Now) -> [u32; Band::COUNT] {
-        let mut ages = [None; Band::COUNT];
-        for item in self.log.sample_records(SAMPLED_BLOCKS).map(|address| self.item_at(address)) {
-            let age = &mut ages[item.band().index()];
+        let mut ages = [[None; 2]; Band::COUNT];
+        for address in self.log.sample_records(SAMPLED_BLOCKS) {
+            let item = self.item_at(address);
+            let age = &mut ages[item.band().index()][self.log.queue_of(address) as usize];
             *age = Some(item.idle_seconds(now)).max(*age);
         }
         let mut bands = Band::all().map(|band| self.tally.band(band));
-        ages.map(|age| {
+        ages.map(|[probation, main]| {
+            let age = probation.or(main);
             let unmet = bands.next().filter(|band| band.items > 0);
             age.or(unmet.map(|band| now.unix_seconds.saturating_sub(band.filled_at))).unwrap_or(0)
         })

@@ -27,8 +27,10 @@ pub enum Pressure {
     Normal,
     /// Take unused items of any age.
     AnyAge,
-    /// Take items whether they are used or not.
+    /// Take the oldest items, used or not.
     AnyUse,
+    /// Both of those.
+    AnyAgeOrUse,
     /// Take the oldest items, even if they are protected.
     AnyItem,
 }
@@ -117,8 +119,8 @@ impl Partition {
             (Source::Slack, _) => return self.upkeep(now),
             (Source::Oldest(queue), Pressure::Normal) => (self.log.oldest(queue), Spare::Used),
             (Source::Oldest(queue), Pressure::AnyAge) => (self.log.sample(&[queue]), Spare::Used),
-            // Any one queue, or any stretch of one, may be protected throughout.
-            (Source::Oldest(queue), Pressure::AnyUse) => {
+            (Source::Oldest(queue), Pressure::AnyUse) => (self.log.oldest(queue), Spare::Protected),
+            (Source::Oldest(queue), Pressure::AnyAgeOrUse) => {
                 (self.log.sample(&Queue::BOTH).or(self.log.oldest(queue)), Spare::Protected)
             }
             (Source::Oldest(queue), Pressure::AnyItem) => (self.log.oldest(queue), Spare::None),
@@ -196,7 +198,7 @@ impl Partition {
             return self.pool.block_bytes();
         }
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
-        let is_sampled = matches!(effort.pressure, Pressure::AnyAge | Pressure::AnyUse);
+        let is_sampled = matches!(effort.pressure, Pressure::AnyAge | Pressure::AnyAgeOrUse);
         let is_in_order = spare != Spare::All && !is_sampled;
         let protected = self.protected_serials(spare, effort.pressure);
         let promotes_any_read = self.pool.eviction() == Eviction::Balanced

@@ -96,6 +96,23 @@ fn a_new_item_survives_45_percent_of_writes_whatever_else_happens() {
 }
 
 #[test]
+fn large_items_in_constant_use_give_way_to_new_ones() {
+    const SESSIONS: usize = LIMIT_BYTES * 45 / 100 / 324 / 100 * 100;
+    for (reactors, bytes) in (1..=4).flat_map(|count| {
+        [1_000_000, 900_000, 700_000, 500_000, 100_000].map(|bytes| (count, bytes))
+    }) {
+        let (mut cache, hot) = (cache(reactors, Eviction::Balanced), LIMIT_BYTES / bytes);
+        cache.write("hot", 0..hot, bytes);
+        let uses = String::from_iter((0..hot).map(|one| format!("mg hot{one}\r\n")));
+        for first in (0..SESSIONS).step_by(100) {
+            cache.ask(&uses);
+            cache.write("s", first..first + 100, 300);
+        }
+        assert_eq!(cache.hits("s", SESSIONS), SESSIONS, "{bytes} bytes, {reactors} reactors");
+    }
+}
+
+#[test]
 fn a_few_sessions_survive_among_look_aside_traffic() {
     let (mut cache, mut rng) = (cache(3, Eviction::Balanced), fastrand::Rng::with_seed(1));
     let (mut written, mut sessions, mut checked) = (0, Vec::new(), 0);

@@ -21,7 +21,7 @@ fn ages_tell_how_long_items_last() {
         let seconds = cache.stat(group, name);
         assert!(seconds.abs_diff(expected) <= 3, "{name} is {seconds} and not {expected}");
     }
-    assert!((lifetime..=103).contains(&cache.stat("items", "items:4:age")));
+    assert!((lifetime..=lifetime + 8).contains(&cache.stat("items", "items:4:age")));
     assert_eq!(cache.stat("items", "items:1:age"), 3);
 }
 
