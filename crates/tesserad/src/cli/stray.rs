@@ -13,7 +13,11 @@ pub const ID: &str = "stray";
 const CONFIG_EXTENSIONS: [&str; 4] = ["toml", "conf", "cfg", "ini"];
 
 pub fn argument() -> Arg {
-    Arg::new(ID).hide(true).action(ArgAction::Append).value_parser(unless_command)
+    Arg::new(ID)
+        .value_name("WORD")
+        .hide(true)
+        .action(ArgAction::Append)
+        .value_parser(unless_command)
 }
 
 fn unless_command(word: &str) -> Result<String, String> {
