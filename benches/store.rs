@@ -7,7 +7,7 @@ use std::sync::Arc;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tessera_store::{
     Expiry, Hasher, Item, Key, Lookahead, Marks, NewItem, Partition, PartitionId, Pool,
-    PoolOptions, Pressure, Source,
+    PoolOptions, Pressure, ReclaimSource,
 };
 
 const ITEMS: u64 = 1_000_000;
@@ -31,8 +31,8 @@ impl Store {
         let (expiry, marks) = (Expiry::NEVER, Marks::default());
         let item = NewItem { flags: 0, expiry, marks, cas: None, blob: None, inline: &[b'v'; 200] };
         while self.partition.entry(self.hasher.key(&bytes), now).write(item).is_err() {
-            let queue = self.pool.queue_to_evict(&self.partition.standing(now)).unwrap();
-            self.partition.reclaim(Source::Oldest(queue), Pressure::Normal.into(), now);
+            let queue = self.pool.queue_to_evict(&self.partition.eviction_summary(now)).unwrap();
+            self.partition.reclaim(ReclaimSource::Oldest(queue), Pressure::Normal.into(), now);
         }
     }
 

@@ -27,10 +27,10 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     let mut simulation =
         Simulation::new(Options { memory_bytes: 1 << 30, ..tessera_sim::options(1) });
     simulation.connect();
-    let entrance = simulation.entrance();
+    let admission = simulation.admission();
     pin(&[bench.server_cpu])?;
     // As in the server. It sleeps for good once the cache is full.
-    std::thread::spawn(move || entrance.keep_memory_warm());
+    std::thread::spawn(move || admission.keep_memory_warm());
     pin(&[bench.client_cpu])?;
     let reactor = simulation.detach().remove(0);
     let lab = &mut Lab { reactor, next_key: 0, turns: Latencies::default() };

@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{MsgFlags, send};
 use socket2::Socket;
-use tessera_reactor::Entrance;
+use tessera_reactor::Admission;
 
 use crate::tls::{Handshakers, TlsSlot};
 use crate::{Wakers, admit};
@@ -48,7 +48,7 @@ pub struct Acceptor {
     doors: Vec<Door>,
     /// At `-c`, tell further clients so. Otherwise they wait in the backlog.
     rejects_surplus: bool,
-    entrance: Entrance,
+    admission: Admission,
     wakers: Wakers,
     handshakers: Handshakers,
     counters: Arc<DoorCounters>,
@@ -59,14 +59,14 @@ impl Acceptor {
     pub fn new(
         doors: Vec<Door>,
         rejects_surplus: bool,
-        entrance: Entrance,
+        admission: Admission,
         wakers: Wakers,
         counters: Arc<DoorCounters>,
     ) -> io::Result<Self> {
         let has_tls = doors.iter().any(|door| door.tls.is_some());
         let threads = if has_tls { wakers.reactors().div_ceil(4) } else { 0 };
-        let handshakers = Handshakers::spawn(threads, &entrance, &wakers, &counters)?;
-        Ok(Self { doors, rejects_surplus, entrance, wakers, handshakers, counters, warned: None })
+        let handshakers = Handshakers::spawn(threads, &admission, &wakers, &counters)?;
+        Ok(Self { doors, rejects_surplus, admission, wakers, handshakers, counters, warned: None })
     }
 
     pub fn accept_until_signal(&mut self, signals: &SignalFd) -> io::Result<Signal> {
@@ -110,7 +110,7 @@ impl Acceptor {
     fn accept_some(&mut self, door: usize, most: usize) -> io::Result<()> {
         let door = &self.doors[door];
         for _ in 0..most {
-            if !self.rejects_surplus && self.entrance.is_full() {
+            if !self.rejects_surplus && self.admission.is_full() {
                 return Err(io::Error::other("the limit set by -c is reached"));
             }
             let (stream, peer) = match door.socket.accept() {
@@ -119,18 +119,18 @@ impl Acceptor {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => return Err(error),
             };
-            if self.entrance.is_full() {
+            if self.admission.is_full() {
                 tracing::debug!(?peer, "turned away, because the connection limit is reached");
                 let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
                 // The client may be gone already, and then there is nobody to tell.
-                let _ = send(stream.as_raw_fd(), &self.entrance.reject(), flags);
+                let _ = send(stream.as_raw_fd(), &self.admission.reject(), flags);
                 continue;
             }
             tracing::trace!(?peer, "connected");
-            let client = self.entrance.register(stream.as_raw_fd() as u32, door.number, peer);
+            let client = self.admission.register(stream.as_raw_fd() as u32, door.number, peer);
             match &door.tls {
                 Some(slot) => self.handshakers.start(client, stream, slot),
-                None => admit(&mut self.entrance, &self.wakers, client, stream, None),
+                None => admit(&mut self.admission, &self.wakers, client, stream, None),
             }
         }
         Ok(())

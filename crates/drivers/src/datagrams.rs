@@ -8,7 +8,7 @@ use std::net::UdpSocket;
 use std::thread::Builder;
 
 use crossbeam::channel::{Receiver, bounded, unbounded};
-use tessera_reactor::{Datagrams, Entrance};
+use tessera_reactor::{Admission, Datagrams};
 
 use crate::Wakers;
 
@@ -29,7 +29,7 @@ impl Drop for Permit {
 pub fn serve_datagrams(
     socket: UdpSocket,
     listener: usize,
-    mut entrance: Entrance,
+    mut admission: Admission,
     wakers: Wakers,
 ) -> io::Result<()> {
     let (sending_socket, (replies, outbox)) = (socket.try_clone()?, unbounded());
@@ -45,7 +45,7 @@ pub fn serve_datagrams(
             let (permit, replies) = (Permit(places.clone()), replies.clone());
             if let Ok((bytes, client)) = socket.recv_from(&mut buffer) {
                 let responder = Box::new(move |reply| _ = replies.send((reply, client, permit)));
-                wakers.wake_any(entrance.deliver(listener, &buffer[..bytes], responder));
+                wakers.wake_any(admission.deliver(listener, &buffer[..bytes], responder));
             }
         }
     })?;

@@ -32,7 +32,7 @@ impl Express {
         let reads = reactor.begin_part(Priority::High);
         // Only new events end a sleep, so there is none until the set has been seen empty.
         if self.sockets.poll(reads, EpollTimeout::ZERO)? > 0 {
-            reactor.go_on();
+            reactor.request_turn();
         }
         self.sockets.serve(reactor);
         reactor.finish_high_part(actions);

@@ -4,14 +4,14 @@ use std::os::fd::AsRawFd;
 
 use nix::libc;
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getpeername};
-use tessera_reactor::{InletKind, SocketQueues};
+use tessera_reactor::{ReceivePath, SocketQueues};
 
 /// Where its latest packet came in. `None` if the kernel does not know, as of a unix socket, or of
 /// a queue on loopback.
-pub(crate) fn inlet(socket: &impl AsRawFd, kind: Option<InletKind>) -> Option<u32> {
+pub(crate) fn inlet(socket: &impl AsRawFd, kind: Option<ReceivePath>) -> Option<u32> {
     let (option, unknown) = match kind? {
-        InletKind::Cpu => (libc::SO_INCOMING_CPU, u32::MAX),
-        InletKind::Queue => (libc::SO_INCOMING_NAPI_ID, 0),
+        ReceivePath::Cpu => (libc::SO_INCOMING_CPU, u32::MAX),
+        ReceivePath::Queue => (libc::SO_INCOMING_NAPI_ID, 0),
     };
     let (mut value, mut length) = (unknown, size_of::<u32>() as libc::socklen_t);
     let place = (&raw mut value).cast();

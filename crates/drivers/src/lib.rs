@@ -18,7 +18,7 @@ mod waking;
 
 use std::{fmt, io};
 
-use tessera_reactor::{Cipher, Client, Entrance, Reactor, Socket};
+use tessera_reactor::{Admission, Cipher, Client, Reactor, Socket};
 
 pub use acceptor::{Acceptor, Door, DoorCounters};
 pub use bind::{Presence, bind_tcp, bind_udp, bind_unix, probe_port};
@@ -88,14 +88,14 @@ type Stream = socket2::Socket;
 
 /// Gives a client to its first reactor.
 fn admit(
-    entrance: &mut Entrance,
+    admission: &mut Admission,
     wakers: &Wakers,
     client: Client,
     stream: Stream,
     cipher: Option<Box<dyn Cipher>>,
 ) {
-    let inlet = inquiry::inlet(&stream, entrance.inlet_kind());
-    wakers.wake_any(entrance.admit(client, Box::new(stream), cipher, inlet, wakers.now_ns()));
+    let inlet = inquiry::inlet(&stream, admission.receive_path());
+    wakers.wake_any(admission.admit(client, Box::new(stream), cipher, inlet, wakers.now_ns()));
 }
 
 fn into_stream(socket: Socket) -> Stream {

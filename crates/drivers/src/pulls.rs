@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 
 use nix::sys::socket::{MsgFlags, recvmsg};
-use tessera_reactor::{ConnectionId, Pulled, Reactor};
+use tessera_reactor::{ConnectionId, DirectReceive, Reactor};
 
 use crate::Stream;
 
@@ -32,7 +32,7 @@ impl Pulls {
     pub fn serve(
         &mut self,
         reactor: &mut Reactor,
-        mut visit: impl FnMut(ConnectionId, &mut Reactor) -> Pulled,
+        mut visit: impl FnMut(ConnectionId, &mut Reactor) -> DirectReceive,
     ) {
         let mut bytes = 0;
         while bytes < BYTES_PER_TURN
@@ -43,14 +43,14 @@ impl Pulls {
             self.0.extend(pulled.wants_more.then_some(id));
         }
         if !self.0.is_empty() {
-            reactor.go_on();
+            reactor.request_turn();
         }
     }
 }
 
 /// An error or the end of input is left for the next usual receive to find.
-pub(crate) fn pull(id: ConnectionId, stream: &Stream, reactor: &mut Reactor) -> Pulled {
-    reactor.pull(id, |slices| {
+pub(crate) fn pull(id: ConnectionId, stream: &Stream, reactor: &mut Reactor) -> DirectReceive {
+    reactor.receive_direct(id, |slices| {
         let message = recvmsg::<()>(stream.as_raw_fd(), slices, None, MsgFlags::MSG_DONTWAIT);
         message.map_or(0, |message| message.bytes)
     })

@@ -73,7 +73,7 @@ async fn turns(mut reactor: Reactor, mut alarm: Alarm, wakers: &Wakers) -> io::R
             finished.report(|event| sockets.report(event, &mut reactor));
         }
         if !results.is_empty() {
-            reactor.go_on();
+            reactor.request_turn();
         }
         tasks.mailbox.results.replace(results);
         reactor.finish_turn(&mut actions);

@@ -53,7 +53,7 @@ impl Wakers {
         self.bells.len()
     }
 
-    /// For what the reactors' entrance gives.
+    /// For what the reactors' admission gives.
     pub fn wake_any(&self, sleepers: impl IntoIterator<Item = ReactorId>) {
         sleepers.into_iter().for_each(|reactor| self.wake(reactor));
     }

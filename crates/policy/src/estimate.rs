@@ -29,7 +29,7 @@ impl Default for Tuning {
 
 /// Sums over the active reactors.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pressure {
+pub struct TotalLoad {
     /// In cores.
     pub utilisation: f64,
     pub queue_length: f64,
@@ -41,13 +41,13 @@ pub struct Estimator {
     /// For each reactor that is wanted beyond the fewest: the utilisation when it was added.
     levels: Vec<f64>,
     /// Each sample times its length.
-    sum: Pressure,
+    sum: TotalLoad,
     observed_ms: f64,
 }
 
 impl Estimator {
     pub fn new(tuning: Tuning, bounds: RangeInclusive<u16>) -> Self {
-        Self { tuning, bounds, levels: Vec::new(), sum: Pressure::default(), observed_ms: 0.0 }
+        Self { tuning, bounds, levels: Vec::new(), sum: TotalLoad::default(), observed_ms: 0.0 }
     }
 
     pub fn wanted(&self) -> u16 {
@@ -60,12 +60,12 @@ impl Estimator {
     }
 
     /// `active` is less than what is wanted while no core is to be had.
-    pub fn observe(&mut self, active: u16, sample: Pressure, length_ms: f64) {
+    pub fn observe(&mut self, active: u16, sample: TotalLoad, length_ms: f64) {
         self.sum.utilisation += sample.utilisation * length_ms;
         self.sum.queue_length += sample.queue_length * length_ms;
         self.observed_ms += length_ms;
         if self.observed_ms >= self.tuning.interval_ms.into() {
-            let Pressure { utilisation, queue_length } = self.sum;
+            let TotalLoad { utilisation, queue_length } = self.sum;
             self.decide(active, utilisation / self.observed_ms, queue_length / self.observed_ms);
             self.restart();
         }
@@ -95,7 +95,7 @@ mod tests {
         let step = |&(utilisation, queue_length)| {
             let active = estimator.wanted().min(cores);
             (0..2).for_each(|_| {
-                estimator.observe(active, Pressure { utilisation, queue_length }, 20.0)
+                estimator.observe(active, TotalLoad { utilisation, queue_length }, 20.0)
             });
             estimator.wanted()
         };
@@ -127,7 +127,7 @@ mod tests {
     fn half_an_interval_decides_nothing() {
         let mut estimator = Estimator::new(Tuning { interval_ms: 40, ..Tuning::default() }, 1..=2);
         for _ in 0..3 {
-            estimator.observe(1, Pressure { utilisation: 1.0, queue_length: 9.0 }, 20.0);
+            estimator.observe(1, TotalLoad { utilisation: 1.0, queue_length: 9.0 }, 20.0);
             estimator.restart();
         }
         assert_eq!(estimator.wanted(), 1);

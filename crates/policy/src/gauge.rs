@@ -83,7 +83,7 @@ pub struct Gauge {
 
 /// What a connection takes along when it moves.
 #[derive(Clone, Copy, Debug)]
-pub struct Burden {
+pub struct ConnectionLoad {
     pub(crate) busy: f64,
     queue_length: f64,
     active: f64,
@@ -114,21 +114,21 @@ impl Gauge {
     }
 
     /// Of one of its connections.
-    pub fn burden(&self, demand: Demand) -> Burden {
+    pub fn connection_load(&self, demand: Demand) -> ConnectionLoad {
         let whole_ns = self.demand.map(|count| count.mean()).nominal_ns();
         let share = (demand.nominal_ns() / whole_ns.max(1.0)).min(1.0);
         let (busy, queue_length) = (self.busy.mean() * share, self.queue_length.mean() * share);
         let active = (demand.reads / self.reads_each()).min(1.0);
-        Burden { busy, queue_length, active, demand }
+        ConnectionLoad { busy, queue_length, active, demand }
     }
 
     /// So that the next decision need not wait for samples to show the move.
-    pub fn take_on(&mut self, burden: &Burden) {
-        self.shift(burden, 1.0);
+    pub fn take_on(&mut self, load: &ConnectionLoad) {
+        self.shift(load, 1.0);
     }
 
-    pub fn shed(&mut self, burden: &Burden) {
-        self.shift(burden, -1.0);
+    pub fn shed(&mut self, load: &ConnectionLoad) {
+        self.shift(load, -1.0);
     }
 
     /// A stalled thread shows a short queue, because it shows nothing new. SKQ's guard keeps its
@@ -137,8 +137,8 @@ impl Gauge {
         self.queue_length.scaled(self.service_ns, self.stalled_ns)
     }
 
-    pub(crate) fn wait_due_to(&self, burden: &Burden) -> f64 {
-        burden.queue_length * self.service_ns
+    pub(crate) fn wait_due_to(&self, load: &ConnectionLoad) -> f64 {
+        load.queue_length * self.service_ns
     }
 
     /// Time alone is a poor witness: a noisy host makes one of two equal reactors look busier, and
@@ -146,7 +146,7 @@ impl Gauge {
     pub(crate) fn has_more_to_do(
         &self,
         other: &Self,
-        burden: &Burden,
+        load: &ConnectionLoad,
         speed_up: f64,
         by_execution: bool,
     ) -> bool {
@@ -154,7 +154,7 @@ impl Gauge {
             |own: Average, its: Average| own.lead_over(&its.scaled(speed_up, 0.0), COUNT_ERRORS);
         let leads = self.demand.zip(other.demand, lead);
         let Demand { reads, bytes, keys_parsed, .. } =
-            leads.zip(burden.demand, |lead, own| lead > own * COUNT_MARGIN);
+            leads.zip(load.demand, |lead, own| lead > own * COUNT_MARGIN);
         let [own, its] = [self, other].map(|gauge| gauge.demand.keys_executed);
         let executes_more = own.lead_over(&its, COUNT_ERRORS) > its.mean() * EXECUTION_MARGIN;
         reads || bytes || keys_parsed || (by_execution && executes_more)
@@ -164,7 +164,7 @@ impl Gauge {
     pub(crate) fn speed_up(
         &self,
         other: &Self,
-        burden: &Burden,
+        load: &ConnectionLoad,
         has_more_connections: bool,
     ) -> f64 {
         // The slower one also gets to fewer of its connections in a window.
@@ -174,7 +174,7 @@ impl Gauge {
             true => (self.demand.reads.mean() + 1.0) / (other.demand.reads.mean() + 1.0),
             false => self.reads_each() / other.reads_each(),
         };
-        let is_ordinary = burden.demand.reads < other.reads_each() * MAX_SPEED_UP;
+        let is_ordinary = load.demand.reads < other.reads_each() * MAX_SPEED_UP;
         if is_ordinary { ratio.clamp(1.0, MAX_SPEED_UP) } else { 1.0 }
     }
 
@@ -188,11 +188,11 @@ impl Gauge {
         (self.demand.reads.mean() + 1.0) / self.active.mean().max(0.01)
     }
 
-    fn shift(&mut self, burden: &Burden, sign: f64) {
-        self.busy.shift(burden.busy * sign);
-        self.queue_length.shift(burden.queue_length * sign);
-        self.active.shift(burden.active * sign);
-        self.change_demand(burden.demand.times(sign), Average::shift);
+    fn shift(&mut self, load: &ConnectionLoad, sign: f64) {
+        self.busy.shift(load.busy * sign);
+        self.queue_length.shift(load.queue_length * sign);
+        self.active.shift(load.active * sign);
+        self.change_demand(load.demand.times(sign), Average::shift);
     }
 
     fn change_demand(&mut self, by: Demand, change: fn(&mut Average, f64)) {

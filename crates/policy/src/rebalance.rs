@@ -24,7 +24,7 @@ pub struct Loads {
 
 /// What one review leaves for the next.
 #[derive(Clone, Debug, Default)]
-pub struct History {
+pub struct RebalanceHistory {
     /// Each earlier review counts half as much as the one after it.
     smoothed: Loads,
     uneven_reviews: u8,
@@ -32,7 +32,7 @@ pub struct History {
     rests: Vec<u8>,
 }
 
-impl History {
+impl RebalanceHistory {
     /// The load has stayed uneven although partitions were free to move.
     pub fn is_stuck(&self) -> bool {
         self.uneven_reviews > UNEVEN_REVIEWS
@@ -47,7 +47,11 @@ pub struct Move {
 }
 
 /// `owners` is by partition. No partition moves twice, and each reactor keeps one at least.
-pub fn rebalance(owners: &[u16], loads: &Loads, history: &History) -> (Vec<Move>, History) {
+pub fn rebalance(
+    owners: &[u16],
+    loads: &Loads,
+    history: &RebalanceHistory,
+) -> (Vec<Move>, RebalanceHistory) {
     let smooth = |new: &[u64], old: &[u64]| {
         new.iter().zip(old.iter().chain([0].iter().cycle())).map(|(a, b)| a + b / 2).collect()
     };
@@ -70,7 +74,7 @@ pub fn rebalance(owners: &[u16], loads: &Loads, history: &History) -> (Vec<Move>
             uneven_reviews = 0;
         }
     }
-    (moves, History { smoothed, uneven_reviews, rests })
+    (moves, RebalanceHistory { smoothed, uneven_reviews, rests })
 }
 
 struct Spread {
@@ -133,7 +137,7 @@ mod tests {
     fn play(reactors: u16, weights: &[usize], requests: usize) -> (Vec<usize>, f64) {
         let urn = Vec::from_iter((0..weights.len()).flat_map(|one| [one].repeat(weights[one])));
         let mut owners = Vec::from_iter((0..weights.len() as u16).map(|one| one % reactors));
-        let (mut rng, mut history) = (fastrand::Rng::with_seed(1), History::default());
+        let (mut rng, mut history) = (fastrand::Rng::with_seed(1), RebalanceHistory::default());
         let (mut moved_at, fixed) = (Vec::new(), vec![0; reactors.into()]);
         for review in 0..100 {
             let mut loads = Loads { movable: vec![0; weights.len()], fixed: fixed.clone() };
@@ -181,7 +185,7 @@ mod tests {
     #[test]
     fn one_burst_moves_nothing() {
         let loads = |movable: [u64; 4]| Loads { movable: movable.into(), fixed: vec![0; 2] };
-        let mut history = History::default();
+        let mut history = RebalanceHistory::default();
         for movable in [[9000, 0, 9000, 0], [1000; 4]].repeat(3) {
             let moves;
             (moves, history) = rebalance(&[0, 1, 0, 1], &loads(movable), &history);

@@ -3,7 +3,7 @@
 //! SKQ chooses anew for each event. Here the choice lasts and a move has a price, so it rests on
 //! averages, and a difference counts only when noise does not explain it.
 
-use crate::{Burden, Gauge};
+use crate::{ConnectionLoad, Gauge};
 
 /// What a move delays its connection by: a cancelled receive, a note and a wakeup.
 const MOVE_NS: f64 = 20_000.0;
@@ -14,8 +14,8 @@ const MIN_QUEUE_GAIN: f64 = 0.02;
 const MIN_BUSY_GAIN: f64 = 0.003;
 /// Times a connection's busy time. At one, a move would only swap the two reactors' roles.
 const BUSY_MARGIN: f64 = 1.25;
-/// Before `hybrid` follows to a new home. That doubles with each time, up to a limit.
-const STEADY_VISITS: u32 = 8;
+/// Before `hybrid` follows to a new nearest. That doubles with each time, up to a limit.
+const STEADY_REVIEWS: u32 = 8;
 const MAX_DOUBLINGS: u8 = 10;
 /// A shorter one is no reason to send a whole burst of new connections elsewhere.
 const LONG_STALL_NS: f64 = 100e6;
@@ -39,23 +39,23 @@ pub struct Candidate {
 
 /// A reactor nearest to the CPU that receives a connection's packets.
 #[derive(Clone, Copy, Debug)]
-pub struct Home {
+pub struct Nearest {
     pub candidate: Candidate,
     /// Far more than their share of all connections are received there, as on loopback.
     pub is_crowded: bool,
     /// How many visits in a row have found it the same.
-    pub steady_visits: u32,
+    pub steady_reviews: u32,
     /// How often the connection has followed its packets before.
     pub follows: u8,
 }
 
 /// What a decision about a connection that is being served can draw on.
 #[derive(Clone, Copy, Debug)]
-pub struct Sight {
-    pub burden: Burden,
+pub struct Observation {
+    pub load: ConnectionLoad,
     pub here: Candidate,
     /// `None` if it is unknown, if the connection is there, or if it was sent away from there.
-    pub home: Option<Home>,
+    pub nearest: Option<Nearest>,
     pub drawn: [Candidate; 2],
     /// One that has asked for connections.
     pub thief: Option<Candidate>,
@@ -89,7 +89,7 @@ impl Policy {
         matches!(self, Self::Hybrid | Self::BestOfTwo)
     }
 
-    pub fn has_homes(self) -> bool {
+    pub fn uses_nearest(self) -> bool {
         matches!(self, Self::Hybrid | Self::CpuAffinity)
     }
 
@@ -98,12 +98,14 @@ impl Policy {
         self,
         next_in_rotation: u16,
         emptiest: Candidate,
-        home: Option<Home>,
+        nearest: Option<Nearest>,
         drawn: [Candidate; 2],
     ) -> u16 {
         match self {
             Self::QueueAffinity => next_in_rotation,
-            Self::CpuAffinity => home.map_or(next_in_rotation, |home| home.candidate.reactor),
+            Self::CpuAffinity => {
+                nearest.map_or(next_in_rotation, |nearest| nearest.candidate.reactor)
+            }
             Self::BestOfTwo => {
                 let [first, second] = drawn;
                 let is_first_emptier = first.connections <= second.connections;
@@ -111,26 +113,29 @@ impl Policy {
                 place_unless_beaten(emptier, fuller, 0.0)
             }
             Self::Hybrid => {
-                let home = home.filter(|home| !home.is_crowded).map(|home| home.candidate);
-                let home = home.filter(|home| has_room(home, &emptiest));
-                place_unless_beaten(home.unwrap_or(emptiest), best_of_two(drawn), MOVE_NS)
+                let nearest =
+                    nearest.filter(|nearest| !nearest.is_crowded).map(|nearest| nearest.candidate);
+                let nearest = nearest.filter(|nearest| has_room(nearest, &emptiest));
+                place_unless_beaten(nearest.unwrap_or(emptiest), best_of_two(drawn), MOVE_NS)
             }
         }
     }
 
     /// `None` if the connection stays.
-    pub fn reconsider(self, sight: &Sight) -> Option<(u16, Reason)> {
+    pub fn reconsider(self, observed: &Observation) -> Option<(u16, Reason)> {
         let chosen = match self {
             Self::QueueAffinity => None,
-            Self::CpuAffinity => sight.home.map(|home| (home.candidate.reactor, Reason::Affinity)),
-            Self::BestOfTwo => shorter_wait(sight, 0.0),
-            Self::Hybrid => way_home(sight).or_else(|| shorter_wait(sight, MOVE_NS)),
+            Self::CpuAffinity => {
+                observed.nearest.map(|nearest| (nearest.candidate.reactor, Reason::Affinity))
+            }
+            Self::BestOfTwo => shorter_wait(observed, 0.0),
+            Self::Hybrid => move_to_nearest(observed).or_else(|| shorter_wait(observed, MOVE_NS)),
         };
-        chosen.or_else(|| steal(sight))
+        chosen.or_else(|| steal(observed))
     }
 }
 
-pub fn is_worth_robbing(thief: &Gauge, victim: &Gauge) -> bool {
+pub fn is_worth_stealing_from(thief: &Gauge, victim: &Gauge) -> bool {
     let idle = 1.0 - thief.busy.mean();
     idle > 1.0 - SATURATED
         && thief.stalled_ns + victim.stalled_ns == 0.0
@@ -154,42 +159,47 @@ fn has_room(one: &Candidate, other: &Candidate) -> bool {
 }
 
 /// A NIC seldom changes a connection's CPU. A local client does so all the time, and may do it
-/// because the connection has moved. So a home has to last.
-fn way_home(Sight { here, home, .. }: &Sight) -> Option<(u16, Reason)> {
-    let lasts =
-        |home: &Home| home.steady_visits >= STEADY_VISITS << home.follows.min(MAX_DOUBLINGS);
-    let home = home.filter(|home| !home.is_crowded && lasts(home))?.candidate;
-    (has_room(&home, here) && wait_lead_ns(&home.gauge, &here.gauge) <= MOVE_NS)
-        .then_some((home.reactor, Reason::Affinity))
+/// because the connection has moved. So a nearest has to last.
+fn move_to_nearest(Observation { here, nearest, .. }: &Observation) -> Option<(u16, Reason)> {
+    let lasts = |nearest: &Nearest| {
+        nearest.steady_reviews >= STEADY_REVIEWS << nearest.follows.min(MAX_DOUBLINGS)
+    };
+    let nearest = nearest.filter(|nearest| !nearest.is_crowded && lasts(nearest))?.candidate;
+    (has_room(&nearest, here) && wait_lead_ns(&nearest.gauge, &here.gauge) <= MOVE_NS)
+        .then_some((nearest.reactor, Reason::Affinity))
 }
 
-fn shorter_wait(sight: &Sight, penalty_ns: f64) -> Option<(u16, Reason)> {
-    let (here, best) = (&sight.here.gauge, best_of_two(sight.drawn));
-    let wins = wait_lead_ns(here, &best.gauge) > penalty_ns + 2.0 * here.wait_due_to(&sight.burden);
+fn shorter_wait(observed: &Observation, penalty_ns: f64) -> Option<(u16, Reason)> {
+    let (here, best) = (&observed.here.gauge, best_of_two(observed.drawn));
+    let wins =
+        wait_lead_ns(here, &best.gauge) > penalty_ns + 2.0 * here.wait_due_to(&observed.load);
     // Or a thief would take it back.
-    let stays_even = evens_out(sight, &best.gauge) || best.gauge.busy.mean() > SATURATED;
-    (wins && stays_even && may_relieve(sight, &best)).then_some((best.reactor, Reason::ShorterWait))
+    let stays_even = evens_out(observed, &best.gauge) || best.gauge.busy.mean() > SATURATED;
+    (wins && stays_even && may_relieve(observed, &best))
+        .then_some((best.reactor, Reason::ShorterWait))
 }
 
-fn steal(sight: &Sight) -> Option<(u16, Reason)> {
-    let thief = sight.thief.filter(|thief| is_worth_robbing(&thief.gauge, &sight.here.gauge))?;
-    (evens_out(sight, &thief.gauge) && may_relieve(sight, &thief))
+fn steal(observed: &Observation) -> Option<(u16, Reason)> {
+    let thief = observed
+        .thief
+        .filter(|thief| is_worth_stealing_from(&thief.gauge, &observed.here.gauge))?;
+    (evens_out(observed, &thief.gauge) && may_relieve(observed, &thief))
         .then_some((thief.reactor, Reason::Stolen))
 }
 
-fn evens_out(Sight { here, burden, .. }: &Sight, other: &Gauge) -> bool {
-    busy_lead(&here.gauge, other) > burden.busy * BUSY_MARGIN
+fn evens_out(Observation { here, load, .. }: &Observation, other: &Gauge) -> bool {
+    busy_lead(&here.gauge, other) > load.busy * BUSY_MARGIN
 }
 
-fn may_relieve(sight: &Sight, other: &Candidate) -> bool {
-    let Sight { here, burden, .. } = sight;
+fn may_relieve(observed: &Observation, other: &Candidate) -> bool {
+    let Observation { here, load, .. } = observed;
     let has_more_connections = here.connections > other.connections + 1;
     // Saturated reactors do the same amount, however many connections wait for each.
     let has_more_waiting = has_more_connections && other.gauge.busy.mean() > SATURATED;
-    let speed_up = here.gauge.speed_up(&other.gauge, burden, has_more_connections);
+    let speed_up = here.gauge.speed_up(&other.gauge, load, has_more_connections);
     let has_more_to_do =
-        here.gauge.has_more_to_do(&other.gauge, burden, speed_up, sight.by_execution);
-    sight.may_balance && !here.gauge.has_one_active() && (has_more_waiting || has_more_to_do)
+        here.gauge.has_more_to_do(&other.gauge, load, speed_up, observed.by_execution);
+    observed.may_balance && !here.gauge.has_one_active() && (has_more_waiting || has_more_to_do)
 }
 
 fn busy_lead(one: &Gauge, other: &Gauge) -> f64 {

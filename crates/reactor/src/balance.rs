@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tessera_policy::{History, Loads, Move, rebalance};
+use tessera_policy::{Loads, Move, RebalanceHistory, rebalance};
 use tessera_steering::ReactorId;
 
 use crate::batch::Job;
@@ -45,7 +45,7 @@ pub(crate) struct Balance {
 
 struct Ledger {
     loads: Loads,
-    history: History,
+    history: RebalanceHistory,
     rng: fastrand::Rng,
 }
 
@@ -96,7 +96,7 @@ impl Balance {
             is_in_transit: false.into(),
             settled_ns: AtomicU64::new(0),
             has_given_up: (!options.rebalance).into(),
-            ledger: Mutex::new(Ledger { loads, history: History::default(), rng }),
+            ledger: Mutex::new(Ledger { loads, history: RebalanceHistory::default(), rng }),
             churn: options.churn,
         }
     }
@@ -114,7 +114,7 @@ impl Balance {
         let has_begun = self.next_review_ns.load(SeqCst) != UNDER_WAY
             && self.next_review_ns.swap(UNDER_WAY, SeqCst) != UNDER_WAY;
         if has_begun {
-            self.ledger().history = History::default();
+            self.ledger().history = RebalanceHistory::default();
         }
         has_begun
     }

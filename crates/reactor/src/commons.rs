@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
-use tessera_store::{Now, Partition, PartitionId, Standing};
+use tessera_store::{EvictionSummary, Now, Partition, PartitionId};
 
 use crate::board::Board;
 
@@ -49,7 +49,7 @@ impl Commons {
         Some(Lock { id, commons: self, slot: self.slots[id.index()].try_lock().ok()? })
     }
 
-    pub fn standing(&self, id: PartitionId, flush_epoch: u32) -> Standing {
+    pub fn eviction_summary(&self, id: PartitionId, flush_epoch: u32) -> EvictionSummary {
         self.standings.read(id.index(), flush_epoch)
     }
 }
@@ -75,15 +75,15 @@ impl Lock<'_> {
     /// After [`Self::put`]. True if there was news.
     pub fn show_standing(&self, now: Now) -> bool {
         let (Slot { partition, flush_epoch }, board) = (&*self.slot, &self.commons.standings);
-        let standing = partition.as_ref().expect("it was put back").standing(now);
-        let rough = |standing: Standing| Standing {
-            queue_bytes: standing.queue_bytes.map(|bytes| bytes.div_ceil(1 << SHOWN_BYTES_SHIFT)),
-            ..standing
+        let summary = partition.as_ref().expect("it was put back").eviction_summary(now);
+        let rough = |summary: EvictionSummary| EvictionSummary {
+            queue_bytes: summary.queue_bytes.map(|bytes| bytes.div_ceil(1 << SHOWN_BYTES_SHIFT)),
+            ..summary
         };
         let is_news = board.flush_epoch(self.id.index()) != *flush_epoch
-            || rough(standing) != rough(board.read(self.id.index(), *flush_epoch));
+            || rough(summary) != rough(board.read(self.id.index(), *flush_epoch));
         if is_news {
-            board.show(self.id.index(), standing, *flush_epoch);
+            board.show(self.id.index(), summary, *flush_epoch);
         }
         is_news
     }

@@ -19,20 +19,20 @@ pub struct Elastic {
     /// For tests: the number changes this often, whatever the load.
     pub churn_every_ns: Option<u64>,
     /// `None` if each reactor may run whenever it is needed.
-    pub lender: Option<Arc<dyn Lender>>,
+    pub arbiter: Option<Arc<dyn CoreArbiter>>,
 }
 
 impl Elastic {
     pub fn new(min_reactors: u16) -> Self {
-        Self { min_reactors, tuning: Tuning::default(), churn_every_ns: None, lender: None }
+        Self { min_reactors, tuning: Tuning::default(), churn_every_ns: None, arbiter: None }
     }
 }
 
 /// Grants cores to the first reactors, and recalls them from the last. No call may block. After a
-/// change, it calls [`Remote::heed_lender`](crate::Remote::heed_lender).
-pub trait Lender: Debug + Send + Sync {
+/// change, it calls [`ControlHandle::grants_changed`](crate::ControlHandle::grants_changed).
+pub trait CoreArbiter: Debug + Send + Sync {
     fn request(&self, cores: u16);
-    fn tenure(&self, reactor: ReactorId) -> Tenure;
+    fn grant(&self, reactor: ReactorId) -> CoreGrant;
     /// Answers a recall.
     fn release(&self, reactor: ReactorId);
     /// While it is away, reactors run without its leave.
@@ -40,7 +40,7 @@ pub trait Lender: Debug + Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tenure {
+pub enum CoreGrant {
     None,
     Granted { cpu: usize },
     Recalled,

@@ -14,8 +14,8 @@ use crate::connection::{Connection, Ticket};
 use crate::link::{Cipher, Datagram, Link, Responder, Sealed};
 use crate::note::Note;
 use crate::reactor::Arrival;
-use crate::remote::Remote;
-use crate::schedule::{InletKind, Placement};
+use crate::remote::ControlHandle;
+use crate::schedule::{Placement, ReceivePath};
 use crate::server::Server;
 
 /// A driver's handle on a connection. Reactors only pass it along.
@@ -23,7 +23,7 @@ pub type Socket = Box<dyn Any + Send>;
 
 /// Gives each client to a reactor.
 #[derive(Clone)]
-pub struct Entrance {
+pub struct Admission {
     server: Arc<Server>,
     next_in_rotation: u16,
     rng: fastrand::Rng,
@@ -40,7 +40,7 @@ pub struct Client {
     pub(crate) placement: Placement,
 }
 
-impl Entrance {
+impl Admission {
     pub(crate) fn new(server: Arc<Server>) -> Self {
         Self {
             next_in_rotation: 0,
@@ -49,8 +49,8 @@ impl Entrance {
         }
     }
 
-    pub fn remote(&self) -> Remote {
-        Remote(Arc::clone(&self.server))
+    pub fn control_handle(&self) -> ControlHandle {
+        ControlHandle(Arc::clone(&self.server))
     }
 
     pub fn is_full(&self) -> bool {
@@ -65,8 +65,8 @@ impl Entrance {
     }
 
     /// `None` if it does not matter where packets come in.
-    pub fn inlet_kind(&self) -> Option<InletKind> {
-        self.server.roster.homes.inlet_kind
+    pub fn receive_path(&self) -> Option<ReceivePath> {
+        self.server.roster.homes.receive_path
     }
 
     /// `now_ns` is by the reactors' clock.
@@ -145,14 +145,14 @@ impl Drop for Client {
 }
 
 /// A text command that another thread carries out, while its connection waits.
-pub struct Errand {
+pub struct DeferredCommand {
     pub(crate) server: Arc<Server>,
     pub(crate) reactor: ReactorId,
     pub(crate) ticket: Ticket,
     pub(crate) style: Style,
 }
 
-impl Errand {
+impl DeferredCommand {
     #[must_use]
     pub fn finish(self, reply_line: &str) -> Option<ReactorId> {
         let mut reply = Vec::new();

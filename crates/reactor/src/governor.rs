@@ -4,7 +4,7 @@ use tessera_policy::Estimator;
 use tessera_steering::ReactorId;
 
 use crate::clock::MILLISECOND_NS;
-use crate::crew::{Elastic, Tenure};
+use crate::crew::{CoreGrant, Elastic};
 use crate::schedule::WINDOW_NS;
 use crate::server::Server;
 
@@ -15,7 +15,7 @@ pub(crate) struct Governor {
     elastic: Elastic,
     estimator: Estimator,
     wanted: u16,
-    /// Of the lender.
+    /// Of the arbiter.
     requested: u16,
     next_churn_ns: Option<u64>,
     rng: fastrand::Rng,
@@ -24,7 +24,7 @@ pub(crate) struct Governor {
 impl Governor {
     pub fn new(server: &Server, elastic: &Elastic) -> Self {
         let least = elastic.min_reactors;
-        elastic.lender.iter().for_each(|lender| lender.request(least));
+        elastic.arbiter.iter().for_each(|arbiter| arbiter.request(least));
         Self {
             estimator: Estimator::new(elastic.tuning, least..=server.reactors() as u16),
             wanted: least,
@@ -44,7 +44,7 @@ impl Governor {
             self.wanted = self.rng.choice(Vec::from_iter(others)).unwrap_or(self.wanted);
             self.steer(server, now_ns);
         }
-        // A grant is taken up at once. A loss can wait for the window's end, by when a lender that
+        // A grant is taken up at once. A loss can wait for the window's end, by when a arbiter that
         // has only just come back has granted again.
         let target = server.crew.target();
         if target < self.wanted && self.may_run(target) {
@@ -78,14 +78,14 @@ impl Governor {
         let has_parked = crew.active() <= self.wanted && now_ns >= crew.resized_ns() + WINDOW_NS;
         if self.wanted > self.requested || (self.wanted < self.requested && has_parked) {
             self.requested = self.wanted;
-            self.elastic.lender.iter().for_each(|lender| lender.request(self.wanted));
+            self.elastic.arbiter.iter().for_each(|arbiter| arbiter.request(self.wanted));
         }
     }
 
     fn may_run(&self, reactor: u16) -> bool {
-        self.elastic.lender.as_ref().is_none_or(|lender| {
-            matches!(lender.tenure(ReactorId(reactor)), Tenure::Granted { .. })
-                || !lender.is_present()
+        self.elastic.arbiter.as_ref().is_none_or(|arbiter| {
+            matches!(arbiter.grant(ReactorId(reactor)), CoreGrant::Granted { .. })
+                || !arbiter.is_present()
         })
     }
 }

@@ -15,9 +15,9 @@ pub(crate) enum Link {
 /// TLS, after the handshake. After an error only `close` is called, and after that nothing.
 pub trait Cipher: Send {
     /// Appends to `plain` what can be deciphered by now. On an error, that is what came before it.
-    fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow>;
+    fn decrypt(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow>;
     /// On an error, it appends nothing.
-    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()>;
+    fn encrypt(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()>;
     /// Appends the alert that tells the client that nothing more follows, and why.
     fn close(&mut self, sealed: &mut Vec<u8>);
 }
@@ -52,18 +52,18 @@ impl Sealed {
     }
 
     /// Input that comes after a failure or the alert is dropped.
-    pub fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> Result<Flow, CipherFailed> {
+    pub fn decrypt(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> Result<Flow, CipherFailed> {
         if self.state != CipherState::Working {
             return Ok(Flow::Open);
         }
-        self.cipher.open(sealed, plain).map_err(|_| self.fail())
+        self.cipher.decrypt(sealed, plain).map_err(|_| self.fail())
     }
 
     /// Gives how much of `plain` it took. If the cipher has failed, now or earlier, that is
     /// nothing, and the alert is appended instead.
-    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> Result<usize, CipherFailed> {
+    pub fn encrypt(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> Result<usize, CipherFailed> {
         let outcome = match self.state {
-            CipherState::Working => match self.cipher.seal(plain, sealed) {
+            CipherState::Working => match self.cipher.encrypt(plain, sealed) {
                 Ok(()) => return Ok(plain.len()),
                 Err(_) => Err(self.fail()),
             },

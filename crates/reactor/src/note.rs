@@ -1,5 +1,5 @@
 use tessera_steering::{Mode, ReactorId};
-use tessera_store::Source;
+use tessera_store::ReclaimSource;
 
 use crate::connection::{Connection, Ticket};
 use crate::dump::{Slice, SliceOrder};
@@ -32,7 +32,7 @@ pub(crate) enum Note {
     MakeRoom {
         asker: ReactorId,
         need: Need,
-        source: Source,
+        source: ReclaimSource,
     },
     RoomMade,
     Question(Question),
@@ -61,6 +61,6 @@ pub(crate) enum Note {
     Stage(Stage),
     Step(Step),
     Partition(Parcel),
-    /// A watcher on this reactor has lines to send, a peer has work to spare, or the lender news.
+    /// A watcher on this reactor has lines to send, a peer has work to spare, or the arbiter news.
     Wake,
 }

@@ -9,7 +9,7 @@ use tessera_steering::{Layout, Mode, Priority, ReactorId};
 use tessera_store::Eviction;
 
 use crate::crew::Elastic;
-use crate::entrance::Errand;
+use crate::entrance::DeferredCommand;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -244,6 +244,6 @@ pub trait Process: Send + Sync {
     fn other_settings(&self) -> Vec<(&'static str, String)>;
     fn reset_stats(&self);
     fn accepts_login(&self, user: &[u8], password: &[u8]) -> bool;
-    fn refresh_certificates(&self, errand: Errand);
+    fn refresh_certificates(&self, errand: DeferredCommand);
     fn shut_down(&self, is_graceful: bool);
 }

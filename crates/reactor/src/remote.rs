@@ -8,17 +8,17 @@ use std::time::Duration;
 use tessera_steering::{Mode, ReactorId};
 use tessera_store::Eviction;
 
-use crate::crew::{GOVERNOR, Tenure};
+use crate::crew::{CoreGrant, GOVERNOR};
 use crate::note::Note;
 use crate::reactor::Stage;
 use crate::server::Server;
 use crate::stats::{Question, Reading};
 
-/// As with an [`Entrance`](crate::Entrance), the caller must wake the reactors that it is given.
+/// As with an [`Admission`](crate::Admission), the caller must wake the reactors that it is given.
 #[derive(Clone)]
-pub struct Remote(pub(crate) Arc<Server>);
+pub struct ControlHandle(pub(crate) Arc<Server>);
 
-impl Remote {
+impl ControlHandle {
     /// A reactor calls `deliver` once all have answered. Await that before asking again.
     #[must_use]
     pub fn read(&self, deliver: impl FnOnce(Reading) + Send + 'static) -> Option<ReactorId> {
@@ -49,11 +49,11 @@ impl Remote {
         self.0.pool.set_eviction(eviction);
     }
 
-    /// A reactor that is awake sees for itself what the lender has changed.
+    /// A reactor that is awake sees for itself what the arbiter has changed.
     #[must_use]
-    pub fn heed_lender(&self) -> Vec<ReactorId> {
+    pub fn grants_changed(&self) -> Vec<ReactorId> {
         let is_recalled =
-            |one| self.0.lender().is_some_and(|by| by.tenure(one) == Tenure::Recalled);
+            |one| self.0.arbiter().is_some_and(|by| by.grant(one) == CoreGrant::Recalled);
         let reactors = (0..self.0.reactors() as u16).map(ReactorId);
         let concerned = reactors.filter(|&one| one == GOVERNOR || is_recalled(one));
         concerned.filter_map(|one| self.0.post(one, Note::Wake)).collect()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tessera_steering::ReactorId;
-use tessera_store::{Eviction, NoRoom, Now, Pressure, Queue, Source, Standing};
+use tessera_store::{Eviction, EvictionSummary, NoRoom, Now, Pressure, Queue, ReclaimSource};
 
 use crate::clock::{Clock, MILLISECOND_NS};
 use crate::note::Note;
@@ -135,7 +135,13 @@ impl Room {
     }
 
     /// The asker chooses the source. If both did, each could keep pointing at the other.
-    pub fn help(&mut self, asker: ReactorId, mut need: Need, source: Source, site: Site<'_>) {
+    pub fn help(
+        &mut self,
+        asker: ReactorId,
+        mut need: Need,
+        source: ReclaimSource,
+        site: Site<'_>,
+    ) {
         let Site { shard, mesh, clock } = site;
         for _ in 0..STEPS_PER_CALL {
             if !self.is_met(need) {
@@ -154,7 +160,11 @@ impl Room {
     pub fn show_standing(&self, Site { shard, mesh, clock }: Site<'_>) {
         if mesh.peers().next().is_some() {
             let now = shard.catch_up(clock.unix_seconds);
-            self.server.board.show(mesh.id().index(), shard.standing(now), shard.flush_epoch());
+            self.server.board.show(
+                mesh.id().index(),
+                shard.eviction_summary(now),
+                shard.flush_epoch(),
+            );
         }
     }
 
@@ -165,13 +175,13 @@ impl Room {
                 return Progress::Made;
             }
             let now = shard.catch_up(clock.unix_seconds);
-            let (ours, epoch) = (shard.standing(now), shard.flush_epoch());
+            let (ours, epoch) = (shard.eviction_summary(now), shard.flush_epoch());
             let peers = mesh.peers().map(|peer| self.server.board.read(peer.index(), epoch));
-            let all = peers.fold(ours, Standing::merge);
+            let all = peers.fold(ours, EvictionSummary::merge);
             let Some(source) = self.source([ours, all], need, now) else {
                 return Progress::Exhausted;
             };
-            if source != Source::Slack && self.pauses_for_orphans(clock.ns) {
+            if source != ReclaimSource::Slack && self.pauses_for_orphans(clock.ns) {
                 return Progress::Waiting;
             }
             if !is_our_turn(ours, all, source, self.server.pool.eviction(), now) {
@@ -196,7 +206,7 @@ impl Room {
         need.debt_bytes == 0 && self.server.pool.has_room(need.room)
     }
 
-    fn step(&mut self, source: Source, need: &mut Need, shard: &mut Shard, now: Now) {
+    fn step(&mut self, source: ReclaimSource, need: &mut Need, shard: &mut Shard, now: Now) {
         let max_bytes =
             if self.server.pool.has_room(need.room) { need.debt_bytes } else { usize::MAX };
         let gained = shard.reclaim(source, self.pressure(*need), max_bytes, now);
@@ -221,7 +231,12 @@ impl Room {
         }
     }
 
-    fn source(&self, [ours, all]: [Standing; 2], need: Need, now: Now) -> Option<Source> {
+    fn source(
+        &self,
+        [ours, all]: [EvictionSummary; 2],
+        need: Need,
+        now: Now,
+    ) -> Option<ReclaimSource> {
         let pool = &self.server.pool;
         // That may free nothing for a long time, so no write waits for it.
         let ages_main = !need.urgent && pool.is_main_overdue(&ours, now);
@@ -229,13 +244,19 @@ impl Room {
         let victims = victims.filter(|_| pool.evictions_allowed());
         let prefers_slack = self.pressure(need) == Pressure::Normal || victims.is_none();
         if all.has_slack && prefers_slack {
-            Some(Source::Slack)
+            Some(ReclaimSource::Slack)
         } else {
-            victims.map(Source::Oldest)
+            victims.map(ReclaimSource::Oldest)
         }
     }
 
-    fn ask_peer(&mut self, need: Need, source: Source, epoch: u32, mesh: &mut Mesh) -> Progress {
+    fn ask_peer(
+        &mut self,
+        need: Need,
+        source: ReclaimSource,
+        epoch: u32,
+        mesh: &mut Mesh,
+    ) -> Progress {
         let rank = |peer: ReactorId| {
             Some((self.server.board.read(peer.index(), epoch).rank(source)?, peer))
         };
@@ -262,16 +283,17 @@ impl Room {
 
 /// Our own data goes if it is nearly the oldest, so that under even load nobody has to ask.
 fn is_our_turn(
-    ours: Standing,
-    all: Standing,
-    source: Source,
+    ours: EvictionSummary,
+    all: EvictionSummary,
+    source: ReclaimSource,
     eviction: Eviction,
     now: Now,
 ) -> bool {
     // Protected items that are met too early have to be copied.
     let is_protecting =
-        (eviction, source) == (Eviction::Balanced, Source::Oldest(Queue::Probation));
+        (eviction, source) == (Eviction::Balanced, ReclaimSource::Oldest(Queue::Probation));
     let sixteenths = if is_protecting { 15 } else { 12 };
-    let age = |standing: Standing| standing.rank(source).map(|tick| now.tick.saturating_sub(tick));
+    let age =
+        |summary: EvictionSummary| summary.rank(source).map(|tick| now.tick.saturating_sub(tick));
     age(ours).zip(age(all)).is_some_and(|(ours, oldest)| ours * 16 >= oldest * sixteenths)
 }

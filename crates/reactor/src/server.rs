@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 use tessera_protocol::Limits;
-use tessera_steering::{Endpoint, Postbox, ReactorId};
+use tessera_steering::{Endpoint, Mailboxes, ReactorId};
 use tessera_store::{Contents, Hasher, Partition, PartitionId, Pool, PoolOptions};
 
 use crate::balance::Balance;
 use crate::batch::Batch;
 use crate::board::Board;
 use crate::commons::Commons;
-use crate::crew::{Crew, Lender};
-use crate::entrance::Entrance;
+use crate::crew::{CoreArbiter, Crew};
+use crate::entrance::Admission;
 use crate::flush::FlushSchedule;
 use crate::note::Note;
 use crate::options::{Login, Options, Process};
@@ -37,7 +37,7 @@ pub(crate) struct Server {
     pub hasher: Hasher,
     pub pool: Arc<Pool>,
     pub process: Box<dyn Process>,
-    postbox: Postbox<Note>,
+    mailboxes: Mailboxes<Note>,
     pub board: Board,
     /// `None` if each partition has one owner.
     pub commons: Option<Commons>,
@@ -91,10 +91,10 @@ pub fn build(
     options: Options,
     contents: Contents,
     process: Box<dyn Process>,
-) -> (Entrance, Vec<ReactorSeed>) {
+) -> (Admission, Vec<ReactorBuilder>) {
     let (reactors, limits) = (options.reactor_cpus.len(), options.limits(&contents));
     let Contents { pool, hasher, mut partitions, pending_flush, .. } = contents;
-    let (postbox, meshes) = tessera_steering::mesh(options.layout(), options.ring_slots);
+    let (mailboxes, meshes) = tessera_steering::mesh(options.layout(), options.ring_slots);
     let server = Arc::new(Server {
         board: Board::new(reactors),
         commons: options.shares_partitions().then(|| Commons::new(std::mem::take(&mut partitions))),
@@ -113,14 +113,14 @@ pub fn build(
         hasher,
         pool,
         process,
-        postbox,
+        mailboxes,
     });
-    let seed = |mesh| ReactorSeed { server: Arc::clone(&server), mesh, owned: Vec::new() };
+    let seed = |mesh| ReactorBuilder { server: Arc::clone(&server), mesh, owned: Vec::new() };
     let mut seeds = Vec::from_iter(meshes.into_iter().map(seed));
     for (owned, home) in (0..).map(PartitionId).zip(partitions).zip(server.options.first_homes()) {
         seeds[home.index()].owned.push(owned);
     }
-    (Entrance::new(server), seeds)
+    (Admission::new(server), seeds)
 }
 
 impl Server {
@@ -128,17 +128,17 @@ impl Server {
         self.options.reactor_cpus.len()
     }
 
-    pub fn lender(&self) -> Option<&dyn Lender> {
-        self.options.elastic.as_ref()?.lender.as_deref()
+    pub fn arbiter(&self) -> Option<&dyn CoreArbiter> {
+        self.options.elastic.as_ref()?.arbiter.as_deref()
     }
 
     /// For threads that are not reactors. Gives the reactor, if the caller must wake it.
     pub fn post(&self, reactor: ReactorId, note: Note) -> Option<ReactorId> {
-        self.postbox.post(reactor, note).then_some(reactor)
+        self.mailboxes.post(reactor, note).then_some(reactor)
     }
 
     pub fn is_asleep(&self, reactor: ReactorId) -> bool {
-        self.postbox.is_asleep(reactor)
+        self.mailboxes.is_asleep(reactor)
     }
 
     /// What the budget can be changed to. `None` if it is fixed.
@@ -153,14 +153,14 @@ impl Server {
 }
 
 /// A reactor before it has allocated anything, so that it can do so on its own CPU.
-pub struct ReactorSeed {
+pub struct ReactorBuilder {
     server: Arc<Server>,
     mesh: Mesh,
     owned: Vec<(PartitionId, Partition)>,
 }
 
-impl ReactorSeed {
-    pub fn into_reactor(self) -> Reactor {
+impl ReactorBuilder {
+    pub fn build(self) -> Reactor {
         tessera_store::prefer_node(self.server.options.reactor_nodes[self.mesh.id().index()]);
         Reactor::new(self.server, self.mesh, self.owned)
     }

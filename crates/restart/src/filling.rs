@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard};
 
-use tessera_store::{NoRoom, Partition, Pool, Pressure, Source, Standing, prefer_node};
+use tessera_store::{
+    EvictionSummary, NoRoom, Partition, Pool, Pressure, ReclaimSource, prefer_node,
+};
 
 use crate::workers::lock;
 
@@ -87,19 +89,23 @@ impl<'a> Filling<'a> {
             victim = (victim + 1) % count;
             self.next_victim.store(victim, Relaxed);
             let mut partition = self.lock(victim);
-            let queue = self.pool.queue_to_evict(&self.extrapolate(partition.standing(now)));
+            let queue =
+                self.pool.queue_to_evict(&self.extrapolate(partition.eviction_summary(now)));
             found_empty = if queue.is_some() { 0 } else { found_empty + 1 };
             queue.map(|queue| {
-                partition.reclaim(Source::Oldest(queue), Pressure::Normal.into(), now)
+                partition.reclaim(ReclaimSource::Oldest(queue), Pressure::Normal.into(), now)
             });
         }
         true
     }
 
-    /// The standing of a cache that is divided between the queues as this partition is.
-    fn extrapolate(&self, own: Standing) -> Standing {
+    /// The summary of a cache that is divided between the queues as this partition is.
+    fn extrapolate(&self, own: EvictionSummary) -> EvictionSummary {
         let all_bytes = (self.pool.used_blocks() * self.pool.block_bytes()) as f64;
         let factor = all_bytes / own.queue_bytes.iter().sum::<u64>().max(1) as f64;
-        Standing { queue_bytes: own.queue_bytes.map(|bytes| (bytes as f64 * factor) as u64), ..own }
+        EvictionSummary {
+            queue_bytes: own.queue_bytes.map(|bytes| (bytes as f64 * factor) as u64),
+            ..own
+        }
     }
 }

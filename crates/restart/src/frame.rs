@@ -14,12 +14,12 @@ pub const END: u8 = b'E';
 const HEAD_BYTES: usize = 9;
 
 /// What several threads can read at once.
-pub trait Source: Sync {
+pub trait ReclaimSource: Sync {
     fn bytes(&self) -> io::Result<u64>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 }
 
-impl Source for File {
+impl ReclaimSource for File {
     fn bytes(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
     }
@@ -29,7 +29,7 @@ impl Source for File {
     }
 }
 
-impl Source for [u8] {
+impl ReclaimSource for [u8] {
     fn bytes(&self) -> io::Result<u64> {
         Ok(self.len() as u64)
     }
@@ -82,7 +82,7 @@ pub struct Frame<'a, S: ?Sized> {
     expected: u32,
 }
 
-impl<'a, S: Source + ?Sized> Frames<'a, S> {
+impl<'a, S: ReclaimSource + ?Sized> Frames<'a, S> {
     pub fn new(source: &'a S, next_offset: u64) -> io::Result<Self> {
         Ok(Self { source, next_offset, end_offset: source.bytes()? })
     }
@@ -123,7 +123,7 @@ impl<S: ?Sized> Frame<'_, S> {
     }
 }
 
-impl<S: Source + ?Sized> Read for Frame<'_, S> {
+impl<S: ReclaimSource + ?Sized> Read for Frame<'_, S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = buffer.len().min(self.unread_bytes);
         self.source.read_exact_at(&mut buffer[..count], self.offset)?;

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use crate::frame::{self, Frames, Source, field};
+use crate::frame::{self, Frames, ReclaimSource, field};
 use crate::{Flaw, Moment};
 
 const MAGIC: [u8; 8] = *b"TESSERA\n";
@@ -36,7 +36,7 @@ impl Header {
     }
 
     /// Gives the frames that follow, too.
-    pub fn read<S: Source + ?Sized>(source: &S) -> Result<(Self, Frames<'_, S>), Flaw> {
+    pub fn read<S: ReclaimSource + ?Sized>(source: &S) -> Result<(Self, Frames<'_, S>), Flaw> {
         let mut prefix = [0; PREFIX_BYTES];
         let present = &mut prefix[..source.bytes()?.min(PREFIX_BYTES as u64) as usize];
         source.read_exact_at(present, 0)?;

@@ -15,7 +15,7 @@ mod save;
 mod workers;
 
 pub use flaw::Flaw;
-pub use frame::Source;
+pub use frame::ReclaimSource;
 pub use load::{Loaded, load};
 pub use moment::Moment;
 pub use save::save;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tessera_store::{Contents, Hasher, Key, KeyHash, NewItem, Pool, ValueBuilder};
 
 use crate::filling::Filling;
-use crate::frame::{self, Frame, Frames, Source, field};
+use crate::frame::{self, Frame, Frames, ReclaimSource, field};
 use crate::header::Header;
 use crate::moment::Shift;
 use crate::record::{self, Record};
@@ -40,7 +40,7 @@ pub struct Loaded {
 type Fits<'a> = &'a (dyn Fn(usize, u32, usize) -> bool + Sync);
 
 /// `contents` must be empty, and is so again after a flaw.
-pub fn load<S: Source + ?Sized>(
+pub fn load<S: ReclaimSource + ?Sized>(
     source: &S,
     moment: Moment,
     fits: Fits<'_>,
@@ -76,10 +76,10 @@ pub fn load<S: Source + ?Sized>(
     let outcome = outcome.and(is_whole).inspect_err(|_| contents.clear());
 
     contents.start_cas_at(header.cas_limit);
-    contents.partitions.iter_mut().for_each(|partition| partition.reset_tally());
+    contents.partitions.iter_mut().for_each(|partition| partition.reset_counts());
     outcome?;
     contents.pending_flush = flush_at.filter(|&at| at > unix_seconds);
-    let kept = contents.partitions.iter().map(|one| one.tally().total().items).sum();
+    let kept = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     let (without_room, downtime) =
         (read - kept - expired - too_large, moment.since(&header.moment));
     Ok(Loaded { kept, expired, too_large, without_room, downtime })
@@ -122,7 +122,7 @@ struct Small {
     start: usize,
 }
 
-impl<'a, S: Source + ?Sized> Loading<'a, S> {
+impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
     fn work(&self) -> Result<(), Flaw> {
         let mut batch = Batch::default();
         let mut work = || {

@@ -25,7 +25,7 @@ pub fn save(
     let (cas_limit, pending_flush) = (contents.cas_limit(), contents.pending_flush);
     Header { moment, cas_limit, pending_flush }.write(out)?;
     let now = contents.pool.now(moment.unix_seconds());
-    let expected: u64 = contents.partitions.iter().map(|one| one.tally().total().items).sum();
+    let expected: u64 = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     // A partition may be sent to a thread, but not shared with it.
     let partitions = Vec::from_iter(contents.partitions.iter_mut().map(Mutex::new));
     let (out, saved) = (Mutex::new(out), AtomicU64::new(0));

@@ -21,8 +21,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tessera_reactor::{
-    Cipher, Entrance, Errand, Eviction, Features, Listener, Options, PartitionMode, Policy,
-    Priority, Process, Protocol, Responder, Scheduling, SteeringMode,
+    Admission, Cipher, DeferredCommand, Eviction, Features, Listener, Options, PartitionMode,
+    Policy, Priority, Process, Protocol, Responder, Scheduling, SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
@@ -87,7 +87,7 @@ pub fn in_rotation() -> Scheduling {
 }
 
 pub struct Simulation {
-    entrance: Entrance,
+    admission: Admission,
     nodes: Vec<Node>,
     wires: Vec<Wire>,
     clock_step_seconds: Arc<AtomicI64>,
@@ -102,9 +102,9 @@ impl Simulation {
         let contents = options.empty_contents();
         let clock_step_seconds = Arc::default();
         let process = NoProcess { clock_step_seconds: Arc::clone(&clock_step_seconds) };
-        let (entrance, seeds) = tessera_reactor::build(options, contents, Box::new(process));
-        let nodes = seeds.into_iter().map(|seed| Node::new(seed.into_reactor())).collect();
-        Self { entrance, nodes, wires: Vec::new(), clock_step_seconds, now_ns: 0 }
+        let (admission, seeds) = tessera_reactor::build(options, contents, Box::new(process));
+        let nodes = seeds.into_iter().map(|seed| Node::new(seed.build())).collect();
+        Self { admission, nodes, wires: Vec::new(), clock_step_seconds, now_ns: 0 }
     }
 
     pub fn connect(&mut self) -> WireId {
@@ -130,8 +130,9 @@ impl Simulation {
         const FIRST_NUMBER: usize = 100;
         let id = WireId(self.wires.len());
         self.wires.push(Wire { inlet, ..Wire::default() });
-        let client = self.entrance.register((FIRST_NUMBER + id.0) as u32, listener, None);
-        if let Some(sleeper) = self.entrance.admit(client, Box::new(id), cipher, inlet, self.now_ns)
+        let client = self.admission.register((FIRST_NUMBER + id.0) as u32, listener, None);
+        if let Some(sleeper) =
+            self.admission.admit(client, Box::new(id), cipher, inlet, self.now_ns)
         {
             self.nodes[sleeper.index()].wake();
         }
@@ -139,7 +140,7 @@ impl Simulation {
     }
 
     pub fn deliver(&mut self, datagram: &[u8], responder: Responder) {
-        if let Some(sleeper) = self.entrance.deliver(0, datagram, responder) {
+        if let Some(sleeper) = self.admission.deliver(0, datagram, responder) {
             self.nodes[sleeper.index()].wake();
         }
     }
@@ -148,8 +149,8 @@ impl Simulation {
         &mut self.wires[id.0]
     }
 
-    pub fn entrance(&self) -> Entrance {
-        self.entrance.clone()
+    pub fn admission(&self) -> Admission {
+        self.admission.clone()
     }
 
     pub fn reactors(&self) -> usize {
@@ -165,9 +166,9 @@ impl Simulation {
         self.clock_step_seconds.fetch_add(seconds, Relaxed);
     }
 
-    /// Call when a lender has changed something.
-    pub fn heed_lender(&mut self) {
-        let sleepers = self.entrance.remote().heed_lender();
+    /// Call when a arbiter has changed something.
+    pub fn grants_changed(&mut self) {
+        let sleepers = self.admission.control_handle().grants_changed();
         sleepers.into_iter().for_each(|sleeper| self.nodes[sleeper.index()].wake());
     }
 
@@ -258,7 +259,7 @@ impl Process for NoProcess {
         false
     }
 
-    fn refresh_certificates(&self, errand: Errand) {
+    fn refresh_certificates(&self, errand: DeferredCommand) {
         // The reactor that asked is in its turn, and so needs no waking.
         let _ = errand.finish("SERVER_ERROR a simulation has no certificates");
     }

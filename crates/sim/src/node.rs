@@ -159,7 +159,7 @@ impl Node {
                 Action::Detach(id) => {
                     assert!(sockets[id.index()].as_ref().expect(IS_OPEN).unsent.is_none());
                     self.detaching.push(id);
-                    reactor.go_on();
+                    reactor.request_turn();
                 }
                 Action::Wake(peer) => self.woken.push(peer),
             }
@@ -193,9 +193,10 @@ impl Socket {
             return reactor.input_ended(id);
         }
         let waiting = wire.requests.as_slices().0;
-        if reactor.can_pull(id) {
+        if reactor.can_receive_direct(id) {
             let mut taken = &waiting[..cut(waiting.len())];
-            let pulled = reactor.pull(id, |slices| taken.read_vectored(slices).unwrap_or(0));
+            let pulled =
+                reactor.receive_direct(id, |slices| taken.read_vectored(slices).unwrap_or(0));
             if pulled.bytes > 0 {
                 return drop(wire.requests.drain(..pulled.bytes));
             }

@@ -15,4 +15,4 @@ use std::sync::atomic;
 
 pub use idle::{Activity, Awaited, Idle, Idler, Mode};
 pub use layout::{LaneId, Layout, Priority};
-pub use mesh::{Endpoint, Postbox, ReactorId, mesh};
+pub use mesh::{Endpoint, Mailboxes, ReactorId, mesh};

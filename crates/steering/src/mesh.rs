@@ -31,12 +31,12 @@ impl fmt::Display for ReactorId {
 }
 
 /// Connects the endpoints, which exchange batches `B` and occasional notes `N`.
-pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Postbox<N>, Vec<Endpoint<B, N>>) {
+pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Mailboxes<N>, Vec<Endpoint<B, N>>) {
     let reactors = layout.reactors();
     let (senders, receivers): (Vec<_>, Vec<_>) =
         (0..reactors).map(|_| channel::unbounded()).unzip();
     let addresses = senders.into_iter().map(|notes| Address { notes, doorbell: <_>::default() });
-    let postbox = Postbox(addresses.collect());
+    let mailboxes = Mailboxes(addresses.collect());
     let mut endpoints: Vec<_> = (0..reactors)
         .zip(receivers)
         .map(|(id, notes)| Endpoint {
@@ -46,7 +46,7 @@ pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Postbox<N>, Vec<Endpoin
             layout,
             links: layout.all().map(|_| None).collect(),
             notes,
-            postbox: Postbox(Arc::clone(&postbox.0)),
+            mailboxes: Mailboxes(Arc::clone(&mailboxes.0)),
             to_ring: Vec::with_capacity(reactors.into()),
             is_to_ring: vec![false; reactors.into()],
         })
@@ -62,7 +62,7 @@ pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Postbox<N>, Vec<Endpoin
             }
         }
     }
-    (postbox, endpoints)
+    (mailboxes, endpoints)
 }
 
 struct Address<N> {
@@ -72,9 +72,9 @@ struct Address<N> {
 }
 
 /// Lets a thread that is not a reactor send notes.
-pub struct Postbox<N>(Arc<[Address<N>]>);
+pub struct Mailboxes<N>(Arc<[Address<N>]>);
 
-impl<N> Postbox<N> {
+impl<N> Mailboxes<N> {
     /// True if the caller must now wake the reactor.
     #[must_use]
     pub fn post(&self, to: ReactorId, note: N) -> bool {
@@ -125,7 +125,7 @@ pub struct Endpoint<B, N> {
     /// By lane; `None` for those to this reactor.
     links: Vec<Option<Link<B>>>,
     notes: Receiver<N>,
-    postbox: Postbox<N>,
+    mailboxes: Mailboxes<N>,
     to_ring: Vec<ReactorId>,
     /// By reactor: whether it is in that list.
     is_to_ring: Vec<bool>,
@@ -202,13 +202,13 @@ impl<B, N> Endpoint<B, N> {
 
     /// A reactor may post to itself.
     pub fn post(&mut self, to: ReactorId, note: N) {
-        self.postbox.deliver(to, note);
+        self.mailboxes.deliver(to, note);
         if to != self.id {
             self.published_to(to);
         }
     }
 
-    pub fn next_note(&mut self) -> Option<N> {
+    pub fn next_message(&mut self) -> Option<N> {
         // Cheaper than a failed `try_recv`, which fences.
         if self.notes.is_empty() { None } else { self.notes.try_recv().ok() }
     }
@@ -217,7 +217,7 @@ impl<B, N> Endpoint<B, N> {
     pub fn ring_peers(&mut self, mut wake: impl FnMut(ReactorId)) {
         while let Some(peer) = self.to_ring.pop() {
             self.is_to_ring[peer.index()] = false;
-            if self.postbox.0[peer.index()].doorbell.ring() {
+            if self.mailboxes.0[peer.index()].doorbell.ring() {
                 wake(peer);
             }
         }
@@ -240,7 +240,7 @@ impl<B, N> Endpoint<B, N> {
     }
 
     fn doorbell(&self) -> &Doorbell {
-        &self.postbox.0[self.id.index()].doorbell
+        &self.mailboxes.0[self.id.index()].doorbell
     }
 
     fn link(&mut self, lane: LaneId) -> &mut Link<B> {

@@ -1,9 +1,9 @@
 //! How old a partition's items are, for monitors.
 
+use crate::counts::SizeClass;
 use crate::log::Queue;
 use crate::partition::Partition;
 use crate::pool::Now;
-use crate::tally::Band;
 
 /// Beside the oldest.
 const SAMPLED_BLOCKS: usize = 8;
@@ -17,21 +17,23 @@ impl Partition {
         idle_seconds.max(self.log.age_seconds(Queue::Probation, now))
     }
 
-    /// By band: the longest that an item has been idle, in seconds, among the oldest and a sample
+    /// By size_class: the longest that an item has been idle, in seconds, among the oldest and a sample
     /// of the others. Those on probation count if there are any, as memcached looks only at its cold
-    /// queue. A band too rare to be met has the time since it was last empty.
-    pub fn ages(&self, now: Now) -> [u32; Band::COUNT] {
-        let mut ages = [[None; 2]; Band::COUNT];
+    /// queue. A size_class too rare to be met has the time since it was last empty.
+    pub fn ages(&self, now: Now) -> [u32; SizeClass::COUNT] {
+        let mut ages = [[None; 2]; SizeClass::COUNT];
         for address in self.log.sample_records(SAMPLED_BLOCKS) {
             let item = self.item_at(address);
-            let age = &mut ages[item.band().index()][self.log.queue_of(address) as usize];
+            let age = &mut ages[item.size_class().index()][self.log.queue_of(address) as usize];
             *age = Some(item.idle_seconds(now)).max(*age);
         }
-        let mut bands = Band::all().map(|band| self.tally.band(band));
+        let mut size_classes =
+            SizeClass::all().map(|size_class| self.counts.size_class(size_class));
         ages.map(|[probation, main]| {
             let age = probation.or(main);
-            let unmet = bands.next().filter(|band| band.items > 0);
-            age.or(unmet.map(|band| now.unix_seconds.saturating_sub(band.filled_at))).unwrap_or(0)
+            let unmet = size_classes.next().filter(|size_class| size_class.items > 0);
+            age.or(unmet.map(|size_class| now.unix_seconds.saturating_sub(size_class.filled_at)))
+                .unwrap_or(0)
         })
     }
 }

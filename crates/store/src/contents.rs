@@ -59,7 +59,7 @@ impl Contents {
         for partition in &mut self.partitions {
             partition.flush();
             while !partition.debris.is_empty() {
-                partition.upkeep(self.pool.now(0));
+                partition.run_maintenance(self.pool.now(0));
             }
         }
     }

@@ -6,6 +6,7 @@ use arrayvec::ArrayVec;
 
 use crate::blob::{Blob, StoredBlob};
 use crate::contents::History;
+use crate::counts::SizeClass;
 use crate::eviction::Eviction;
 use crate::hash::Key;
 use crate::index::{Position, Surroundings};
@@ -14,7 +15,6 @@ use crate::lookahead::Hint;
 use crate::partition::{Departure, Partition};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{self, Expiry, Head, Header, Marks, NewHead};
-use crate::tally::Band;
 
 /// The most that one write takes: an index page and a log block.
 const BLOCKS_PER_WRITE: usize = 2;
@@ -178,7 +178,7 @@ impl Entry<'_> {
         let serial = self.partition.take_serial();
         let cas = chosen.map_or(serial, NonZeroU64::get);
         let old = self.partition.item_at(from);
-        let (old_header, expiry, band) = (old.head.header, old.expiry(), old.band());
+        let (old_header, expiry, size_class) = (old.head.header, old.expiry(), old.size_class());
         let (flags, blob_number) = (old.flags(), old.head.blob_number());
         let blob_bytes = old.value.blob.map_or(0, Blob::bytes);
         let inline: ArrayVec<u8, MAX_BLOCK_BYTES> =
@@ -186,15 +186,15 @@ impl Entry<'_> {
         let head = NewHead { key: self.key.bytes, expiry, serial, cas, flags, blob_number };
         let header = head.layout(inline.len()).with_state_of(old_header);
 
-        let Partition { index, log, tally, .. } = self.partition;
+        let Partition { index, log, counts, .. } = self.partition;
         let to = log.append(log.queue_of(from), header, blob_bytes, Purpose::Write, self.now)?;
         head.write(header, log.head_mut(to));
         log.write(to, header.head_bytes(), &inline);
         log.note_expiry(to, expiry);
         index.redirect(position, to);
         log.kill(from, old_header, blob_bytes);
-        tally.remove(band, old_header.record_bytes());
-        tally.add(band, header.record_bytes(), self.now.unix_seconds);
+        counts.remove(size_class, old_header.record_bytes());
+        counts.add(size_class, header.record_bytes(), self.now.unix_seconds);
         let partition = &mut *self.partition;
         partition.note_write(header.record_bytes() + blob_bytes);
         if !partition.pool.evictions_allowed() {
@@ -258,8 +258,8 @@ impl Entry<'_> {
         head.write(header, partition.log.head_mut(address));
         partition.log.write(address, header.head_bytes(), item.inline);
         partition.log.note_expiry(address, item.expiry);
-        let band = Band::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
-        partition.tally.add(band, header.record_bytes() + blob_bytes, used_at);
+        let size_class = SizeClass::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
+        partition.counts.add(size_class, header.record_bytes() + blob_bytes, used_at);
         if history.is_none() {
             partition.note_write(header.record_bytes() + blob_bytes);
         }
@@ -384,8 +384,8 @@ impl<'a> Item<'a> {
     }
 
     #[inline]
-    pub fn band(&self) -> Band {
-        Band::for_item(self.head.header.key_bytes(), self.value.bytes())
+    pub fn size_class(&self) -> SizeClass {
+        SizeClass::for_item(self.head.header.key_bytes(), self.value.bytes())
     }
 
     /// With key and header.

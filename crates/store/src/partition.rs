@@ -5,16 +5,16 @@ use slab::Slab;
 
 use crate::blob::{Blob, StoredBlob};
 use crate::block::Block;
+use crate::counts::{ClassCounts, ItemCounts, SizeClass};
 use crate::cpu::CACHE_LINE_BYTES;
 use crate::eviction::{Eviction, Feedback, Protection};
 use crate::hash::{Hasher, KeyHash, PartitionId};
 use crate::index::{Index, Position};
-use crate::loan::Accounts;
 use crate::log::{Address, Log, Queue};
 use crate::pool::{Now, Pool};
 use crate::quota::Share;
 use crate::record::{Expiry, Head, Marks};
-use crate::tally::{Band, BandTally, Tally};
+use crate::replica::Accounts;
 
 /// Beyond this, the CPU's own prefetcher has caught on.
 const MAX_PREFETCH_BYTES: usize = 8 * CACHE_LINE_BYTES;
@@ -31,7 +31,7 @@ pub struct Partition {
     pub(crate) accounts: Accounts,
     /// Flushed memory that is yet to go back to the pool.
     pub(crate) debris: Vec<Debris>,
-    pub(crate) tally: Tally,
+    pub(crate) counts: ItemCounts,
     pub(crate) protection: Protection,
     pub(crate) feedback: Feedback,
     /// What its items count for, if the cache must not evict.
@@ -68,7 +68,7 @@ impl Partition {
             blobs: Slab::new(),
             accounts: Accounts::default(),
             debris: Vec::new(),
-            tally: Tally::default(),
+            counts: ItemCounts::default(),
             protection: Protection::default(),
             feedback: Feedback::default(),
             quota: Share::new(id),
@@ -90,17 +90,17 @@ impl Partition {
             blocks: Box::new(index.into_blocks().chain(self.log.take_blocks())),
             blobs: std::mem::take(&mut self.blobs).into_iter(),
         });
-        self.tally.forget_items();
+        self.counts.forget_items();
         self.flush_quota();
     }
 
-    pub fn tally(&self) -> &Tally {
-        &self.tally
+    pub fn counts(&self) -> &ItemCounts {
+        &self.counts
     }
 
     /// Zeroes the counts of past events.
-    pub fn reset_tally(&mut self) {
-        self.tally.forget_history();
+    pub fn reset_counts(&mut self) {
+        self.counts.forget_history();
     }
 
     pub fn index_bytes(&self) -> usize {
@@ -150,18 +150,19 @@ impl Partition {
         let unfetched = u64::from(!head.header.marks().contains(Marks::FETCHED));
         let had_expiry = u64::from(head.expiry() != Expiry::NEVER);
         let header = head.header;
-        let (band, blob_bytes) = self.discount(address);
+        let (size_class, blob_bytes) = self.discount(address);
         match why {
             Departure::Deleted => {}
             Departure::Expired => {
-                band.expired += 1;
-                band.expired_unfetched += unfetched;
+                size_class.expired += 1;
+                size_class.expired_unfetched += unfetched;
             }
             Departure::Evicted => {
-                band.evicted += 1;
-                band.evicted_unfetched += unfetched;
-                band.evicted_with_expiry += had_expiry;
-                band.last_eviction = (now.unix_seconds, header.idle_seconds(now.unix_seconds));
+                size_class.evicted += 1;
+                size_class.evicted_unfetched += unfetched;
+                size_class.evicted_with_expiry += had_expiry;
+                size_class.last_eviction =
+                    (now.unix_seconds, header.idle_seconds(now.unix_seconds));
             }
         }
         if self.quota.bytes > 0 {
@@ -171,12 +172,13 @@ impl Partition {
         header.record_bytes() + blob_bytes
     }
 
-    /// Takes a record out of the tally and lets go of its blob, whose size it gives.
+    /// Takes a record out of the counts and lets go of its blob, whose size it gives.
     #[inline(always)]
-    pub(crate) fn discount(&mut self, address: Address) -> (&mut BandTally, usize) {
+    pub(crate) fn discount(&mut self, address: Address) -> (&mut ClassCounts, usize) {
         let head = self.log.head(address);
         let blob_bytes = head.blob_number().map_or(0, |number| self.blobs.remove(number).0.bytes());
-        let band = Band::for_item(head.header.key_bytes(), head.header.inline_bytes() + blob_bytes);
-        (self.tally.remove(band, head.header.record_bytes() + blob_bytes), blob_bytes)
+        let size_class =
+            SizeClass::for_item(head.header.key_bytes(), head.header.inline_bytes() + blob_bytes);
+        (self.counts.remove(size_class, head.header.record_bytes() + blob_bytes), blob_bytes)
     }
 }

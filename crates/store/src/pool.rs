@@ -84,7 +84,7 @@ pub struct Pool {
     pub(crate) eviction: SharedEviction,
     pub(crate) quota: CachePadded<Quota>,
     pub(crate) transit: CachePadded<Transit>,
-    pub(crate) loans: CachePadded<AtomicUsize>,
+    pub(crate) replicas: CachePadded<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -116,7 +116,7 @@ impl Pool {
             eviction: SharedEviction::default(),
             quota: Quota::new(options.partitions).into(),
             transit: CachePadded::default(),
-            loans: CachePadded::default(),
+            replicas: CachePadded::default(),
         };
         pool.set_limit(options.limit_bytes);
         pool

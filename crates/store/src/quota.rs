@@ -145,7 +145,7 @@ impl Partition {
     /// Whether it is worth compacting as a whole, though no single block may be.
     pub(crate) fn has_scattered_waste(&self) -> bool {
         let (filled_bytes, block_bytes) = (self.log.filled_bytes(), self.pool.block_bytes());
-        let dead_bytes = filled_bytes - self.tally.item_bytes() as usize;
+        let dead_bytes = filled_bytes - self.counts.item_bytes() as usize;
         // Each queue's oldest block keeps what is left of the record that ran into it.
         dead_bytes > filled_bytes / DEAD_DIVISOR + self.log.queues_in_use() * block_bytes
             && !self.pool.is_starved()

@@ -15,7 +15,7 @@ use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
 use crate::partition::{Departure, Partition};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{Expiry, Marks};
-use crate::standing::{Source, Standing};
+use crate::summary::{EvictionSummary, ReclaimSource};
 
 /// Blocks of a flushed partition that go back in one step.
 const DEBRIS_SLICE: usize = 256;
@@ -41,12 +41,12 @@ pub struct Effort<'a> {
     /// It looks at no more records than this, or than a block holds, but at one at least.
     pub max_bytes: usize,
     /// Is shown each item that is evicted.
-    pub witness: Option<&'a mut dyn FnMut(Item<'_>)>,
+    pub on_evict: Option<&'a mut dyn FnMut(Item<'_>)>,
 }
 
 impl From<Pressure> for Effort<'_> {
     fn from(pressure: Pressure) -> Self {
-        Self { pressure, max_bytes: usize::MAX, witness: None }
+        Self { pressure, max_bytes: usize::MAX, on_evict: None }
     }
 }
 
@@ -60,31 +60,35 @@ enum Spare {
 }
 
 impl Partition {
-    pub fn standing(&self, now: Now) -> Standing {
-        Standing { has_slack: self.has_waste() || self.needs_upkeep(now), ..self.queue_standing() }
+    pub fn eviction_summary(&self, now: Now) -> EvictionSummary {
+        EvictionSummary {
+            has_slack: self.has_waste() || self.needs_maintenance(now),
+            ..self.queue_summary()
+        }
     }
 
-    /// The same as its standing's [`Standing::rank`], for less work.
+    /// The same as its summary's [`EvictionSummary::rank`], for less work.
     #[inline]
-    pub fn rank(&self, source: Source, now: Now) -> Option<u64> {
+    pub fn rank(&self, source: ReclaimSource, now: Now) -> Option<u64> {
         match source {
-            Source::Slack => self.standing(now).rank(source),
-            Source::Oldest(queue) => self.log.oldest_tick(queue),
+            ReclaimSource::Slack => self.eviction_summary(now).rank(source),
+            ReclaimSource::Oldest(queue) => self.log.oldest_tick(queue),
         }
     }
 
     #[inline]
-    fn queue_standing(&self) -> Standing {
+    fn queue_summary(&self) -> EvictionSummary {
         let queues = Queue::BOTH;
-        Standing {
+        EvictionSummary {
             has_slack: false,
             queue_bytes: queues.map(|queue| self.log.queue_bytes(queue) as u64),
-            oldest_tick: queues.map(|queue| self.log.oldest_tick(queue).unwrap_or(Standing::EMPTY)),
+            oldest_tick: queues
+                .map(|queue| self.log.oldest_tick(queue).unwrap_or(EvictionSummary::EMPTY)),
         }
     }
 
     /// Whether there is work that is worth doing even when memory is plentiful.
-    pub fn needs_upkeep(&self, now: Now) -> bool {
+    pub fn needs_maintenance(&self, now: Now) -> bool {
         !self.debris.is_empty()
             || self.log.calendar().is_due(now.unix_seconds)
             || self.index.is_sparse()
@@ -92,7 +96,7 @@ impl Partition {
     }
 
     /// One step of that work. Gives the bytes gained.
-    pub fn upkeep(&mut self, now: Now) -> usize {
+    pub fn run_maintenance(&mut self, now: Now) -> usize {
         if self.index.len() == 0 {
             self.flush();
         }
@@ -111,19 +115,27 @@ impl Partition {
     }
 
     /// One step towards a free block. Gives the bytes gained.
-    pub fn reclaim(&mut self, source: Source, effort: Effort<'_>, now: Now) -> usize {
+    pub fn reclaim(&mut self, source: ReclaimSource, effort: Effort<'_>, now: Now) -> usize {
         let (block, spare) = match (source, effort.pressure) {
-            (Source::Slack, _) if self.debris.is_empty() && self.has_waste() => {
+            (ReclaimSource::Slack, _) if self.debris.is_empty() && self.has_waste() => {
                 (self.block_to_compact(), Spare::All)
             }
-            (Source::Slack, _) => return self.upkeep(now),
-            (Source::Oldest(queue), Pressure::Normal) => (self.log.oldest(queue), Spare::Used),
-            (Source::Oldest(queue), Pressure::AnyAge) => (self.log.sample(&[queue]), Spare::Used),
-            (Source::Oldest(queue), Pressure::AnyUse) => (self.log.oldest(queue), Spare::Protected),
-            (Source::Oldest(queue), Pressure::AnyAgeOrUse) => {
+            (ReclaimSource::Slack, _) => return self.run_maintenance(now),
+            (ReclaimSource::Oldest(queue), Pressure::Normal) => {
+                (self.log.oldest(queue), Spare::Used)
+            }
+            (ReclaimSource::Oldest(queue), Pressure::AnyAge) => {
+                (self.log.sample(&[queue]), Spare::Used)
+            }
+            (ReclaimSource::Oldest(queue), Pressure::AnyUse) => {
+                (self.log.oldest(queue), Spare::Protected)
+            }
+            (ReclaimSource::Oldest(queue), Pressure::AnyAgeOrUse) => {
                 (self.log.sample(&Queue::BOTH).or(self.log.oldest(queue)), Spare::Protected)
             }
-            (Source::Oldest(queue), Pressure::AnyItem) => (self.log.oldest(queue), Spare::None),
+            (ReclaimSource::Oldest(queue), Pressure::AnyItem) => {
+                (self.log.oldest(queue), Spare::None)
+            }
         };
         let Self { feedback, pool, log, index, .. } = self;
         let log_bytes = Queue::BOTH.into_iter().map(|queue| log.queue_bytes(queue));
@@ -141,7 +153,7 @@ impl Partition {
             return self.log.most_wasteful();
         }
         // In order, so that a record which crosses blocks leaves no new hole behind.
-        let older = |&queue: &Queue| self.log.oldest_tick(queue).unwrap_or(Standing::EMPTY);
+        let older = |&queue: &Queue| self.log.oldest_tick(queue).unwrap_or(EvictionSummary::EMPTY);
         self.log.oldest(Queue::BOTH.into_iter().min_by_key(older)?)
     }
 
@@ -202,7 +214,7 @@ impl Partition {
         let is_in_order = spare != Spare::All && !is_sampled;
         let protected = self.protected_serials(spare, effort.pressure);
         let promotes_any_read = self.pool.eviction() == Eviction::Balanced
-            && self.pool.is_main_roomy(&self.queue_standing(), now);
+            && self.pool.is_main_roomy(&self.queue_summary(), now);
         // A slow lap counts for some of the quick ones that an idle item would have missed.
         let is_slow_lap = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
         // Filled in place: returning them would copy their whole capacity.
@@ -233,7 +245,7 @@ impl Partition {
                     Some((Queue::Main, hits / 2))
                 }
                 (Spare::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
-                (Spare::Used, _) if self.accounts.is_lent(hash) => Some((Queue::Main, 0)),
+                (Spare::Used, _) if self.accounts.is_replicated(hash) => Some((Queue::Main, 0)),
                 // To the other queue, so that a queue of nothing else shrinks and loses its turn.
                 (_, Queue::Probation) if is_protected => Some((Queue::Main, hits)),
                 (_, Queue::Main) if is_protected => Some((Queue::Probation, hits)),
@@ -244,8 +256,8 @@ impl Partition {
                 // Even the reserve is gone. Compaction can wait, but eviction must free something.
                 Some(Err(_)) if spare == Spare::All => return dropped_bytes,
                 _ => {
-                    if let Some(witness) = &mut effort.witness {
-                        witness(self.item_at(address));
+                    if let Some(on_evict) = &mut effort.on_evict {
+                        on_evict(self.item_at(address));
                     }
                     dropped_bytes += self.drop_record(address, hash, Departure::Evicted, now);
                 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use tessera_store::{
-    Cursor, Effort, Expiry, Hasher, Item, Loan, Lookahead, MAX_LOOKAHEAD, Marks, NewItem, NoRoom,
-    Now, Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, Source, ValueBuilder,
+    Cursor, Effort, Expiry, Hasher, Item, Lookahead, MAX_LOOKAHEAD, Marks, NewItem, NoRoom, Now,
+    Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, ReclaimSource, Replica,
+    ValueBuilder,
 };
 
 /// Marks the items that are written during a scan.
@@ -90,7 +91,7 @@ struct Subject {
     partition: Partition,
     unix_seconds: u32,
     model: HashMap<u16, Expected>,
-    loans: Vec<(u16, Arc<Loan>)>,
+    replicas: Vec<(u16, Arc<Replica>)>,
     writes: u32,
     last_cas: u64,
 }
@@ -111,7 +112,7 @@ impl Subject {
             partition,
             unix_seconds: 1000,
             model: HashMap::new(),
-            loans: Vec::new(),
+            replicas: Vec::new(),
             writes: 0,
             last_cas: 0,
         }
@@ -145,8 +146,8 @@ impl Subject {
                 assert_eq!(self.read(key).as_ref(), self.model.get(&key), "key {key}");
                 let bytes = key_bytes(key);
                 self.partition.entry(self.hasher.key(&bytes), now).note_use(Marks::FETCHED);
-                let loan = self.partition.lend(self.hasher.key(&bytes), true);
-                self.loans.extend(loan.map(|loan| (key, loan)));
+                let replica = self.partition.replicate(self.hasher.key(&bytes), true);
+                self.replicas.extend(replica.map(|replica| (key, replica)));
             }),
             Step::RenewCas { key: first, cas } => (first..first + 50).for_each(|key| {
                 let bytes = key_bytes(key);
@@ -157,7 +158,7 @@ impl Subject {
             }),
             Step::Wait => self.unix_seconds += 1,
             Step::Compact => (0..8).for_each(|_| {
-                self.partition.reclaim(Source::Slack, Pressure::Normal.into(), now);
+                self.partition.reclaim(ReclaimSource::Slack, Pressure::Normal.into(), now);
             }),
             Step::Evict(queue, pressure) => self.evict(queue, pressure),
             Step::Flush => {
@@ -166,8 +167,8 @@ impl Subject {
             }
         }
         self.model.retain(|_, item| !item.expiry.has_passed(self.unix_seconds));
-        self.loans.retain(|(key, loan)| {
-            let copy = loan.item(self.unix_seconds).map(Expected::from);
+        self.replicas.retain(|(key, replica)| {
+            let copy = replica.item(self.unix_seconds).map(Expected::from);
             copy.inspect(|copy| assert_eq!(Some(copy), self.model.get(key), "copy of {key}"))
                 .is_some()
         });
@@ -222,15 +223,15 @@ impl Subject {
 
     /// Any item may go, but each one is counted and the others are untouched.
     fn evict(&mut self, queue: Queue, pressure: Pressure) {
-        let evicted_before = self.partition.tally().total().evicted;
+        let evicted_before = self.partition.counts().total().evicted;
         let (mut witnessed, max_bytes) = (0, self.writes as usize % 5 * 2000);
-        let effort = Effort { pressure, max_bytes, witness: Some(&mut |_| witnessed += 1) };
-        self.partition.reclaim(Source::Oldest(queue), effort, self.now());
+        let effort = Effort { pressure, max_bytes, on_evict: Some(&mut |_| witnessed += 1) };
+        self.partition.reclaim(ReclaimSource::Oldest(queue), effort, self.now());
         let mut model = std::mem::take(&mut self.model);
         let items_before = model.len();
         model
             .retain(|&key, item| self.read(key).inspect(|found| assert_eq!(found, item)).is_some());
-        let evicted = self.partition.tally().total().evicted - evicted_before;
+        let evicted = self.partition.counts().total().evicted - evicted_before;
         assert_eq!([evicted as usize, witnessed], [items_before - model.len(); 2]);
         self.model = model;
     }
@@ -246,7 +247,7 @@ proptest! {
         let mut subject = Subject::new(limit_bytes, seed);
         steps.iter().for_each(|step| subject.apply_between_hints_and_use(step));
         subject.apply(&Step::Read { first: 0, count: 4500 });
-        prop_assert_eq!(subject.partition.tally().total().items as usize, subject.model.len());
+        prop_assert_eq!(subject.partition.counts().total().items as usize, subject.model.len());
 
         // The index grows and shrinks under the scan, which must still meet each old key once.
         let mut expected: Vec<_> = subject.model.keys().map(|&key| key_bytes(key)).collect();
@@ -256,7 +257,7 @@ proptest! {
                 met.extend((item.expiry() != LATECOMER).then(|| item.key().to_vec()));
             });
             let now = subject.now();
-            subject.partition.upkeep(now);
+            subject.partition.run_maintenance(now);
             slices += 1;
             if slices == 2 {
                 let ttl = Some(LATECOMER.0 - now.unix_seconds);
@@ -270,10 +271,10 @@ proptest! {
         subject.apply(&Step::Remove { first: 0, count: 13_000 });
         let now = subject.now();
         for _ in 0..1000 {
-            subject.partition.upkeep(now);
+            subject.partition.run_maintenance(now);
         }
-        prop_assert!(!subject.partition.needs_upkeep(now));
-        let total = subject.partition.tally().total();
+        prop_assert!(!subject.partition.needs_maintenance(now));
+        let total = subject.partition.counts().total();
         prop_assert_eq!((total.items, total.bytes), (0, 0));
         prop_assert_eq!((subject.pool.used_blocks(), subject.pool.transit_bytes()), (0, 0));
     }

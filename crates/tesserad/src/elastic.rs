@@ -31,7 +31,7 @@ pub fn bounds(config: &Config, count: usize) -> Result<(usize, usize), Failure> 
     Ok((reactors, if is_elastic { min } else { count }))
 }
 
-/// Without its lender, which exists only once the server runs.
+/// Without its arbiter, which exists only once the server runs.
 pub fn resolve(config: &Config, plan: &Plan, notices: &mut Vec<String>) -> Option<Elastic> {
     let (cores, default) = (&config.cores, CoresConfig::default());
     let (is_lent, can_resize) = (cores.is_lent(), plan.min_reactors < plan.reactors);

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use tessera_cores::{Client, Priority, Seat, SeatState};
 use tessera_drivers::Wakers;
 use tessera_host::Failure;
-use tessera_reactor::{Lender, ReactorId, Remote, Tenure};
+use tessera_reactor::{ControlHandle, CoreArbiter, CoreGrant, ReactorId};
 
 use crate::config::Config;
 
@@ -17,7 +17,7 @@ pub struct Lending {
     priority: Priority,
     /// When last heeded.
     is_connected: AtomicBool,
-    reactors: OnceLock<(Remote, Wakers)>,
+    reactors: OnceLock<(ControlHandle, Wakers)>,
 }
 
 impl Lending {
@@ -40,13 +40,13 @@ impl Lending {
     }
 
     /// Call before the reactors run.
-    pub fn report_to(&self, remote: Remote, wakers: Wakers) {
+    pub fn report_to(&self, remote: ControlHandle, wakers: Wakers) {
         self.reactors.get_or_init(|| (remote, wakers));
     }
 
     fn heed(&self) {
         if let Some((remote, wakers)) = self.reactors.get() {
-            wakers.wake_any(remote.heed_lender());
+            wakers.wake_any(remote.grants_changed());
         }
         let is_connected = self.client.is_connected();
         if self.is_connected.swap(is_connected, Relaxed) != is_connected && is_connected {
@@ -63,16 +63,16 @@ impl Lending {
     }
 }
 
-impl Lender for Lending {
+impl CoreArbiter for Lending {
     fn request(&self, cores: u16) {
         self.client.request(cores.into(), self.priority);
     }
 
-    fn tenure(&self, reactor: ReactorId) -> Tenure {
+    fn grant(&self, reactor: ReactorId) -> CoreGrant {
         match self.seats[reactor.index()].state() {
-            SeatState::Unmanaged => Tenure::None,
-            SeatState::Granted { cpu } => Tenure::Granted { cpu },
-            SeatState::Recalled { .. } => Tenure::Recalled,
+            SeatState::Unmanaged => CoreGrant::None,
+            SeatState::Granted { cpu } => CoreGrant::Granted { cpu },
+            SeatState::Recalled { .. } => CoreGrant::Recalled,
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use tessera_drivers::Backend;
-use tessera_reactor::{Elastic, Lender, Options, Scheduling};
+use tessera_reactor::{CoreArbiter, Elastic, Options, Scheduling};
 
 use crate::footprint::Mapped;
 use crate::listeners::Listeners;
@@ -15,7 +15,7 @@ pub fn options(
     setup: &Setup,
     listeners: &Listeners,
     backend: Backend,
-    lender: Option<Arc<dyn Lender>>,
+    arbiter: Option<Arc<dyn CoreArbiter>>,
 ) -> Options {
     let Setup { config, plan, sharing, .. } = setup;
     let can_move = backend.can_move_connections();
@@ -30,7 +30,7 @@ pub fn options(
         hot_keys: config.hot_keys,
         churn: config.churn,
         scheduling: Scheduling { can_move, stealing, ..setup.scheduling.clone() },
-        elastic: setup.elastic.clone().map(|elastic| Elastic { lender, ..elastic }),
+        elastic: setup.elastic.clone().map(|elastic| Elastic { arbiter, ..elastic }),
         memory_bytes: config.memory.0,
         max_memory_bytes: Mapped::of_this_process(config, plan)
             .map_or(usize::MAX, |mapped| mapped.max_budget_bytes()),

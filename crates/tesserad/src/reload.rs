@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_drivers::Wakers;
 use tessera_host::{Failure, Host};
-use tessera_reactor::Remote;
+use tessera_reactor::ControlHandle;
 
 use crate::config::{Config, Size};
 use crate::files::check_rereadable;
@@ -25,7 +25,7 @@ use crate::tls::Certificates;
 use crate::{footprint, listeners, preflight, process, scheduling};
 
 pub struct Reloader {
-    pub remote: Remote,
+    pub remote: ControlHandle,
     pub wakers: Wakers,
     pub shown: Arc<ShownSettings>,
 }

@@ -15,7 +15,7 @@ pub fn resolve(
 ) -> Result<Scheduling, Failure> {
     check_pins(config, plan)?;
     let Scheduling { policy, napi_ids, churn, .. } = config.scheduling;
-    let goes_by_cpu = policy.has_homes() && napi_ids == 0 && plan.reactors > 1;
+    let goes_by_cpu = policy.uses_nearest() && napi_ids == 0 && plan.reactors > 1;
     let scheduling = Scheduling {
         stealing: config.stealing.unwrap_or(policy.balances()),
         napi_ids: napi_ids.min(plan.reactors as u16),
@@ -41,7 +41,7 @@ pub fn resolve(
             policy == Policy::CpuAffinity && (1..plan.reactors).contains(&napi_ids.into()),
             "-N is below -t, so only that many reactors get connections from a NIC",
         ),
-        (napi_ids > 0 && !policy.has_homes(), "-N has no effect under this scheduler.policy"),
+        (napi_ids > 0 && !policy.uses_nearest(), "-N has no effect under this scheduler.policy"),
         (napi_ids > scheduling.napi_ids, "-N is above -t, so some receive queues share a reactor"),
         (
             is_rationed && !config.has_high_priority(),

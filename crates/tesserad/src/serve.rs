@@ -106,26 +106,30 @@ fn start(setup: &Setup, supervisor: &Supervisor) -> Result<(Acceptor, Reloader, 
     if let Some(file) = &file {
         restart::load(file, &mut contents, &options, Site { plan, supervisor, wakers: &wakers })?;
     }
-    let (entrance, seeds) = tessera_reactor::build(options, contents, Box::new(services));
-    lending.iter().for_each(|lending| lending.report_to(entrance.remote(), wakers.clone()));
+    let (admission, seeds) = tessera_reactor::build(options, contents, Box::new(services));
+    lending
+        .iter()
+        .for_each(|lending| lending.report_to(admission.control_handle(), wakers.clone()));
     let running = threads.run(seeds, &wakers);
-    let serving = Serving { running, remote: entrance.remote(), wakers: wakers.clone(), file };
-    let reloader = Reloader { remote: entrance.remote(), wakers: wakers.clone(), shown };
+    let serving =
+        Serving { running, remote: admission.control_handle(), wakers: wakers.clone(), file };
+    let reloader = Reloader { remote: admission.control_handle(), wakers: wakers.clone(), shown };
     if !scraped.is_empty() {
         for address in scraped.iter().filter_map(|socket| socket.local_addr().ok()) {
             tracing::info!("metrics at http://{address}/metrics");
         }
         let spare = Cpus::of_this_thread().ok().and_then(|all| all.without(&plan.used_cpus()));
-        let monitor = Monitor::new(entrance.remote(), wakers.clone(), reloader.shown.clone());
+        let monitor =
+            Monitor::new(admission.control_handle(), wakers.clone(), reloader.shown.clone());
         monitor.spawn(scraped, spare).map_err(no_thread())?;
     }
-    let (thread, memory) = (std::thread::Builder::new().name("prefault".into()), entrance.clone());
+    let (thread, memory) = (std::thread::Builder::new().name("prefault".into()), admission.clone());
     thread.spawn(move || memory.keep_memory_warm()).map_err(no_thread())?;
     for (socket, number) in listeners.udp_sockets.drain(..) {
-        serve_datagrams(socket, number, entrance.clone(), wakers.clone()).map_err(no_thread())?;
+        serve_datagrams(socket, number, admission.clone(), wakers.clone()).map_err(no_thread())?;
     }
     let doors = std::mem::take(&mut listeners.doors);
-    let acceptor = Acceptor::new(doors, config.rejects_surplus, entrance, wakers, counters);
+    let acceptor = Acceptor::new(doors, config.rejects_surplus, admission, wakers, counters);
     let acceptor = acceptor.map_err(no_thread())?;
     startup_code::release();
     announce(setup, backend, &listeners);

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use tessera_drivers::{DoorCounters, Wakers};
-use tessera_reactor::{Errand, Process};
+use tessera_reactor::{DeferredCommand, Process};
 
 use crate::logging::VERBOSITY;
 use crate::process;
@@ -24,7 +24,7 @@ pub struct Services {
     /// One moment, by both clocks.
     started: (SystemTime, Instant),
     /// Bounded by `-c`, since a connection waits for its errand. `None` without TLS.
-    refreshes: Option<Sender<Errand>>,
+    refreshes: Option<Sender<DeferredCommand>>,
 }
 
 impl Services {
@@ -38,7 +38,8 @@ impl Services {
         if secrets.certificates.is_none() {
             return Ok(Self { secrets, doors, settings, started, refreshes: None });
         }
-        let ((refreshes, errands), reloaded) = (unbounded::<Errand>(), Arc::clone(&secrets));
+        let ((refreshes, errands), reloaded) =
+            (unbounded::<DeferredCommand>(), Arc::clone(&secrets));
         std::thread::Builder::new().name("refresh-certs".into()).spawn(move || {
             for errand in errands {
                 let problem = reloaded.reload_certificates().err();
@@ -112,7 +113,7 @@ impl Process for Services {
         self.secrets.logins.as_ref().is_some_and(|logins| logins.accept(user, password))
     }
 
-    fn refresh_certificates(&self, errand: Errand) {
+    fn refresh_certificates(&self, errand: DeferredCommand) {
         match &self.refreshes {
             Some(refreshes) => refreshes.send(errand).expect("the thread never ends"),
             // The reactor that asked is in its turn, and so needs no waking.

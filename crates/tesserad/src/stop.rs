@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use tessera_drivers::Wakers;
 use tessera_host::Failure;
-use tessera_reactor::Remote;
+use tessera_reactor::ControlHandle;
 
 use crate::plan::Plan;
 use crate::restart::{self, RestartFile, Site};
@@ -19,7 +19,7 @@ const HALT_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Serving {
     pub running: Running,
-    pub remote: Remote,
+    pub remote: ControlHandle,
     pub wakers: Wakers,
     pub file: Option<RestartFile>,
 }
@@ -37,7 +37,7 @@ impl Serving {
         }
         wakers.wake_any(remote.halt());
         let mut reactors = running.await_halt(Instant::now() + HALT_WITHIN)?;
-        let mut contents = tessera_reactor::dismantle(&mut reactors, wakers.now_ns());
+        let mut contents = tessera_reactor::take_contents(&mut reactors, wakers.now_ns());
         let site = Site { plan, supervisor, wakers: &wakers };
         let saved = restart::save(&file, &mut contents, remote.started(), site);
         // Exiting frees them far sooner.

@@ -9,7 +9,7 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use tessera_cores::Seat;
 use tessera_drivers::{Backend, Driver, Wakers};
 use tessera_host::{Cpus, Failure};
-use tessera_reactor::{Reactor, ReactorSeed};
+use tessera_reactor::{Reactor, ReactorBuilder};
 
 use crate::config::Config;
 use crate::plan::Plan;
@@ -31,7 +31,7 @@ enum Order {
     EnterRealtime,
     Occupy(Seat),
     Prepare(Backend),
-    Run(ReactorSeed, Wakers, Sender<Reactor>),
+    Run(ReactorBuilder, Wakers, Sender<Reactor>),
 }
 
 impl Threads {
@@ -87,7 +87,7 @@ impl Threads {
         }
     }
 
-    pub fn run(self, seeds: Vec<ReactorSeed>, wakers: &Wakers) -> Running {
+    pub fn run(self, seeds: Vec<ReactorBuilder>, wakers: &Wakers) -> Running {
         let run = |(thread, seed): (Thread, _)| {
             let (halts, halted) = bounded(1);
             thread.orders.send(Order::Run(seed, wakers.clone(), halts)).expect(IS_ALIVE);
@@ -139,7 +139,7 @@ fn obey(orders: &Receiver<Order>, outcomes: &Sender<io::Result<()>>) {
             Order::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
             Order::Run(seed, wakers, halts) => {
                 let driver = driver.expect("a driver is prepared before it runs");
-                let reactor = driver.run(seed.into_reactor(), &wakers).unwrap_or_else(|cause| {
+                let reactor = driver.run(seed.build(), &wakers).unwrap_or_else(|cause| {
                     tracing::error!(
                         "stopping, because the kernel failed a reactor's loop: {cause}"
                     );

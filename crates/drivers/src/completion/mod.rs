@@ -190,7 +190,7 @@ impl<O: Operations> Sockets<O> {
                 }
                 Action::Probe(id) => reactor.probed(id, queues(&self.socket(id).stream)),
                 Action::Locate(id) => {
-                    let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
+                    let inlet = inlet(&self.socket(id).stream, reactor.receive_path());
                     reactor.located(id, inlet);
                 }
                 Action::Detach(id) => {
@@ -250,7 +250,7 @@ impl<O: Operations> Sockets<O> {
                     (Receiving::No, false, Hangup::Seen) => {
                         socket.receiving = Receiving::AwaitingDirectRead;
                         self.direct_reads.push(id);
-                        reactor.go_on();
+                        reactor.request_turn();
                     }
                     (Receiving::No, false, _) => {
                         socket.receive(id, self.overruns.max_receive_bytes(), operations);
@@ -273,7 +273,7 @@ impl<O: Operations> Sockets<O> {
         self.socket(id).receiving = if input_ended { Receiving::NeverAgain } else { Receiving::No };
         if input_ended {
             reactor.input_ended(id);
-        } else if O::IS_MULTISHOT && !self.socket(id).is_going() && reactor.can_pull(id) {
+        } else if O::IS_MULTISHOT && !self.socket(id).is_going() && reactor.can_receive_direct(id) {
             self.socket(id).receiving = Receiving::Pulling;
             self.pulls.push(id);
         }
@@ -308,7 +308,7 @@ impl<O: Operations<Stream = Stream>> Sockets<O> {
                 self.read_directly(id, reactor);
             }
             if self.awaits_reads() {
-                reactor.go_on();
+                reactor.request_turn();
             }
         }
         self.pull(reactor);
@@ -328,7 +328,7 @@ impl<O: Operations<Stream = Stream>> Sockets<O> {
         match self.direct_reads.read(&socket.stream, max_bytes) {
             Input::Bytes(bytes) => {
                 reactor.received(id, bytes);
-                match reactor.can_pull(id) {
+                match reactor.can_receive_direct(id) {
                     true => self.end_receive(id, false, reactor),
                     false => self.direct_reads.keep(id),
                 }

@@ -103,7 +103,7 @@ impl Sockets {
             ) {
                 Ok(count @ 1..) => {
                     reactor.received(id, &self.buffer[..count]);
-                    if count == max_bytes && reactor.can_pull(id) {
+                    if count == max_bytes && reactor.can_receive_direct(id) {
                         socket.is_pulling = true;
                         self.pulls.push(id);
                     }
@@ -159,7 +159,7 @@ impl Sockets {
             }
             Action::Probe(id) => return reactor.probed(id, queues(&self.socket(id).stream)),
             Action::Locate(id) => {
-                let inlet = inlet(&self.socket(id).stream, reactor.inlet_kind());
+                let inlet = inlet(&self.socket(id).stream, reactor.receive_path());
                 return reactor.located(id, inlet);
             }
             Action::Detach(id) => {

@@ -35,7 +35,7 @@ impl TlsSession {
 }
 
 impl Cipher for TlsSession {
-    fn open(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow> {
+    fn decrypt(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow> {
         let mut flow = self.take_plain(plain)?;
         while flow == Flow::Open && !sealed.is_empty() {
             self.0.read_tls(&mut sealed)?;
@@ -48,7 +48,7 @@ impl Cipher for TlsSession {
     }
 
     /// TLS 1.2 cannot change keys, so this fails when the key has sealed all that it safely can.
-    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
+    fn encrypt(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
         self.0.writer().write_all(plain)?;
         self.take_sealed(sealed);
         Ok(())

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rustls::{HandshakeKind, ServerConfig, ServerConnection};
 use slab::Slab;
-use tessera_reactor::{Client, Entrance};
+use tessera_reactor::{Admission, Client};
 
 use super::refusals::{Refusals, describe};
 use super::run_time::{RunTime, TICK_MS};
@@ -35,7 +35,7 @@ struct Handshaker {
     epoll: Epoll,
     arrivals: Receiver<Arrival>,
     pending: Slab<Handshake>,
-    entrance: Entrance,
+    admission: Admission,
     wakers: Wakers,
     counters: Arc<DoorCounters>,
     /// Shared, so that more threads do not mean more warnings.
@@ -56,7 +56,7 @@ struct Handshake {
 impl Handshakers {
     pub fn spawn(
         count: usize,
-        entrance: &Entrance,
+        admission: &Admission,
         wakers: &Wakers,
         counters: &Arc<DoorCounters>,
     ) -> io::Result<Self> {
@@ -67,11 +67,11 @@ impl Handshakers {
                 (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, unbounded());
             epoll
                 .add(&bell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, ARRIVALS))?;
-            let (entrance, wakers, counters) =
-                (entrance.clone(), wakers.clone(), Arc::clone(counters));
+            let (admission, wakers, counters) =
+                (admission.clone(), wakers.clone(), Arc::clone(counters));
             let (pending, refusals) = (Slab::new(), Arc::clone(&refusals));
             let handshaker =
-                Handshaker { epoll, arrivals, pending, entrance, wakers, counters, refusals };
+                Handshaker { epoll, arrivals, pending, admission, wakers, counters, refusals };
             std::thread::Builder::new().name("tls-handshake".into()).spawn(move || {
                 let Err(cause) = handshaker.run();
                 panic!("waiting for handshakes failed: {cause}");
@@ -148,7 +148,7 @@ impl Handshaker {
         let is_new = session.handshake_kind() != Some(HandshakeKind::Resumed);
         self.counters.new_sessions.fetch_add(is_new.into(), Relaxed);
         let cipher = Box::new(TlsSession::new(session));
-        crate::admit(&mut self.entrance, &self.wakers, client, stream, Some(cipher));
+        crate::admit(&mut self.admission, &self.wakers, client, stream, Some(cipher));
         Ok(())
     }
 

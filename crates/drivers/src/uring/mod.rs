@@ -65,7 +65,7 @@ impl Prepared {
                 operations.ring.hold_events_back();
             }
             if operations.ring.has_more() {
-                reactor.go_on();
+                reactor.request_turn();
             }
 
             let now_ns = wakers.now_ns();

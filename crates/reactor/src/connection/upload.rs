@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use tessera_protocol::{Command, MAX_ECHO_BYTES, MAX_KEY_BYTES, Operation, Style};
-use tessera_store::{Band, Pool, ValueBuilder};
+use tessera_store::{Pool, SizeClass, ValueBuilder};
 
 use crate::clock::MILLISECOND_NS;
 use crate::shortage::Shortage;
@@ -16,7 +16,7 @@ pub(crate) struct Upload {
     pub echo: ArrayVec<u8, MAX_ECHO_BYTES>,
     pub operation: Operation,
     pub style: Style,
-    pub band: Band,
+    pub size_class: SizeClass,
     /// Its place among all values that have had to wait.
     waiter: Option<u64>,
     admitted_ns: u64,
@@ -31,7 +31,7 @@ impl Upload {
             echo: command.echo.try_into().expect("the parser made it in as much room"),
             operation: command.operation,
             style: command.style,
-            band: Band::for_item(command.key.len(), value_bytes),
+            size_class: SizeClass::for_item(command.key.len(), value_bytes),
             waiter: None,
             admitted_ns: 0,
             builder: Some(ValueBuilder::new(Arc::clone(pool), value_bytes, Vec::new())),

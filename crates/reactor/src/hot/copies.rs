@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tessera_store::{KeyHash, Loan};
+use tessera_store::{KeyHash, Replica};
 
 use crate::lanes::Marks;
 
@@ -12,7 +12,7 @@ const FILTER_WORDS: usize = 64;
 /// A copy as its owner sends it.
 pub(crate) struct Lent {
     pub hash: KeyHash,
-    pub loan: Arc<Loan>,
+    pub replica: Arc<Replica>,
     /// An owner that is asleep does not notice a flush, so readers look for themselves.
     pub flush_epoch: u32,
 }

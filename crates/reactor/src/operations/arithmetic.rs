@@ -52,11 +52,11 @@ impl Operations {
         let fits = (number.checked_ilog10().unwrap_or(0) as usize) < width;
         let binary_key = old.marks().only(Marks::BINARY_KEY);
         let (flags, marks) = (old.flags(), if fits { old.marks() } else { binary_key });
-        let (old_expiry, band) = (old.expiry(), old.band());
+        let (old_expiry, size_class) = (old.expiry(), old.size_class());
         let expiry = request.touch.map_or(old_expiry, |exptime| self.expiry(exptime, now));
         let new = NewItem { flags, expiry, marks, cas, blob: None, inline: &[] };
         let written = self.write_number(entry, new, number, width)?;
-        self.counters[(band, hits)] += 1;
+        self.counters[(size_class, hits)] += 1;
         Ok(Outcome { old_expiry: Some(old_expiry), ..written })
     }
 

@@ -32,6 +32,6 @@ impl Operations {
         // The copy has the time at which it was made, and has been in use since.
         let facts = Facts { is_known, idle_seconds: 0, ..self.describe(item, now) };
         write_hit(&facts, item.value, (command.style, command.echo), out);
-        self.counters[(item.band(), ClassCounter::GetHits)] += 1;
+        self.counters[(item.size_class(), ClassCounter::GetHits)] += 1;
     }
 }

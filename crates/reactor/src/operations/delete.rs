@@ -23,7 +23,7 @@ impl Operations {
             self.counters[Counter::DeleteMisses] += 1;
             return Ok(if old.is_some() { Reply::Exists } else { Reply::NotFound });
         };
-        let (stale, band) = (Marks::STALE.only_if(delete.invalidate), old.band());
+        let (stale, size_class) = (Marks::STALE.only_if(delete.invalidate), old.size_class());
         if let Some(flags) = delete.empty {
             // Emptying alone keeps the id.
             let kept_cas = NonZeroU64::new(old.cas()).filter(|_| !delete.invalidate);
@@ -41,7 +41,7 @@ impl Operations {
         } else {
             entry.remove();
         }
-        self.counters[(band, ClassCounter::DeleteHits)] += u64::from(!delete.invalidate);
+        self.counters[(size_class, ClassCounter::DeleteHits)] += u64::from(!delete.invalidate);
         Ok(Reply::Deleted)
     }
 }

@@ -39,7 +39,7 @@ impl Operations {
         };
         let hits =
             if fetch.touch.is_some() { ClassCounter::TouchHits } else { ClassCounter::GetHits };
-        self.counters[(item.band(), hits)] += 1;
+        self.counters[(item.size_class(), hits)] += 1;
 
         let new_expiry = create.or(fetch.touch).map(|exptime| self.expiry(exptime, now));
         let lease = if create.is_some() { Lease::Won } else { self.lease(item, fetch, now) };

@@ -103,7 +103,7 @@ impl Operations {
                 out,
             ),
         }
-        self.counters[(item.band(), ClassCounter::GetHits)] += 1;
+        self.counters[(item.size_class(), ClassCounter::GetHits)] += 1;
     }
 
     /// Its times are by the wall clock.
@@ -178,7 +178,7 @@ pub(crate) fn describe(item: Item<'_>, now: Now) -> Facts<'_> {
         was_fetched: item.marks().contains(Marks::FETCHED),
         is_stale: item.marks().contains(Marks::STALE),
         has_binary_key: item.marks().contains(Marks::BINARY_KEY),
-        class: item.band().class(),
+        class: item.size_class().number(),
         item_bytes: item.bytes(),
         ..Facts::default()
     }

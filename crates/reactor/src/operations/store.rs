@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use tessera_protocol::{Error, Reply, Store, StoreMode};
-use tessera_store::{Band, Entry, Marks, NewItem, NoRoom, Now, Value, ValueBuilder};
+use tessera_store::{Entry, Marks, NewItem, NoRoom, Now, SizeClass, Value, ValueBuilder};
 
 use super::{Operations, Outcome, new_marks};
 use crate::batch::Task;
@@ -28,8 +28,8 @@ impl Operations {
             StoreMode::Set => self.write(entry, new)?,
             _ => self.store_on_condition(entry, store, new)?,
         };
-        let band = Band::for_item(task.key.bytes.len(), new.value().bytes());
-        self.counters.count_store(band, store.mode, outcome.reply);
+        let size_class = SizeClass::for_item(task.key.bytes.len(), new.value().bytes());
+        self.counters.count_store(size_class, store.mode, outcome.reply);
         Ok(outcome)
     }
 

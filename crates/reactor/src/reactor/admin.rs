@@ -9,7 +9,7 @@ use tessera_protocol::{
 
 use super::Reactor;
 use crate::connection::{ConnectionId, Overlap, Wait};
-use crate::entrance::Errand;
+use crate::entrance::DeferredCommand;
 use crate::server::VERSION;
 use crate::stats::{Counter, Question};
 
@@ -51,7 +51,7 @@ impl Reactor {
             }
             Admin::RefreshCertificates => {
                 let (ticket, server) = (self.plain_ticket(id)?, Arc::clone(&self.server));
-                let errand = Errand { server, reactor: self.id(), ticket, style };
+                let errand = DeferredCommand { server, reactor: self.id(), ticket, style };
                 self.server.process.refresh_certificates(errand);
                 return Ok(());
             }

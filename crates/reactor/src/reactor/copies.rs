@@ -23,7 +23,7 @@ impl Reactor {
         // Watchers and prefix counts hear only of what owners do.
         let is_usable =
             lent.flush_epoch == self.shard.flush_epoch() && !self.shard.observer.is_active();
-        let item = lent.loan.item(now.unix_seconds).filter(|&item| {
+        let item = lent.replica.item(now.unix_seconds).filter(|&item| {
             is_usable
                 && item.key() == key.bytes
                 && self.shard.operations.can_read_copy(&command.operation, item, now)
@@ -55,8 +55,8 @@ impl Reactor {
         let (now, lanes) = (self.shard.catch_up(self.clock.unix_seconds), &mut self.lanes);
         lanes.sketch.age();
         lanes.copies.retain(|lent| {
-            lanes.sketch.is_hot(lent.hash) && lent.loan.item(now.unix_seconds).is_some()
+            lanes.sketch.is_hot(lent.hash) && lent.replica.item(now.unix_seconds).is_some()
         });
-        self.shard.holdings.each(now, |partition| partition.review_loans(now));
+        self.shard.holdings.each(now, |partition| partition.review_replicas(now));
     }
 }

@@ -1,7 +1,7 @@
 //! Batches: sending ours, executing what we own, and taking in the answers.
 
 use tessera_steering::{Activity, LaneId, ReactorId};
-use tessera_store::{Band, Blob, NoRoom};
+use tessera_store::{Blob, NoRoom, SizeClass};
 
 use super::Reactor;
 use crate::batch::{Batch, Requests};
@@ -71,7 +71,8 @@ impl Reactor {
             }
         }
         let (wanted, requests) = (self.lanes.finish_own(lane), self.lanes.filling(lane));
-        let lent = wanted.and_then(|job| self.shard.lend(requests, job, self.clock.unix_seconds));
+        let lent =
+            wanted.and_then(|job| self.shard.replicate(requests, job, self.clock.unix_seconds));
         self.shard.operations.counters[Counter::Received] += requests.jobs.len() as u64;
         requests.clear();
         lent.into_iter().for_each(|lent| self.add_copy(lent, id));
@@ -144,7 +145,7 @@ impl Reactor {
                 Err(_) => {}
             }
         }
-        *lent = wanted.and_then(|job| self.shard.lend(requests, job, self.clock.unix_seconds));
+        *lent = wanted.and_then(|job| self.shard.replicate(requests, job, self.clock.unix_seconds));
         true
     }
 
@@ -156,8 +157,9 @@ impl Reactor {
         match self.make_room(lack, blob_bytes) {
             Progress::Made => true,
             Progress::Exhausted => {
-                let band = Band::for_item(task.key.bytes.len(), blob_bytes + task.inline.len());
-                self.counters()[(band, ClassCounter::OutOfMemory)] += 1;
+                let size_class =
+                    SizeClass::for_item(task.key.bytes.len(), blob_bytes + task.inline.len());
+                self.counters()[(size_class, ClassCounter::OutOfMemory)] += 1;
                 requests.refuse_next();
                 true
             }

@@ -20,7 +20,7 @@ impl Reactor {
     pub(super) fn received_sealed(&mut self, id: ConnectionId, bytes: &[u8]) {
         let mut plain = std::mem::take(&mut self.plain_bytes);
         plain.clear();
-        let flow = self.sealed(id).map_or(Ok(Flow::Open), |link| link.open(bytes, &mut plain));
+        let flow = self.sealed(id).map_or(Ok(Flow::Open), |link| link.decrypt(bytes, &mut plain));
         self.take_input(id, &plain);
         self.plain_bytes = plain;
         match flow {
@@ -45,7 +45,7 @@ impl Reactor {
         piece.clear();
         plain.copy_unsent(SEALED_PIECE_BYTES, &mut piece);
         let link = self.sealed(id).expect("only a sealed connection gets here");
-        let taken = link.seal(&piece, &mut outbound.bytes);
+        let taken = link.encrypt(&piece, &mut outbound.bytes);
         plain.advance(*taken.as_ref().unwrap_or(&0));
         let is_last = plain.unsent_bytes() == 0 && !plain.has_blobs();
         link.plain = Some(plain);

@@ -36,8 +36,8 @@ pub(crate) use self::moves::Step;
 use self::resizing::Resizing;
 use self::scheduling::Scheduler;
 pub(crate) use self::stopping::Stage;
-pub use self::stopping::dismantle;
-pub use self::uploads::Pulled;
+pub use self::stopping::take_contents;
+pub use self::uploads::DirectReceive;
 pub use self::work::Work;
 use crate::batch::{Answers, Batch};
 use crate::clock::Clock;
@@ -258,7 +258,7 @@ impl Reactor {
 
     /// Call before [`Self::rest`] if the driver knows of more input.
     #[inline]
-    pub fn go_on(&mut self) {
+    pub fn request_turn(&mut self) {
         self.must_go_on = true;
     }
 
@@ -317,7 +317,7 @@ impl Reactor {
 
     fn read_notes(&mut self) {
         for _ in 0..NOTES_PER_TURN {
-            let Some(note) = self.mesh.next_note() else { return };
+            let Some(note) = self.mesh.next_message() else { return };
             self.note_activity(Activity::Local);
             match note {
                 Note::Connection { connection, socket, arrival } => {
@@ -379,7 +379,7 @@ impl Reactor {
     fn keep_house(&mut self) {
         if self.needs_upkeep {
             let now = self.shard.catch_up(self.clock.unix_seconds);
-            let has_swept = self.shard.upkeep(now);
+            let has_swept = self.shard.run_maintenance(now);
             let (room, site) = self.room();
             self.needs_upkeep = room.shrink(site) || has_swept;
             self.must_go_on |= self.needs_upkeep;

@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 
-use tessera_policy::redeal;
+use tessera_policy::redistribute;
 use tessera_steering::ReactorId;
 
 use super::Reactor;
 use super::handover::Handover;
-use crate::crew::{Elastic, GOVERNOR, Lender, Tenure};
+use crate::crew::{CoreArbiter, CoreGrant, Elastic, GOVERNOR};
 use crate::governor::Governor;
 use crate::server::Server;
 use crate::stats::Counter;
 
 pub(super) struct Resizing {
     pub governor: Option<Governor>,
-    lender: Option<Arc<dyn Lender>>,
+    arbiter: Option<Arc<dyn CoreArbiter>>,
     min_reactors: u16,
     /// The number that this reactor has acted on.
     active: u16,
@@ -30,7 +30,7 @@ impl Resizing {
     pub fn new(server: &Server, elastic: &Elastic, id: ReactorId) -> Box<Self> {
         Box::new(Self {
             governor: (id == GOVERNOR).then(|| Governor::new(server, elastic)),
-            lender: elastic.lender.clone(),
+            arbiter: elastic.arbiter.clone(),
             min_reactors: elastic.min_reactors,
             active: elastic.min_reactors,
             handover: None,
@@ -47,13 +47,13 @@ impl Reactor {
         let (server, id) = (&*self.server, self.mesh.id());
         resizing.governor.iter_mut().for_each(|governor| governor.attend(server, self.clock.ns));
         let is_recalled =
-            resizing.lender.as_ref().is_some_and(|one| one.tenure(id) == Tenure::Recalled);
+            resizing.arbiter.as_ref().is_some_and(|one| one.grant(id) == CoreGrant::Recalled);
         if is_recalled {
             server.crew.aim_at_most(id.0.max(resizing.min_reactors));
         }
         if server.crew.target() != server.crew.active() && server.balance.begin_resize() {
             let homes = Vec::from_iter(self.shard.holdings.homes.iter().map(|home| home.0));
-            let moves = redeal(&homes, server.crew.adopt_target(self.clock.ns));
+            let moves = redistribute(&homes, server.crew.adopt_target(self.clock.ns));
             self.begin_moves(moves.into());
         }
         if resizing.active != self.server.crew.active() {
@@ -69,7 +69,7 @@ impl Reactor {
         }
         // One that the server cannot do without goes on among the unmanaged work.
         if is_recalled && (id.0 < resizing.min_reactors || (id.0 >= resizing.active && is_empty)) {
-            resizing.lender.iter().for_each(|lender| lender.release(id));
+            resizing.arbiter.iter().for_each(|arbiter| arbiter.release(id));
         }
         self.resizing = Some(resizing);
     }

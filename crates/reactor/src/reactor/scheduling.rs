@@ -1,7 +1,7 @@
 //! When connections move: a reactor visits its active ones now and then, and asks `policy` about
 //! each. At the end of a window it shows its load, and may ask a peer for connections.
 
-use tessera_policy::{Reason, Sight, is_worth_robbing};
+use tessera_policy::{Observation, Reason, is_worth_stealing_from};
 use tessera_steering::ReactorId;
 
 use super::{Action, Arrival, Reactor};
@@ -9,7 +9,7 @@ use crate::clock::MILLISECOND_NS;
 use crate::connection::{ConnectionId, Usage};
 use crate::note::Note;
 use crate::options::Options;
-use crate::schedule::{InletKind, WINDOW_NS};
+use crate::schedule::{ReceivePath, WINDOW_NS};
 
 const VISIT_EVERY_NS: u64 = 100 * MILLISECOND_NS;
 /// How long a connection stays after a move.
@@ -50,8 +50,8 @@ impl Scheduler {
 
 impl Reactor {
     /// What [`Action::Locate`] asks for. `None` if it does not matter.
-    pub fn inlet_kind(&self) -> Option<InletKind> {
-        self.server.roster.homes.inlet_kind
+    pub fn receive_path(&self) -> Option<ReceivePath> {
+        self.server.roster.homes.receive_path
     }
 
     /// Ends a visit. `inlet` is `None` if the kernel does not know.
@@ -62,12 +62,12 @@ impl Reactor {
         if self.server.options.scheduling.churn {
             return self.churn(id);
         }
-        let Some(sight) = self.sight(id, inlet) else { return };
-        let Some((to, reason)) = self.server.options.scheduling.policy.reconsider(&sight) else {
+        let Some(observed) = self.observed(id, inlet) else { return };
+        let Some((to, reason)) = self.server.options.scheduling.policy.reconsider(&observed) else {
             return;
         };
         let (roster, to) = (&self.server.roster, ReactorId(to));
-        roster.shift(&sight.burden, self.mesh.id(), to);
+        roster.shift(&observed.load, self.mesh.id(), to);
         if let Some(client) = &mut self.connections[id].client {
             let placement = &mut client.placement;
             match reason {
@@ -128,9 +128,11 @@ impl Reactor {
         let own = server.candidate(id, now_ns).gauge;
         for peer in server.draw_two(&mut scheduler.rng, now_ns) {
             let to = ReactorId(peer.reactor);
-            if is_worth_robbing(&own, &peer.gauge) {
+            if is_worth_stealing_from(&own, &peer.gauge) {
                 self.mesh.post(to, Note::Steal { thief: id });
-            } else if is_worth_robbing(&peer.gauge, &own) && server.roster.is_stale(to, now_ns) {
+            } else if is_worth_stealing_from(&peer.gauge, &own)
+                && server.roster.is_stale(to, now_ns)
+            {
                 // An idle reactor sleeps for a second at a time, and would not think of asking.
                 self.mesh.post(to, Note::Wake);
             }
@@ -138,7 +140,7 @@ impl Reactor {
     }
 
     /// Also starts the connection's usage afresh.
-    fn sight(&mut self, id: ConnectionId, inlet: Option<u32>) -> Option<Sight> {
+    fn observed(&mut self, id: ConnectionId, inlet: Option<u32>) -> Option<Observation> {
         let (server, now_ns) = (&*self.server, self.clock.ns);
         let (scheduler, connection) = (self.scheduler.as_mut()?, &mut self.connections[id]);
         let (usage, requests) = (connection.usage, connection.replies.requests());
@@ -152,10 +154,10 @@ impl Reactor {
                 || theft.until_ns < now_ns
                 || !server.crew.is_active(theft.thief)
         });
-        Some(Sight {
-            burden: here.gauge.burden(demand.unwrap_or_default()),
+        Some(Observation {
+            load: here.gauge.connection_load(demand.unwrap_or_default()),
             here,
-            home: server.home(placement, now_ns),
+            nearest: server.home(placement, now_ns),
             drawn: server.draw_two(&mut scheduler.rng, now_ns),
             thief: scheduler.theft.as_ref().map(|theft| server.candidate(theft.thief, now_ns)),
             may_balance: demand.is_some() && server.balance.is_settled(now_ns),

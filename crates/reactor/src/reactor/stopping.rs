@@ -50,13 +50,13 @@ impl Reactor {
 }
 
 /// For all of a server's reactors, once they have halted. `now_ns` is by their clock.
-pub fn dismantle(reactors: &mut [Reactor], now_ns: u64) -> Contents {
+pub fn take_contents(reactors: &mut [Reactor], now_ns: u64) -> Contents {
     let (server, mut partitions) = (Arc::clone(&reactors[0].server), Vec::new());
     for Reactor { clock, shard, mesh, .. } in reactors {
         clock.advance(now_ns);
         shard.catch_up(clock.unix_seconds);
         // A partition may have been on its way here.
-        while let Some(note) = mesh.next_note() {
+        while let Some(note) = mesh.next_message() {
             if let Note::Partition(parcel) = note {
                 shard.holdings.take_over(parcel);
             }

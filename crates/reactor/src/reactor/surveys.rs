@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::{Error, Reply, StatsGroup};
-use tessera_store::{Partition, Tally};
+use tessera_store::{ItemCounts, Partition};
 
 use super::Reactor;
 use crate::note::Note;
@@ -14,7 +14,7 @@ impl Reactor {
         let (now, lanes) = (self.shard.catch_up(self.clock.unix_seconds), &self.lanes);
         let is_copied = |hash| {
             let copy = lanes.copies.find(hash);
-            copy.is_some_and(|(lent, _)| lent.loan.item(now.unix_seconds).is_some())
+            copy.is_some_and(|(lent, _)| lent.replica.item(now.unix_seconds).is_some())
         };
         let hot_keys = || lanes.sketch.hot_keys(&self.clock, is_copied);
         let prefixes = &self.shard.observer.prefixes;
@@ -25,7 +25,7 @@ impl Reactor {
             copies: lanes.copies.len(),
             counters: self.shard.operations.counters.clone(),
             durations: self.stopwatch.as_ref().map(|watch| watch.durations).unwrap_or_default(),
-            tally: Tally::default(),
+            counts: ItemCounts::default(),
             index_bytes: 0,
             partitions: 0,
             connections: self.connections.len(),
@@ -34,7 +34,7 @@ impl Reactor {
             ages: <_>::default(),
         };
         self.shard.holdings.each(now, |partition| {
-            snapshot.tally += partition.tally();
+            snapshot.counts += partition.counts();
             snapshot.index_bytes += partition.index_bytes();
             snapshot.partitions += 1;
             snapshot.eviction_age = snapshot.eviction_age.max(partition.eviction_age(now));
@@ -46,7 +46,7 @@ impl Reactor {
             *self.counters() = Counters::default();
             self.stopwatch.iter_mut().for_each(|watch| watch.durations = <_>::default());
             self.shard.observer.prefixes.clear();
-            self.shard.holdings.each(now, Partition::reset_tally);
+            self.shard.holdings.each(now, Partition::reset_counts);
         }
         snapshot
     }

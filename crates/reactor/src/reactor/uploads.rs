@@ -17,7 +17,7 @@ const MAX_PULL_BLOCKS: usize = 16;
 const OVERFLOW_BYTES: usize = 16 << 10;
 
 /// What came of [`Reactor::pull`].
-pub struct Pulled {
+pub struct DirectReceive {
     pub bytes: usize,
     /// The socket gave all that was asked, and the value has more to come.
     pub wants_more: bool,
@@ -26,17 +26,17 @@ pub struct Pulled {
 impl Reactor {
     /// Whether [`Self::pull`] would now save copying.
     #[inline]
-    pub fn can_pull(&self, id: ConnectionId) -> bool {
+    pub fn can_receive_direct(&self, id: ConnectionId) -> bool {
         self.connections[id].upload.is_some() && self.pullable_bytes(id) >= MIN_PULL_BYTES
     }
 
     /// In place of [`Self::received`], once all that was received before has been reported.
     /// `read` fills the slices in order, and gives zero if the socket has nothing.
-    pub fn pull(
+    pub fn receive_direct(
         &mut self,
         id: ConnectionId,
         read: impl FnOnce(&mut [IoSliceMut<'_>]) -> usize,
-    ) -> Pulled {
+    ) -> DirectReceive {
         let (pool, pullable_bytes) = (&self.server.pool, self.pullable_bytes(id));
         // Making room is left to the usual way, which knows how to wait for it.
         let room_bytes = pool.free_blocks().min(MAX_PULL_BLOCKS) * pool.block_bytes();
@@ -49,7 +49,7 @@ impl Reactor {
             builder.reserve(wanted_bytes).ok().map(|()| builder)
         });
         let Some(builder) = reserved.filter(|_| wanted_bytes > 0) else {
-            return Pulled { bytes: 0, wants_more: false };
+            return DirectReceive { bytes: 0, wants_more: false };
         };
         let mut overflow = std::mem::take(&mut self.overflow);
         overflow.resize(OVERFLOW_BYTES, 0);
@@ -68,7 +68,7 @@ impl Reactor {
             self.take_input(id, &overflow[..bytes - placed_bytes]);
         }
         self.overflow = overflow;
-        Pulled { bytes, wants_more: bytes >= wanted_bytes && self.can_pull(id) }
+        DirectReceive { bytes, wants_more: bytes >= wanted_bytes && self.can_receive_direct(id) }
     }
 
     fn pullable_bytes(&self, id: ConnectionId) -> usize {
@@ -111,7 +111,7 @@ impl Reactor {
                 Progress::Made => {}
                 Progress::Working | Progress::Waiting => return Err(Wait::NextTurn),
                 Progress::Exhausted => {
-                    self.counters()[(upload.band, ClassCounter::OutOfMemory)] += 1;
+                    self.counters()[(upload.size_class, ClassCounter::OutOfMemory)] += 1;
                     upload.refuse(&self.server.shortage);
                     return Ok(());
                 }

@@ -14,7 +14,7 @@ const MAX_QUEUES: usize = 4096;
 
 /// What the kernel is asked about a socket's latest packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InletKind {
+pub enum ReceivePath {
     Cpu,
     /// The NAPI id of the receive queue.
     Queue,
@@ -22,7 +22,7 @@ pub enum InletKind {
 
 pub(crate) struct Homes {
     /// `None` if no connection has a home.
-    pub inlet_kind: Option<InletKind>,
+    pub receive_path: Option<ReceivePath>,
     homes: Vec<Home>,
     by_cpu: Vec<u16>,
     /// In the order of their first packets. They take the homes in rotation.
@@ -51,9 +51,9 @@ impl Homes {
             by_cpu.push(known.unwrap_or(sets.len()) as u16);
             sets.extend(known.is_none().then(|| nearest.clone()));
         }
-        let kind = if scheduling.napi_ids > 0 { InletKind::Queue } else { InletKind::Cpu };
+        let kind = if scheduling.napi_ids > 0 { ReceivePath::Queue } else { ReceivePath::Cpu };
         Self {
-            inlet_kind: (scheduling.policy.has_homes() && !sets.is_empty()).then_some(kind),
+            receive_path: (scheduling.policy.uses_nearest() && !sets.is_empty()).then_some(kind),
             homes: sets.into_iter().map(|reactors| Home { reactors, claims: 0.into() }).collect(),
             by_cpu,
             queues: Mutex::default(),
@@ -65,14 +65,15 @@ impl Homes {
     }
 
     pub fn locate(&self, placement: &mut Placement, inlet: Option<u32>) {
-        let home = inlet.and_then(|inlet| match self.inlet_kind? {
-            InletKind::Cpu => self.by_cpu.get(inlet as usize).copied(),
-            InletKind::Queue => Some(self.of_queue(inlet)),
+        let home = inlet.and_then(|inlet| match self.receive_path? {
+            ReceivePath::Cpu => self.by_cpu.get(inlet as usize).copied(),
+            ReceivePath::Queue => Some(self.of_queue(inlet)),
         });
-        placement.steady_visits = placement.steady_visits.saturating_add(1);
+        placement.steady_reviews = placement.steady_reviews.saturating_add(1);
         let Some(home) = home.filter(|&home| placement.home != Some(home)) else { return };
         self.forget(placement);
-        (placement.home, placement.steady_visits, placement.was_sent_away) = (Some(home), 0, false);
+        (placement.home, placement.steady_reviews, placement.was_sent_away) =
+            (Some(home), 0, false);
         self.homes[usize::from(home)].claims.fetch_add(1, Relaxed);
         self.claims.fetch_add(1, Relaxed);
     }
@@ -96,7 +97,7 @@ impl Homes {
 
     /// Call for each new connection.
     pub fn count_fallback(&self, inlet: Option<u32>) {
-        if inlet.is_none() && self.inlet_kind == Some(InletKind::Queue) {
+        if inlet.is_none() && self.receive_path == Some(ReceivePath::Queue) {
             self.fallbacks.fetch_add(1, Relaxed);
         }
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
-use tessera_policy::{Burden, Candidate, Gauge, Home, Pressure, Sample};
+use tessera_policy::{Candidate, ConnectionLoad, Gauge, Nearest, Sample, TotalLoad};
 use tessera_steering::ReactorId;
 
 use super::WINDOW_NS;
@@ -53,7 +53,7 @@ struct Shown {
 pub(crate) struct Placement {
     reactor: Option<ReactorId>,
     pub(super) home: Option<u16>,
-    pub(super) steady_visits: u32,
+    pub(super) steady_reviews: u32,
     pub follows: u8,
     /// From its home, for the sake of balance. Going back would undo that.
     pub was_sent_away: bool,
@@ -101,9 +101,9 @@ impl Roster {
         self.shown(reactor).at_ns + STALE_NS < now_ns
     }
 
-    pub fn shift(&self, burden: &Burden, from: ReactorId, to: ReactorId) {
-        self.shown(from).gauge.shed(burden);
-        self.shown(to).gauge.take_on(burden);
+    pub fn shift(&self, load: &ConnectionLoad, from: ReactorId, to: ReactorId) {
+        self.shown(from).gauge.shed(load);
+        self.shown(to).gauge.take_on(load);
     }
 
     pub fn set_number(&self, reactor: ReactorId, id: ConnectionId, number: u32) {
@@ -139,8 +139,8 @@ impl Server {
     }
 
     /// From each active reactor's latest window. One that has slept since then has no load.
-    pub fn pressure(&self, now_ns: u64) -> Pressure {
-        let mut sum = Pressure::default();
+    pub fn pressure(&self, now_ns: u64) -> TotalLoad {
+        let mut sum = TotalLoad::default();
         for reactor in (0..self.crew.active()).map(ReactorId) {
             if !(self.roster.is_stale(reactor, now_ns) && self.is_asleep(reactor)) {
                 let Sample { busy, queue_length, .. } = self.roster.shown(reactor).latest;
@@ -160,7 +160,7 @@ impl Server {
     }
 
     /// `None` if it has none to go to.
-    pub fn home(&self, placement: &Placement, now_ns: u64) -> Option<Home> {
+    pub fn home(&self, placement: &Placement, now_ns: u64) -> Option<Nearest> {
         let roster = &self.roster;
         let home =
             placement.home.filter(|_| !placement.was_sent_away && !roster.is_at_home(placement))?;
@@ -169,11 +169,11 @@ impl Server {
         near.peek()?;
         let reactor = roster.emptiest(near.copied());
         let is_crowded = roster.homes.is_crowded(home);
-        let Placement { steady_visits, follows, .. } = *placement;
-        Some(Home {
+        let Placement { steady_reviews, follows, .. } = *placement;
+        Some(Nearest {
             candidate: self.candidate(reactor, now_ns),
             is_crowded,
-            steady_visits,
+            steady_reviews,
             follows,
         })
     }

@@ -99,7 +99,7 @@ impl Execution<'_> {
             let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
             let before = match partition.peek(task.key) {
                 Some(item) if !item.expiry().has_passed(now.unix_seconds) => Before {
-                    class: item.band().class(),
+                    class: item.size_class().number(),
                     value_bytes: item.value.bytes(),
                     had_expired: false,
                 },

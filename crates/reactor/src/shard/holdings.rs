@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use tessera_steering::ReactorId;
-use tessera_store::{Now, Partition, PartitionId, Source, Standing};
+use tessera_store::{EvictionSummary, Now, Partition, PartitionId, ReclaimSource};
 
 use crate::batch::Job;
 use crate::commons::{Commons, Lock};
@@ -124,18 +124,18 @@ impl Holdings {
     }
 
     #[inline]
-    pub fn standing(&self, id: PartitionId, now: Now) -> Standing {
+    pub fn eviction_summary(&self, id: PartitionId, now: Now) -> EvictionSummary {
         match &self.server.commons {
-            None => self.at_hand[id.index()].as_ref().expect(NOT_OURS).standing(now),
-            Some(commons) => commons.standing(id, self.flush_epoch),
+            None => self.at_hand[id.index()].as_ref().expect(NOT_OURS).eviction_summary(now),
+            Some(commons) => commons.eviction_summary(id, self.flush_epoch),
         }
     }
 
     #[inline]
-    pub fn rank(&self, id: PartitionId, source: Source, now: Now) -> Option<u64> {
+    pub fn rank(&self, id: PartitionId, source: ReclaimSource, now: Now) -> Option<u64> {
         match &self.server.commons {
             None => self.at_hand[id.index()].as_ref().expect(NOT_OURS).rank(source, now),
-            Some(commons) => commons.standing(id, self.flush_epoch).rank(source),
+            Some(commons) => commons.eviction_summary(id, self.flush_epoch).rank(source),
         }
     }
 
@@ -175,9 +175,9 @@ impl Holdings {
         drop(lock);
         let ids = (0..self.homes.len() as u16).map(PartitionId);
         let ids = ids.filter(|id| self.homes[id.index()] == home);
-        let standings = ids.map(|id| commons.standing(id, self.flush_epoch));
-        let standing = standings.fold(Standing::default(), Standing::merge);
-        self.server.board.show(home.index(), standing, self.flush_epoch);
+        let standings = ids.map(|id| commons.eviction_summary(id, self.flush_epoch));
+        let summary = standings.fold(EvictionSummary::default(), EvictionSummary::merge);
+        self.server.board.show(home.index(), summary, self.flush_epoch);
     }
 }
 

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use tessera_protocol::{Classes, EventKinds, Facts};
 use tessera_steering::ReactorId;
 use tessera_store::{
-    Band, Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, Source,
-    Standing,
+    Cursor, Effort, EvictionSummary, Item, Lookahead, NoRoom, Now, Partition, PartitionId,
+    Pressure, ReclaimSource, SizeClass,
 };
 
 use self::execution::Execution;
@@ -80,11 +80,17 @@ impl Shard {
 
     /// A copy of the item that a finished job has read.
     #[cold]
-    pub fn lend(&mut self, requests: &Requests, number: usize, unix_seconds: u32) -> Option<Lent> {
+    pub fn replicate(
+        &mut self,
+        requests: &Requests,
+        number: usize,
+        unix_seconds: u32,
+    ) -> Option<Lent> {
         let (key, now) = (requests.task(number).key, self.catch_up(unix_seconds));
         let (id, is_forced) = (requests.jobs[number].partition, self.server.options.churn);
-        let loan = self.holdings.with(id, now, |partition| partition.lend(key, is_forced))?;
-        Some(Lent { hash: key.hash, loan, flush_epoch: self.flush_epoch() })
+        let replica =
+            self.holdings.with(id, now, |partition| partition.replicate(key, is_forced))?;
+        Some(Lent { hash: key.hash, replica, flush_epoch: self.flush_epoch() })
     }
 
     /// Shows those items of one slice of a partition that are of `classes`, and gives where to go
@@ -96,13 +102,16 @@ impl Shard {
         clock: &Clock,
         mut show: impl FnMut(&Facts<'_>),
     ) -> Option<Cursor> {
-        let (now, is_wanted) =
-            (self.catch_up(clock.unix_seconds), |band: Band| classes.contains(band.class()));
+        let (now, is_wanted) = (self.catch_up(clock.unix_seconds), |size_class: SizeClass| {
+            classes.contains(size_class.number())
+        });
         self.operations.wall_clock = WallClock::read(&*self.server.process);
         self.holdings.with(id, now, |partition| {
-            Band::all().find(|&band| is_wanted(band) && partition.tally().band(band).items > 0)?;
+            SizeClass::all().find(|&size_class| {
+                is_wanted(size_class) && partition.counts().size_class(size_class).items > 0
+            })?;
             partition.scan(from, now, |item| {
-                if is_wanted(item.band()) {
+                if is_wanted(item.size_class()) {
                     show(&self.operations.describe(item, now));
                 }
             })
@@ -130,15 +139,15 @@ impl Shard {
         self.holdings.flush_epoch
     }
 
-    pub fn standing(&self, now: Now) -> Standing {
-        let each = self.holdings.homed.iter().map(|&id| self.holdings.standing(id, now));
-        each.fold(Standing::default(), Standing::merge)
+    pub fn eviction_summary(&self, now: Now) -> EvictionSummary {
+        let each = self.holdings.homed.iter().map(|&id| self.holdings.eviction_summary(id, now));
+        each.fold(EvictionSummary::default(), EvictionSummary::merge)
     }
 
     /// One step in the partition that has most to give from `source`. Gives the bytes gained.
     pub fn reclaim(
         &mut self,
-        source: Source,
+        source: ReclaimSource,
         pressure: Pressure,
         max_bytes: usize,
         now: Now,
@@ -146,15 +155,16 @@ impl Shard {
         let rank = |&id| Some((self.holdings.rank(id, source, now)?, id));
         let Some((_, id)) = self.holdings.homed.iter().filter_map(rank).min() else { return 0 };
         let is_watched = self.observer.kinds.overlaps(EventKinds::EVICTIONS);
-        let witness: &mut dyn FnMut(Item<'_>) =
+        let on_evict: &mut dyn FnMut(Item<'_>) =
             &mut |item| self.observer.eviction(&describe(item, now));
-        let effort = Effort { pressure, max_bytes, witness: is_watched.then_some(witness) };
+        let effort = Effort { pressure, max_bytes, on_evict: is_watched.then_some(on_evict) };
         self.holdings.with(id, now, |partition| partition.reclaim(source, effort, now))
     }
 
     /// One step of sweeping or shrinking. False if there was none to take.
-    pub fn upkeep(&mut self, now: Now) -> bool {
-        self.holdings.any(now, |one| one.needs_upkeep(now).then(|| one.upkeep(now)).is_some())
+    pub fn run_maintenance(&mut self, now: Now) -> bool {
+        self.holdings
+            .any(now, |one| one.needs_maintenance(now).then(|| one.run_maintenance(now)).is_some())
     }
 }
 

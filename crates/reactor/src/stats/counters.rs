@@ -1,7 +1,7 @@
 use std::ops::{AddAssign, Index, IndexMut};
 
 use tessera_protocol::{Reply, StoreMode};
-use tessera_store::Band;
+use tessera_store::SizeClass;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
@@ -72,7 +72,7 @@ const CLASS_COUNTERS: usize = ClassCounter::OutOfMemory as usize + 1;
 #[derive(Clone)]
 pub(crate) struct Counters {
     plain: [u64; COUNTERS],
-    by_class: [[u64; Band::COUNT]; CLASS_COUNTERS],
+    by_class: [[u64; SizeClass::COUNT]; CLASS_COUNTERS],
 }
 
 impl Default for Counters {
@@ -83,13 +83,13 @@ impl Default for Counters {
 
 impl Counters {
     #[inline]
-    pub fn count_store(&mut self, band: Band, mode: StoreMode, reply: Reply) {
+    pub fn count_store(&mut self, size_class: SizeClass, mode: StoreMode, reply: Reply) {
         self[Counter::TotalItems] += u64::from(reply == Reply::Stored);
-        self[(band, ClassCounter::CmdSet)] += 1;
+        self[(size_class, ClassCounter::CmdSet)] += 1;
         if mode == StoreMode::Cas {
             match reply {
-                Reply::Stored => self[(band, ClassCounter::CasHits)] += 1,
-                Reply::Exists => self[(band, ClassCounter::CasBadval)] += 1,
+                Reply::Stored => self[(size_class, ClassCounter::CasHits)] += 1,
+                Reply::Exists => self[(size_class, ClassCounter::CasBadval)] += 1,
                 _ => self[Counter::CasMisses] += 1,
             }
         }
@@ -99,24 +99,24 @@ impl Counters {
         self.by_class[counter as usize].iter().sum()
     }
 
-    pub fn has_any(&self, band: Band) -> bool {
-        self.by_class.iter().any(|counts| counts[band.index()] > 0)
+    pub fn has_any(&self, size_class: SizeClass) -> bool {
+        self.by_class.iter().any(|counts| counts[size_class.index()] > 0)
     }
 }
 
-impl Index<(Band, ClassCounter)> for Counters {
+impl Index<(SizeClass, ClassCounter)> for Counters {
     type Output = u64;
 
     #[inline(always)]
-    fn index(&self, (band, counter): (Band, ClassCounter)) -> &u64 {
-        &self.by_class[counter as usize][band.index()]
+    fn index(&self, (size_class, counter): (SizeClass, ClassCounter)) -> &u64 {
+        &self.by_class[counter as usize][size_class.index()]
     }
 }
 
-impl IndexMut<(Band, ClassCounter)> for Counters {
+impl IndexMut<(SizeClass, ClassCounter)> for Counters {
     #[inline(always)]
-    fn index_mut(&mut self, (band, counter): (Band, ClassCounter)) -> &mut u64 {
-        &mut self.by_class[counter as usize][band.index()]
+    fn index_mut(&mut self, (size_class, counter): (SizeClass, ClassCounter)) -> &mut u64 {
+        &mut self.by_class[counter as usize][size_class.index()]
     }
 }
 

@@ -6,11 +6,11 @@ use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::{Reply, StatsGroup, StatsWriter, Style, dump};
-use tessera_store::{Band, BandTally, Tally};
+use tessera_store::{ClassCounts, ItemCounts, SizeClass};
 
 use super::{ClassCounter, Counter, Counters, Durations, Snapshot};
 use crate::clock::Clock;
-use crate::crew::Tenure;
+use crate::crew::CoreGrant;
 use crate::server::{Server, VERSION};
 use crate::wall_clock::WallClock;
 use crate::watch::PrefixCounts;
@@ -32,17 +32,17 @@ pub(crate) struct Report<'a> {
     clock: &'a Clock,
     snapshots: &'a [Snapshot],
     counters: Counters,
-    tally: Tally,
+    counts: ItemCounts,
 }
 
 impl<'a> Report<'a> {
     pub fn new(server: &'a Server, clock: &'a Clock, snapshots: &'a [Snapshot]) -> Self {
-        let (mut counters, mut tally) = (Counters::default(), Tally::default());
+        let (mut counters, mut counts) = (Counters::default(), ItemCounts::default());
         for snapshot in snapshots {
             counters += &snapshot.counters;
-            tally += &snapshot.tally;
+            counts += &snapshot.counts;
         }
-        Self { server, clock, snapshots, counters, tally }
+        Self { server, clock, snapshots, counters, counts }
     }
 
     pub fn write(&self, group: StatsGroup, style: Style, out: &mut Vec<u8>) {
@@ -91,7 +91,7 @@ impl<'a> Report<'a> {
     fn general_figures(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let Server { options, process, census, pool, watchers, roster, .. } = self.server;
         let count = |counter| self.counters[counter];
-        let (total, items) = (|counter| self.counters.total(counter), self.tally.total());
+        let (total, items) = (|counter| self.counters.total(counter), self.counts.total());
         let connections = census.open.load(Relaxed);
         let slots: usize = self.snapshots.iter().map(|one| one.connection_slots).sum();
         let own = [
@@ -192,23 +192,23 @@ impl<'a> Report<'a> {
     }
 
     fn items(&self, out: &mut StatsWriter<'_>) {
-        for (class, band) in self.classes() {
-            let tally = self.tally.band(band);
-            let refusals = self.counters[(band, ClassCounter::OutOfMemory)];
-            if tally == BandTally::default() && refusals == 0 {
+        for (class, size_class) in self.classes() {
+            let counts = self.counts.size_class(size_class);
+            let refusals = self.counters[(size_class, ClassCounter::OutOfMemory)];
+            if counts == ClassCounts::default() && refusals == 0 {
                 continue;
             }
             for (name, value) in [
-                ("number", tally.items),
-                ("age", self.longest(|snapshot| snapshot.ages[band.index()])),
-                ("mem_requested", tally.bytes),
-                ("evicted", tally.evicted),
-                ("evicted_nonzero", tally.evicted_with_expiry),
-                ("evicted_time", tally.last_eviction.1.into()),
+                ("number", counts.items),
+                ("age", self.longest(|snapshot| snapshot.ages[size_class.index()])),
+                ("mem_requested", counts.bytes),
+                ("evicted", counts.evicted),
+                ("evicted_nonzero", counts.evicted_with_expiry),
+                ("evicted_time", counts.last_eviction.1.into()),
                 ("outofmemory", refusals),
-                ("reclaimed", tally.expired),
-                ("expired_unfetched", tally.expired_unfetched),
-                ("evicted_unfetched", tally.evicted_unfetched),
+                ("reclaimed", counts.expired),
+                ("expired_unfetched", counts.expired_unfetched),
+                ("evicted_unfetched", counts.evicted_unfetched),
             ] {
                 out.stat(format_args!("items:{class}:{name}"), value);
             }
@@ -217,14 +217,16 @@ impl<'a> Report<'a> {
 
     fn slabs(&self, out: &mut StatsWriter<'_>) {
         const PAGE_BYTES: u64 = 1 << 20;
-        for (class, band) in self.classes() {
-            let (tally, count) = (self.tally.band(band), |counter| self.counters[(band, counter)]);
+        for (class, size_class) in self.classes() {
+            let (counts, count) = (self.counts.size_class(size_class), |counter| {
+                self.counters[(size_class, counter)]
+            });
             for (name, value) in [
-                ("chunk_size", band.max_item_bytes()),
-                ("chunks_per_page", PAGE_BYTES.div_ceil(band.max_item_bytes())),
-                ("total_pages", tally.bytes.div_ceil(PAGE_BYTES)),
-                ("total_chunks", tally.items),
-                ("used_chunks", tally.items),
+                ("chunk_size", size_class.max_item_bytes()),
+                ("chunks_per_page", PAGE_BYTES.div_ceil(size_class.max_item_bytes())),
+                ("total_pages", counts.bytes.div_ceil(PAGE_BYTES)),
+                ("total_chunks", counts.items),
+                ("used_chunks", counts.items),
                 // Free memory belongs to no class.
                 ("free_chunks", 0),
                 ("free_chunks_end", 0),
@@ -278,10 +280,10 @@ impl<'a> Report<'a> {
 
     fn reactor_figures(&self, snapshot: &Snapshot) -> Figures {
         let (id, count) = (snapshot.reactor, |counter| snapshot.counters[counter] as i64);
-        let cpu = match self.server.lender().map(|lender| lender.tenure(id)) {
+        let cpu = match self.server.arbiter().map(|arbiter| arbiter.grant(id)) {
             None => self.server.options.reactor_cpus[id.index()],
-            Some(Tenure::Granted { cpu }) => Some(cpu),
-            Some(Tenure::None | Tenure::Recalled) => None,
+            Some(CoreGrant::Granted { cpu }) => Some(cpu),
+            Some(CoreGrant::None | CoreGrant::Recalled) => None,
         };
         vec![
             ("cpu", cpu.map_or(-1, |cpu| cpu as i64)),
@@ -326,11 +328,12 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// The size bands that have been used, numbered from 1 like slab classes.
-    fn classes(&self) -> impl Iterator<Item = (u8, Band)> {
-        let is_used = |&band: &Band| {
-            self.tally.band(band) != BandTally::default() || self.counters.has_any(band)
+    /// The size size_classes that have been used, numbered from 1 like slab classes.
+    fn classes(&self) -> impl Iterator<Item = (u8, SizeClass)> {
+        let is_used = |&size_class: &SizeClass| {
+            self.counts.size_class(size_class) != ClassCounts::default()
+                || self.counters.has_any(size_class)
         };
-        Band::all().filter(is_used).map(|band| (band.class(), band))
+        SizeClass::all().filter(is_used).map(|size_class| (size_class.number(), size_class))
     }
 }

@@ -2,7 +2,7 @@
 
 use tessera_protocol::{StatsGroup, Style};
 use tessera_steering::ReactorId;
-use tessera_store::{Band, Tally};
+use tessera_store::{ItemCounts, SizeClass};
 
 use super::{Counters, Durations, Reading};
 use crate::connection::Ticket;
@@ -24,15 +24,15 @@ pub(crate) struct Snapshot {
     pub reactor: ReactorId,
     pub counters: Counters,
     pub durations: Durations,
-    pub tally: Tally,
+    pub counts: ItemCounts,
     pub index_bytes: usize,
     pub partitions: usize,
     pub connections: usize,
     /// How many its table has room for.
     pub connection_slots: usize,
     pub eviction_age: u32,
-    /// By band.
-    pub ages: [u32; Band::COUNT],
+    /// By size_class.
+    pub ages: [u32; SizeClass::COUNT],
 }
 
 pub(crate) enum Question {

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use tessera_protocol::dump::escaped;
 use tessera_protocol::{Error, EventKinds, Facts, Operation, Reply, Store, StoreMode};
-use tessera_store::Band;
+use tessera_store::SizeClass;
 
 use crate::batch::Task;
 
@@ -146,7 +146,7 @@ impl Observer {
         };
         let size = task.inline.len() + task.blob.map_or(0, |blob| blob.bytes());
         let (key, class) =
-            (escaped(task.key.bytes), Band::for_item(task.key.bytes.len(), size).class());
+            (escaped(task.key.bytes), SizeClass::for_item(task.key.bytes.len(), size).number());
         let ttl = store.exptime.deadline(now).map_or(0, |at| at.saturating_sub(now));
         self.note(
             EventKinds::MUTATIONS,

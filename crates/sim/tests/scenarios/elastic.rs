@@ -1,10 +1,10 @@
-//! Reactors that come and go: with the load, and with what a lender grants.
+//! Reactors that come and go: with the load, and with what a arbiter grants.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tessera_load::Keys;
-use tessera_reactor::{Elastic, Lender, Options, ReactorId, Tenure};
+use tessera_reactor::{CoreArbiter, CoreGrant, Elastic, Options, ReactorId};
 use tessera_sim::{Costs, Mix, Ramp, Traffic, Weight, WireId};
 
 use crate::cache::Cache;
@@ -53,21 +53,21 @@ impl Bank {
 
     fn change(&self, cache: &mut Cache, change: impl FnOnce(&mut Books)) {
         change(&mut self.0.lock().unwrap());
-        cache.simulation.heed_lender();
+        cache.simulation.grants_changed();
         cache.simulation.settle();
     }
 }
 
-impl Lender for Bank {
+impl CoreArbiter for Bank {
     fn request(&self, cores: u16) {
         self.0.lock().unwrap().requested = cores;
     }
 
-    fn tenure(&self, ReactorId(seat): ReactorId) -> Tenure {
+    fn grant(&self, ReactorId(seat): ReactorId) -> CoreGrant {
         match self.books() {
-            books if seat >= books.granted || books.released.contains(&seat) => Tenure::None,
-            books if seat >= books.kept => Tenure::Recalled,
-            _ => Tenure::Granted { cpu: 10 + usize::from(seat) },
+            books if seat >= books.granted || books.released.contains(&seat) => CoreGrant::None,
+            books if seat >= books.kept => CoreGrant::Recalled,
+            _ => CoreGrant::Granted { cpu: 10 + usize::from(seat) },
         }
     }
 
@@ -83,8 +83,8 @@ impl Lender for Bank {
 /// Two reactors that are both wanted from now on for a second, with only the first one's core.
 fn wanting_two(connections: usize) -> (Cache, Arc<Bank>, Vec<WireId>) {
     let bank = Arc::new(Bank(Books { granted: 1, kept: 1, ..Books::default() }.into()));
-    let (lender, churn_every_ns) = (Some(bank.clone() as _), Some(1_000_000_000));
-    let elastic = Some(Elastic { lender, churn_every_ns, ..Elastic::new(1) });
+    let (arbiter, churn_every_ns) = (Some(bank.clone() as _), Some(1_000_000_000));
+    let elastic = Some(Elastic { arbiter, churn_every_ns, ..Elastic::new(1) });
     let mut cache = Cache::with(Options { elastic, ..tessera_sim::options(2) });
     let wires = Vec::from_iter((1..connections).map(|_| cache.simulation.connect()));
     cache.fill("key", 1000, 10, 0);

@@ -15,7 +15,7 @@ pub(crate) use self::feedback::Feedback;
 pub(crate) use self::protection::Protection;
 use crate::log::Queue;
 use crate::pool::{Now, Pool};
-use crate::standing::Standing;
+use crate::summary::EvictionSummary;
 
 /// Of the limit. Users are promised 45%, and the rest is for writes that are counted late.
 const PROTECTED_PERCENT: u64 = 46;
@@ -77,8 +77,8 @@ impl Pool {
         self.eviction.favours_frequency.store(eviction == Eviction::Frequency, Relaxed);
     }
 
-    /// `all` is the standing of the whole server.
-    pub fn queue_to_evict(&self, all: &Standing) -> Option<Queue> {
+    /// `all` is the summary of the whole server.
+    pub fn queue_to_evict(&self, all: &EvictionSummary) -> Option<Queue> {
         let ([probation_bytes, main_bytes], eviction) = (all.queue_bytes, self.eviction());
         if main_bytes == 0 {
             return (probation_bytes > 0).then_some(Queue::Probation);
@@ -93,8 +93,8 @@ impl Pool {
     }
 
     /// Whether the main queue is to have a turn even if it is small.
-    pub fn is_main_overdue(&self, standing: &Standing, now: Now) -> bool {
-        self.is_overdue_in_main(standing.oldest_tick[Queue::Main as usize], now)
+    pub fn is_main_overdue(&self, summary: &EvictionSummary, now: Now) -> bool {
+        self.is_overdue_in_main(summary.oldest_tick[Queue::Main as usize], now)
     }
 
     /// Whether a block that joined the main queue at this tick has waited too long for its turn.
@@ -105,7 +105,7 @@ impl Pool {
 
     /// Whether a partition's main queue has room for items that were read only soon after their
     /// write. It has while it is small, or goes round slowly.
-    pub(crate) fn is_main_roomy(&self, own: &Standing, now: Now) -> bool {
+    pub(crate) fn is_main_roomy(&self, own: &EvictionSummary, now: Now) -> bool {
         let probation_bytes = own.queue_bytes[Queue::Probation as usize] * self.partitions() as u64;
         let lap_ticks = now.tick.checked_sub(own.oldest_tick[Queue::Main as usize]);
         probation_bytes > self.balanced_probation_bytes() / 8 * 9

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tessera_drivers::Wakers;
 use tessera_host::Cpus;
-use tessera_reactor::{Reading, Remote};
+use tessera_reactor::{ControlHandle, Reading};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -27,7 +27,7 @@ const SURVEY_TIME: Duration = Duration::from_secs(2);
 const BETWEEN_SURVEYS: Duration = Duration::from_millis(10);
 
 pub struct Monitor {
-    remote: Remote,
+    remote: ControlHandle,
     wakers: Wakers,
     settings: Arc<ShownSettings>,
     survey: Mutex<Survey>,
@@ -41,7 +41,7 @@ struct Survey {
 }
 
 impl Monitor {
-    pub fn new(remote: Remote, wakers: Wakers, settings: Arc<ShownSettings>) -> Self {
+    pub fn new(remote: ControlHandle, wakers: Wakers, settings: Arc<ShownSettings>) -> Self {
         Self { remote, wakers, settings, survey: Mutex::default() }
     }
 

@@ -18,7 +18,7 @@ use crate::record::{Head, Marks};
 const BUDGET_DIVISOR: usize = 64;
 /// Without evictions they take from what is left over for compaction.
 const BUDGET_DIVISOR_WITHOUT_EVICTIONS: usize = 256;
-const MAX_LOANS: usize = 256;
+const MAX_REPLICAS: usize = 256;
 /// Each write to the partition looks through them.
 const MAX_ACCOUNTS: usize = 32;
 /// In this second and the last, an item that is lent may have changed this often, and once more
@@ -27,7 +27,7 @@ const FREE_CHANGES: u32 = 8;
 const ASKS_PER_CHANGE: u32 = 8;
 
 /// Immutable but for its flag, so each reader's CPU keeps it in its own cache.
-pub struct Loan {
+pub struct Replica {
     is_withdrawn: AtomicBool,
     /// Holds the record. `None` only while it is dropped.
     block: Option<Block>,
@@ -40,13 +40,13 @@ pub(crate) struct Accounts(Vec<Account>);
 
 struct Account {
     hash: KeyHash,
-    loan: Weak<Loan>,
+    replica: Weak<Replica>,
     /// In the last second, and in this one.
     changes: [u32; 2],
     asks: [u32; 2],
 }
 
-impl Loan {
+impl Replica {
     /// `None` once the item has changed, left or expired.
     #[inline]
     pub fn item(&self, unix_seconds: u32) -> Option<Item<'_>> {
@@ -62,10 +62,10 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for Replica {
     fn drop(&mut self) {
         self.pool.release(self.block.take());
-        self.pool.loans.fetch_sub(1, Relaxed);
+        self.pool.replicas.fetch_sub(1, Relaxed);
     }
 }
 
@@ -83,13 +83,13 @@ impl Accounts {
     }
 
     #[inline]
-    pub fn is_lent(&self, hash: KeyHash) -> bool {
-        self.0.iter().any(|account| account.hash == hash && account.loan.strong_count() > 0)
+    pub fn is_replicated(&self, hash: KeyHash) -> bool {
+        self.0.iter().any(|account| account.hash == hash && account.replica.strong_count() > 0)
     }
 
     fn open(&mut self, hash: KeyHash) -> Option<&mut Account> {
         if self.0.len() < MAX_ACCOUNTS && self.0.iter().all(|account| account.hash != hash) {
-            self.0.push(Account { hash, loan: Weak::new(), changes: [0; 2], asks: [0; 2] });
+            self.0.push(Account { hash, replica: Weak::new(), changes: [0; 2], asks: [0; 2] });
         }
         self.0.iter_mut().find(|account| account.hash == hash)
     }
@@ -98,8 +98,8 @@ impl Accounts {
 impl Account {
     #[cold]
     fn withdraw(&mut self) {
-        if let Some(loan) = std::mem::take(&mut self.loan).upgrade() {
-            loan.is_withdrawn.store(true, SeqCst);
+        if let Some(replica) = std::mem::take(&mut self.replica).upgrade() {
+            replica.is_withdrawn.store(true, SeqCst);
         }
         self.changes[1] += 1;
     }
@@ -108,7 +108,7 @@ impl Account {
 impl Partition {
     /// A copy of an item that has been read, lies wholly in its record, and seldom changes.
     /// `is_forced` waives the last.
-    pub fn lend(&mut self, key: Key<'_>, is_forced: bool) -> Option<Arc<Loan>> {
+    pub fn replicate(&mut self, key: Key<'_>, is_forced: bool) -> Option<Arc<Replica>> {
         let (_, address) = self.index.find(key.hash, |at| self.log.head(at).key() == key.bytes)?;
         let (head, pool) = (self.log.head(address), &self.pool);
         if head.header.has_blob() || !head.header.marks().contains(Marks::FETCHED) {
@@ -116,8 +116,8 @@ impl Partition {
         }
         let account = self.accounts.open(key.hash)?;
         account.asks[1] += 1;
-        if let Some(loan) = account.loan.upgrade() {
-            return (loan.head().key() == key.bytes).then_some(loan);
+        if let Some(replica) = account.replica.upgrade() {
+            return (replica.head().key() == key.bytes).then_some(replica);
         }
         let [changes, asks] = [account.changes, account.asks].map(|[last, this]| last + this);
         let is_steady = is_forced || changes <= FREE_CHANGES + asks / ASKS_PER_CHANGE;
@@ -126,33 +126,35 @@ impl Partition {
         } else {
             BUDGET_DIVISOR_WITHOUT_EVICTIONS
         };
-        if !is_steady || pool.loans.load(Relaxed) >= MAX_LOANS.min(pool.capacity_blocks() / divisor)
+        if !is_steady
+            || pool.replicas.load(Relaxed) >= MAX_REPLICAS.min(pool.capacity_blocks() / divisor)
         {
             return None;
         }
         let mut block = pool.take(Purpose::Write).ok()?;
-        pool.loans.fetch_add(1, Relaxed);
+        pool.replicas.fetch_add(1, Relaxed);
         let [first, second] = self.log.parts(address, head, 0);
         block[..first.len()].copy_from_slice(first);
         block[first.len()..][..second.len()].copy_from_slice(second);
-        let loan = Loan { is_withdrawn: false.into(), block: Some(block), pool: Arc::clone(pool) };
-        let loan = Arc::new(loan);
-        account.loan = Arc::downgrade(&loan);
-        Some(loan)
+        let replica =
+            Replica { is_withdrawn: false.into(), block: Some(block), pool: Arc::clone(pool) };
+        let replica = Arc::new(replica);
+        account.replica = Arc::downgrade(&replica);
+        Some(replica)
     }
 
     /// Call once a second. A lent item counts as used, since its readers do not come here.
-    pub fn review_loans(&mut self, now: Now) {
-        let mut loans = Vec::new();
+    pub fn review_replicas(&mut self, now: Now) {
+        let mut replicas = Vec::new();
         self.accounts.0.retain_mut(|account| {
-            let loan = account.loan.upgrade();
-            let is_needed = account.asks[1] > 0 || loan.is_some();
+            let replica = account.replica.upgrade();
+            let is_needed = account.asks[1] > 0 || replica.is_some();
             (account.changes, account.asks) = ([account.changes[1], 0], [account.asks[1], 0]);
-            loans.extend(loan.map(|loan| (account.hash, loan)));
+            replicas.extend(replica.map(|replica| (account.hash, replica)));
             is_needed
         });
-        for (hash, loan) in loans {
-            self.entry(Key { bytes: loan.head().key(), hash }, now).note_use(Marks::FETCHED);
+        for (hash, replica) in replicas {
+            self.entry(Key { bytes: replica.head().key(), hash }, now).note_use(Marks::FETCHED);
         }
     }
 }

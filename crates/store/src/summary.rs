@@ -4,7 +4,7 @@
 use crate::log::Queue;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ReclaimSource {
     /// Flushed, expired or dead bytes, which cost no live item.
     Slack,
     Oldest(Queue),
@@ -12,7 +12,7 @@ pub enum Source {
 
 /// What a partition, or several together, could give up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct EvictionSummary {
     pub has_slack: bool,
     /// By [`Queue`].
     pub queue_bytes: [u64; 2],
@@ -20,13 +20,13 @@ pub struct Standing {
     pub oldest_tick: [u64; 2],
 }
 
-impl Default for Standing {
+impl Default for EvictionSummary {
     fn default() -> Self {
         Self { has_slack: false, queue_bytes: [0; 2], oldest_tick: [Self::EMPTY; 2] }
     }
 }
 
-impl Standing {
+impl EvictionSummary {
     pub const EMPTY: u64 = u64::MAX;
 
     pub fn merge(self, other: Self) -> Self {
@@ -38,10 +38,10 @@ impl Standing {
     }
 
     /// Lower for a better place to take from `source`; `None` if there is nothing to take.
-    pub fn rank(&self, source: Source) -> Option<u64> {
+    pub fn rank(&self, source: ReclaimSource) -> Option<u64> {
         match source {
-            Source::Slack => self.has_slack.then_some(0),
-            Source::Oldest(queue) => {
+            ReclaimSource::Slack => self.has_slack.then_some(0),
+            ReclaimSource::Oldest(queue) => {
                 Some(self.oldest_tick[queue as usize]).filter(|&tick| tick != Self::EMPTY)
             }
         }

@@ -4,9 +4,9 @@ use std::ops::AddAssign;
 
 /// Items whose size lies between two powers of two. Monitors see these as slab classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Band(u8);
+pub struct SizeClass(u8);
 
-impl Band {
+impl SizeClass {
     const SMALLEST_BITS: u32 = 7;
     /// From 128 bytes to 2 GiB.
     pub const COUNT: usize = 25;
@@ -28,7 +28,7 @@ impl Band {
 
     /// Its number as a slab class, from 1.
     #[inline]
-    pub fn class(self) -> u8 {
+    pub fn number(self) -> u8 {
         self.0 + 1
     }
 
@@ -38,7 +38,7 @@ impl Band {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct BandTally {
+pub struct ClassCounts {
     pub items: u64,
     /// Records and their blobs.
     pub bytes: u64,
@@ -53,7 +53,7 @@ pub struct BandTally {
     pub(crate) filled_at: u32,
 }
 
-impl AddAssign for BandTally {
+impl AddAssign for ClassCounts {
     fn add_assign(&mut self, other: Self) {
         self.items += other.items;
         self.bytes += other.bytes;
@@ -67,59 +67,60 @@ impl AddAssign for BandTally {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally([BandTally; Band::COUNT]);
+pub struct ItemCounts([ClassCounts; SizeClass::COUNT]);
 
-impl Tally {
-    pub fn band(&self, band: Band) -> BandTally {
-        self.0[band.index()]
+impl ItemCounts {
+    pub fn size_class(&self, size_class: SizeClass) -> ClassCounts {
+        self.0[size_class.index()]
     }
 
-    pub fn total(&self) -> BandTally {
-        let mut total = BandTally::default();
-        self.0.iter().for_each(|&band| total += band);
+    pub fn total(&self) -> ClassCounts {
+        let mut total = ClassCounts::default();
+        self.0.iter().for_each(|&size_class| total += size_class);
         total
     }
 
     pub(crate) fn item_bytes(&self) -> u64 {
-        self.0.iter().map(|band| band.bytes).sum()
+        self.0.iter().map(|size_class| size_class.bytes).sum()
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, band: Band, item_bytes: usize, unix_seconds: u32) {
-        let band = &mut self.0[band.index()];
-        if band.items == 0 {
-            band.filled_at = unix_seconds;
+    pub(crate) fn add(&mut self, size_class: SizeClass, item_bytes: usize, unix_seconds: u32) {
+        let size_class = &mut self.0[size_class.index()];
+        if size_class.items == 0 {
+            size_class.filled_at = unix_seconds;
         }
-        band.items += 1;
-        band.bytes += item_bytes as u64;
+        size_class.items += 1;
+        size_class.bytes += item_bytes as u64;
     }
 
-    /// Gives the band's figures, for the caller to note why the item left.
+    /// Gives the size_class's figures, for the caller to note why the item left.
     #[inline]
-    pub(crate) fn remove(&mut self, band: Band, item_bytes: usize) -> &mut BandTally {
-        let band = &mut self.0[band.index()];
-        band.items -= 1;
-        band.bytes -= item_bytes as u64;
-        band
+    pub(crate) fn remove(&mut self, size_class: SizeClass, item_bytes: usize) -> &mut ClassCounts {
+        let size_class = &mut self.0[size_class.index()];
+        size_class.items -= 1;
+        size_class.bytes -= item_bytes as u64;
+        size_class
     }
 
     /// As in memcached, flushed items count as expired.
     pub(crate) fn forget_items(&mut self) {
-        for band in &mut self.0 {
-            (band.expired, band.items, band.bytes) = (band.expired + band.items, 0, 0);
+        for size_class in &mut self.0 {
+            (size_class.expired, size_class.items, size_class.bytes) =
+                (size_class.expired + size_class.items, 0, 0);
         }
     }
 
     pub(crate) fn forget_history(&mut self) {
-        for band in &mut self.0 {
-            let BandTally { items, bytes, filled_at, .. } = *band;
-            *band = BandTally { items, bytes, filled_at, ..BandTally::default() };
+        for size_class in &mut self.0 {
+            let ClassCounts { items, bytes, filled_at, .. } = *size_class;
+            *size_class = ClassCounts { items, bytes, filled_at, ..ClassCounts::default() };
         }
     }
 }
 
-impl AddAssign<&Self> for Tally {
+impl AddAssign<&Self> for ItemCounts {
     fn add_assign(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(band, other)| *band += other);
+        self.0.iter_mut().zip(other.0).for_each(|(size_class, other)| *size_class += other);
     }
 }

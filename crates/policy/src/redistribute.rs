@@ -3,7 +3,7 @@
 use crate::Move;
 
 /// The fewest moves that leave the first `reactors` with even shares. `owners` is by partition.
-pub fn redeal(owners: &[u16], reactors: u16) -> Vec<Move> {
+pub fn redistribute(owners: &[u16], reactors: u16) -> Vec<Move> {
     let reactors = usize::from(reactors);
     let mut owned = vec![0; reactors];
     owners.iter().for_each(|&owner| owned.get_mut(usize::from(owner)).map_or((), |n| *n += 1));
@@ -33,7 +33,7 @@ mod tests {
         for partitions in [16, 17, 128] {
             let (mut owners, mut before) = (vec![0; partitions], 1);
             for reactors in (0..200).map(|_| rng.u16(1..=16)) {
-                for Move { partition, from, to } in redeal(&owners, reactors) {
+                for Move { partition, from, to } in redistribute(&owners, reactors) {
                     assert!(from >= reactors || to >= before, "{before} to {reactors}");
                     assert_eq!(std::mem::replace(&mut owners[usize::from(partition)], to), from);
                 }
