@@ -2,6 +2,7 @@
 
 mod extended;
 mod flags;
+mod isolate;
 mod manuals;
 mod stray;
 mod tasks;
@@ -14,6 +15,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use self::extended::Effect;
 use self::flags::{FLAGS, Flag, Takes};
+pub use self::isolate::Verb;
 pub use self::manuals::generate as generate_manuals;
 pub use self::tasks::{Task, exit_code_of_misuse};
 use crate::config::{Origin, Setting};

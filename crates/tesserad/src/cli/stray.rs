@@ -7,7 +7,7 @@ use clap::Arg;
 use clap::builder::ArgAction;
 
 use super::tasks::COMMANDS;
-use crate::files::read_small;
+use crate::os::files::read_small;
 
 pub const ID: &str = "stray";
 const CONFIG_EXTENSIONS: [&str; 4] = ["toml", "conf", "cfg", "ini"];

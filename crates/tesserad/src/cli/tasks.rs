@@ -7,8 +7,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand, value_parser};
 use nix::unistd::Pid;
 
+use super::isolate::Verb;
 use super::stray;
-use crate::isolate::Verb;
 
 pub const DOCTOR: &str = "doctor";
 const ISOLATE: &str = "irq-isolate";

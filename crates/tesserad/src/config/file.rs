@@ -6,7 +6,7 @@ use tessera_host::Failure;
 use toml::de::{DeTable, DeValue};
 
 use super::{LISTENER_ADDRESS, Origin, Setting, keys};
-use crate::files::read_small;
+use crate::os::files::read_small;
 
 struct Source<'a> {
     path: &'a Path,

@@ -6,7 +6,7 @@ use tessera_host::Host;
 use tessera_reactor::{Figures, Reading, VERSION};
 
 use super::exposition::Exposition;
-use crate::process;
+use crate::os::process;
 
 /// A metric, its help, and the stats that it is made of: with a label each, if there are several.
 type Family = (&'static str, &'static str, &'static [(&'static str, &'static str)]);

@@ -18,7 +18,6 @@ use tokio::time::{Instant, sleep_until, timeout};
 use self::exposition::Exposition;
 pub use self::http::MAX_CONNECTIONS;
 use self::http::Response;
-use crate::shown::ShownSettings;
 
 /// Three missed pulses.
 const STOPPED_AFTER: Duration = Duration::from_secs(3);
@@ -29,7 +28,8 @@ const BETWEEN_SURVEYS: Duration = Duration::from_millis(10);
 pub struct Monitor {
     remote: ControlHandle,
     wakers: Wakers,
-    settings: Arc<ShownSettings>,
+    /// A reload can change the answer.
+    is_polling: Box<dyn Fn() -> bool + Send + Sync>,
     survey: Mutex<Survey>,
 }
 
@@ -41,8 +41,12 @@ struct Survey {
 }
 
 impl Monitor {
-    pub fn new(remote: ControlHandle, wakers: Wakers, settings: Arc<ShownSettings>) -> Self {
-        Self { remote, wakers, settings, survey: Mutex::default() }
+    pub fn new(
+        remote: ControlHandle,
+        wakers: Wakers,
+        is_polling: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { remote, wakers, is_polling: Box::new(is_polling), survey: Mutex::default() }
     }
 
     /// `cpus` are those that no reactor is pinned to, if there are any.
@@ -83,7 +87,7 @@ impl Monitor {
     async fn metrics(&self) -> Response {
         let reading = timeout(SURVEY_TIME, self.read()).await.ok().flatten();
         let mut page = Exposition::default();
-        let (started, is_polling) = (self.remote.started(), self.settings.is_polling());
+        let (started, is_polling) = (self.remote.started(), (self.is_polling)());
         families::process(&mut page, started, is_polling, self.turning());
         reading.inspect(|reading| families::cache(&mut page, reading));
         Response { status: "200 OK", content_type: exposition::CONTENT_TYPE, body: page.finish() }

@@ -11,8 +11,8 @@ use super::Gravity::{Certain, Doubt, Likely};
 use super::holders::{Process, taken};
 use super::{Gravity, Obstacle, has_service};
 use crate::config::Config;
-use crate::restart::RestartFile;
-use crate::setup::Setup;
+use crate::plan::Setup;
+use crate::plan::restart_file::lock_path;
 
 /// systemd makes these as `tessera.service` starts.
 const SERVICE_FOLDERS: [&str; 3] = ["/run/tessera", "/var/run/tessera", "/var/cache/tessera"];
@@ -26,7 +26,7 @@ pub fn files(setup: &Setup) -> Vec<Obstacle> {
 /// Trying the lock would fail a server that starts at that moment, so we look for its holder.
 fn claimed_restart_file(setup: &Setup) -> Option<Obstacle> {
     let name = Some(&setup.config.restart_file).filter(|name| !name.is_empty())?;
-    let lock = RestartFile::lock_path(&setup.config.path(name)).canonicalize().ok()?;
+    let lock = lock_path(&setup.config.path(name)).canonicalize().ok()?;
     let server = Process::with_open(&lock).filter(Process::is_tessera)?;
     Some(taken(setup, name, Some(server), "-e"))
 }
@@ -97,7 +97,7 @@ fn examine(config: &Config, if_denied: Gravity) -> Vec<Obstacle> {
 }
 
 fn may_save(path: &Path) -> io::Result<()> {
-    let lock = RestartFile::lock_path(path);
+    let lock = lock_path(path);
     // Saving syncs the folder, and so opens it.
     may_create(path).and_then(|()| may(folder_of(path), AccessFlags::R_OK))?;
     may_overwrite(&lock)

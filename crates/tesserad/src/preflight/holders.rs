@@ -11,8 +11,8 @@ use tessera_host::files::read_table;
 use super::Gravity::{Certain, Doubt, Likely, Remark};
 use super::Obstacle;
 use crate::cli::{self, Source};
-use crate::listeners::Endpoint;
-use crate::setup::Setup;
+use crate::plan::Setup;
+use crate::plan::listeners::Endpoint;
 
 const TCP_LISTEN: &str = "0A";
 

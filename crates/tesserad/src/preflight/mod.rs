@@ -11,7 +11,7 @@ use tessera_host::Failure;
 pub use self::files::{files, files_for_this_user};
 pub use self::ports::ports;
 pub use self::rights::rights;
-use crate::setup::Setup;
+use crate::plan::Setup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gravity {

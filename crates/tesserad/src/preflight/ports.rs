@@ -12,8 +12,8 @@ use tessera_drivers::probe_port;
 use super::Gravity::{Certain, Doubt, Likely};
 use super::Obstacle;
 use super::holders::{Process, taken};
-use crate::listeners::{Endpoint, is_lacking};
-use crate::setup::Setup;
+use crate::plan::Setup;
+use crate::plan::listeners::{Endpoint, is_lacking};
 
 pub fn ports(setup: &Setup) -> Vec<Obstacle> {
     let metrics =

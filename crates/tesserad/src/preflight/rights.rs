@@ -6,7 +6,7 @@ use nix::unistd::{Uid, User};
 use super::Gravity::{Doubt, Likely};
 use super::{Obstacle, has_service};
 use crate::config::Config;
-use crate::realtime;
+use crate::os::realtime;
 
 pub fn rights(config: &Config) -> Vec<Obstacle> {
     let (mut obstacles, is_root) = (Vec::new(), Uid::effective().is_root());

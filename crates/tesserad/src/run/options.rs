@@ -1,0 +1,53 @@
+//! What the reactors are told of the configuration.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tessera_drivers::Backend;
+use tessera_reactor::{CoreArbiter, Elastic, Options, Scheduling};
+
+use super::listeners::Listeners;
+use crate::plan::Setup;
+use crate::plan::memory::Mapped;
+
+pub fn options(
+    setup: &Setup,
+    listeners: &Listeners,
+    backend: Backend,
+    arbiter: Option<Arc<dyn CoreArbiter>>,
+) -> Options {
+    let Setup { config, plan, sharing, .. } = setup;
+    let can_move = backend.can_move_connections();
+    let stealing = setup.scheduling.stealing && can_move;
+    Options {
+        reactor_cpus: plan.reactor_cpus(),
+        reactor_nodes: sharing.nodes.clone(),
+        reactor_groups: sharing.groups.clone(),
+        partition_mode: config.partition_mode,
+        partitions: plan.partitions,
+        rebalance: config.rebalance,
+        hot_keys: config.hot_keys,
+        churn: config.churn,
+        scheduling: Scheduling { can_move, stealing, ..setup.scheduling.clone() },
+        elastic: setup.elastic.clone().map(|elastic| Elastic { arbiter, ..elastic }),
+        memory_bytes: config.memory.0,
+        max_memory_bytes: Mapped::of_this_process(config, plan)
+            .map_or(usize::MAX, |mapped| mapped.max_budget_bytes()),
+        max_item_bytes: config.max_item.0,
+        evictions: config.evictions,
+        eviction: config.eviction,
+        max_connections: config.max_connections,
+        steering: config.steering,
+        spin_us: config.spin_us,
+        ring_slots: config.ring_slots,
+        crowded: plan.crowded,
+        // The standard library keys this from the kernel's randomness.
+        hash_seed: RandomState::new().hash_one(()),
+        started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        listeners: listeners.described.clone(),
+        login: setup.secrets.logins.as_ref().map(|logins| logins.kind),
+        features: config.features.clone(),
+        is_timed: config.metrics.is_some(),
+    }
+}

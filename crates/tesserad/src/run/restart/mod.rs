@@ -1,0 +1,134 @@
+//! `-e`: keeps the cache from one run to the next.
+
+mod file;
+
+use std::io::BufWriter;
+use std::time::{Duration, Instant, SystemTime};
+
+use core_affinity::CoreId;
+use nix::time::ClockId;
+use tessera_drivers::Wakers;
+use tessera_host::Failure;
+use tessera_host::files::read_table;
+use tessera_reactor::{Contents, Options};
+use tessera_restart::{Flaw, Loaded, Moment, Workers};
+
+pub use self::file::RestartFile;
+use crate::os::signals;
+use crate::os::systemd::Supervisor;
+use crate::plan::layout::Plan;
+
+/// Gathers a large value's blocks into fewer writes.
+const WRITE_BUFFER_BYTES: usize = 64 << 10;
+
+/// Where the work runs, who hears of it, and its clock.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub plan: &'a Plan,
+    pub supervisor: &'a Supervisor,
+    pub wakers: &'a Wakers,
+}
+
+/// Afterwards the file is gone, whatever was in it. A signal to stop ends the process before that.
+pub fn load(
+    file: &RestartFile,
+    contents: &mut Contents,
+    options: &Options,
+    site: Site<'_>,
+) -> Result<(), Failure> {
+    let Some(opened) = file.open().transpose() else {
+        tracing::info!("starting cold, because there is no {file}");
+        return Ok(());
+    };
+    tracing::info!("loading {file}");
+    let (limits, moment, began) =
+        (options.limits(contents), site.now(options.started), Instant::now());
+    let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
+    let heed_signals = || {
+        if let Some(signal) = signals::waiting_stop() {
+            tracing::info!("stopping on {signal}; {file} stays as it is");
+            std::process::exit(0);
+        }
+    };
+    let loaded = opened.map_err(Flaw::from).and_then(|source| {
+        site.with_workers("loading", heed_signals, |workers| {
+            tessera_restart::load(&source, moment, &fits, contents, workers)
+        })
+    });
+    heed_signals();
+    match loaded {
+        Ok(Loaded { kept, expired, too_large, without_room, downtime }) => {
+            file.use_up()?;
+            tracing::info!(
+                "loaded {kept} items in {:.3} s, saved {} s ago; left out: {expired} expired or \
+                 flushed, {too_large} above -I, {without_room} beyond -m",
+                began.elapsed().as_secs_f64(),
+                downtime.as_secs(),
+            );
+            if without_room > 0 && !options.evictions {
+                tracing::warn!("items were evicted despite -M, because they do not fit in -m");
+            }
+        }
+        Err(flaw) => {
+            let aside = file.set_aside()?;
+            let aside = aside.display();
+            tracing::warn!("starting cold without {file}, because {flaw}; it is now {aside}");
+        }
+    }
+    Ok(())
+}
+
+/// `started` is the Unix time at which the reactors' clock read zero.
+pub fn save(
+    file: &RestartFile,
+    contents: &mut Contents,
+    started: Duration,
+    site: Site<'_>,
+) -> Result<(), Failure> {
+    tracing::info!("saving to {file}");
+    let (moment, began) = (site.now(started), Instant::now());
+    let items = file.replace(|draft| {
+        let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, draft);
+        site.with_workers(
+            "saving",
+            || {},
+            |workers| tessera_restart::save(contents, moment, &mut out, workers),
+        )
+    })?;
+    tracing::info!("saved {items} items in {:.3} s", began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+impl Site<'_> {
+    /// One for each reactor, on its CPU.
+    fn with_workers<T>(
+        self,
+        doing: &str,
+        each_second: impl Fn(),
+        work: impl FnOnce(&Workers<'_>) -> T,
+    ) -> T {
+        let (plan, cpus) = (self.plan, self.plan.reactor_cpus());
+        // If that CPU is not to be had, any other will do.
+        let settle = |number: usize| match cpus[number] {
+            Some(id) => _ = core_affinity::set_for_current(CoreId { id }),
+            None => _ = plan.cpus.confine_this_thread(),
+        };
+        let report = |share: f64| {
+            let status = format!("{doing}: {:.0}%", 100.0 * share);
+            tracing::info!("{status}");
+            self.supervisor.ask_for_time(&status);
+            each_second();
+        };
+        work(&Workers { count: cpus.len(), settle: &settle, report: &report })
+    }
+
+    fn now(self, started: Duration) -> Moment {
+        let boot_id = read_table("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Moment {
+            cache: started + Duration::from_nanos(self.wakers.now_ns()),
+            wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            uptime: ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock").into(),
+            boot_id: u128::from_str_radix(&boot_id.trim().replace('-', ""), 16).unwrap_or(0),
+        }
+    }
+}

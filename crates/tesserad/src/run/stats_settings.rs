@@ -1,0 +1,96 @@
+//! The lines of `stats settings` that reactors cannot know.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use tessera_drivers::Backend;
+use tessera_reactor::{Protocol, SteeringMode};
+
+use super::listeners::Listeners;
+use crate::config::{Config, STEERING_MODES, name_of};
+use crate::plan::Setup;
+
+/// Under memcached's names.
+type Settings = Vec<(&'static str, String)>;
+
+const NOT_POISONED: &str = "a panic ends the process";
+
+pub struct ShownSettings {
+    fixed: Settings,
+    /// As of the last reload.
+    config: Mutex<Config>,
+}
+
+impl ShownSettings {
+    pub fn new(setup: &Setup, backend: Backend, listeners: &Listeners) -> Arc<Self> {
+        let config = setup.config.clone().into();
+        Arc::new(Self { fixed: fixed_settings(setup, backend, listeners), config })
+    }
+
+    pub fn all(&self) -> Settings {
+        let live = live_settings(&self.config.lock().expect(NOT_POISONED));
+        self.fixed.iter().cloned().chain(live).collect()
+    }
+
+    pub fn is_polling(&self) -> bool {
+        self.config.lock().expect(NOT_POISONED).steering == SteeringMode::BusyPoll
+    }
+
+    pub fn renew(&self, config: &Config) {
+        *self.config.lock().expect(NOT_POISONED) = config.clone();
+    }
+}
+
+fn fixed_settings(setup: &Setup, backend: Backend, listeners: &Listeners) -> Settings {
+    let (config, tls) = (&setup.config, &setup.config.tls);
+    let port = |addresses: &[SocketAddr]| addresses.first().map_or(0, SocketAddr::port).to_string();
+    let interfaces: Vec<_> = config.listen.iter().map(ToString::to_string).collect();
+    let protocol = match setup.protocol {
+        Protocol::Either => "auto-negotiate",
+        Protocol::Text => "ascii",
+        Protocol::Binary => "binary",
+    };
+    vec![
+        ("tcpport", port(&listeners.tcp_addresses)),
+        ("udpport", port(&listeners.udp_addresses)),
+        ("inter", or(&interfaces.join(","), "NULL")),
+        ("domain_socket", or(&config.unix_socket, "NULL")),
+        ("umask", format!("{:o}", config.unix_mask)),
+        ("tcp_backlog", config.backlog.to_string()),
+        ("binding_protocol", protocol.into()),
+        ("maxconns_fast", yes_or_no(config.rejects_surplus)),
+        ("auth_enabled_sasl", yes_or_no(config.sasl)),
+        ("ssl_enabled", yes_or_no(tls.enabled)),
+        ("ssl_verify_mode", (tls.client_certs as u8).to_string()),
+        ("ssl_wbuf_size", setup.source.tls_buffer_bytes.unwrap_or(16 << 10).to_string()),
+        ("ssl_kernel_tls", yes_or_no(false)),
+        ("memory_file", or(&config.restart_file, "NULL")),
+        ("cores_elastic", yes_or_no(config.cores.is_elastic)),
+        ("cores_arbiter", or(&config.cores.arbiter, "NULL")),
+        ("io_backend", backend.to_string()),
+    ]
+}
+
+fn live_settings(config: &Config) -> Settings {
+    let tls = &config.tls;
+    vec![
+        ("auth_enabled_ascii", or(&config.auth_file, "no")),
+        ("ssl_chain_cert", or(&tls.chain_cert, "NULL")),
+        ("ssl_key", or(&tls.key, "NULL")),
+        ("ssl_keyformat", (1 + u8::from(tls.key_is_der)).to_string()),
+        ("ssl_ciphers", or(&tls.ciphers, "NULL")),
+        ("ssl_ca_cert", or(&tls.ca_cert, "NULL")),
+        ("ssl_session_cache", yes_or_no(tls.session_cache)),
+        ("ssl_min_version", format!("tlsv1.{}", tls.min_minor_version.max(2))),
+        ("steering_mode", name_of(config.steering, STEERING_MODES).into()),
+    ]
+}
+
+fn yes_or_no(is_on: bool) -> String {
+    if is_on { "yes" } else { "no" }.into()
+}
+
+/// Monitors split these lines at spaces.
+fn or(text: &str, none: &str) -> String {
+    if text.is_empty() { none.into() } else { text.replace(' ', "%20") }
+}

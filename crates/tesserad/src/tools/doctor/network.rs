@@ -1,0 +1,71 @@
+use std::collections::BTreeSet;
+
+use tessera_host::Host;
+
+use super::{Finding, Patient, Status, ok};
+use crate::plan::Setup;
+
+const ISOLATE: &str = "run `tesserad irq-isolate plan --interface";
+const IS_LOCAL: &str = "clients are on this host, so no NIC carries their requests";
+
+fn is_local(setup: &Setup) -> bool {
+    setup.addresses.iter().all(|wanted| wanted.public().next().is_none())
+}
+
+/// The interfaces that are up and have interrupts, with those.
+fn nics(host: &Host) -> Vec<(String, Vec<u32>)> {
+    let up = host.interfaces().into_iter().filter(|name| host.is_up(name));
+    let irqs = |name: &str| Vec::from_iter(host.queue_irqs(name).iter().map(|irq| irq.number));
+    up.map(|name| (name.clone(), irqs(&name))).filter(|(_, irqs)| !irqs.is_empty()).collect()
+}
+
+pub fn irqs(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
+    if is_local(setup) {
+        return ok(IS_LOCAL);
+    }
+    let (nics, cpus) = (nics(host), setup.plan.used_cpus());
+    let intrudes = |irq: &&u32| host.irq_affinity(**irq).is_some_and(|on| on.intersects(&cpus));
+    let counts = nics.iter().map(|(name, irqs)| (name, irqs.iter().filter(intrudes).count()));
+    let counts = Vec::from_iter(counts.filter(|(_, count)| *count > 0));
+    let Some((first, _)) = counts.first() else {
+        return match nics.len() {
+            0 => ok("no NIC with interrupts is visible from here"),
+            _ => ok(format!("no NIC interrupts the reactors' CPUs ({cpus})")),
+        };
+    };
+    let listed = Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} of {name}")));
+    Status::Warn.because(
+        format!("IRQs may fire on the reactors' CPUs ({cpus}): {}", listed.join(", ")),
+        format!("{ISOLATE} {first}`, then `apply`, and set the reactors.cpus that it prints"),
+    )
+}
+
+pub fn irqbalance(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
+    if is_local(setup) {
+        return ok(IS_LOCAL);
+    }
+    let Some(daemon) = host.irqbalance() else { return ok("irqbalance is not running") };
+    let is_free = |(_, irqs): &(String, Vec<u32>)| irqs.iter().any(|&irq| daemon.may_move(irq));
+    match nics(host).into_iter().find(is_free) {
+        None => ok("irqbalance is running, and may move no NIC's IRQs"),
+        Some((name, _)) => Status::Warn.because(
+            format!("irqbalance is running, and may move the IRQs of {name}"),
+            format!("{ISOLATE} {name}`, then `apply`, which bans it from them; or stop it"),
+        ),
+    }
+}
+
+pub fn authentication(&Patient { setup, .. }: &Patient<'_>) -> Finding {
+    if setup.secrets.logins.is_some() {
+        return ok("clients have to log in");
+    }
+    let open = setup.addresses.iter().flat_map(|wanted| wanted.open_to_strangers());
+    match Vec::from_iter(BTreeSet::from_iter(open)).join(", ") {
+        open if open.is_empty() => ok("clients are on this host, or need a certificate"),
+        open => Status::Warn.because(
+            format!("anybody who can reach {open} can read, write and flush the cache"),
+            "listen on loopback with -l, or require a login (-Y, -S) or a client certificate \
+             (mtls:) and leave UDP off; else make sure that a firewall admits only your clients",
+        ),
+    }
+}
