@@ -12,7 +12,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use socket2::{SockAddr, SockRef, Socket, Type};
-use support::{Client, PATIENCE, RATIONED, Server, eventually, tesserad};
+use support::{Client, PATIENCE, SHORT_TURNS, Server, eventually, tesserad};
 
 on_each_driver!(
     requests_cross_cores_in_every_steering_mode,
@@ -215,7 +215,8 @@ fn stalled_large_values_give_way(driver: &str) {
 }
 
 fn hard_clients_fare_the_same_under_moves_and_rations(driver: &str) {
-    for flags in ["--set scheduler.churn=true", RATIONED].map(|more| format!("{driver} {more}")) {
+    for flags in ["--set scheduler.churn=true", SHORT_TURNS].map(|more| format!("{driver} {more}"))
+    {
         a_slow_reader_gets_every_byte(&flags);
         a_burst_from_many_connections_is_answered(&flags);
         more_input_at_once_than_there_are_buffers_keeps_its_order(&flags);

@@ -17,7 +17,7 @@ use rustls::{ClientConnection, ProtocolVersion};
 use tessera_reactor::{Options, Scheduling};
 use tessera_sim::{Simulation, WireId};
 
-use crate::in_memory::{Peers, seal};
+use crate::in_memory::{Peers, encrypt};
 
 const MAX_STEPS: usize = 100;
 const LARGE_BYTES: usize = 40_000;
@@ -141,7 +141,7 @@ impl Run {
 
     fn write(&mut self, plain: &[u8]) {
         self.requests.extend(plain);
-        self.held.push_back(seal(&mut self.client, plain));
+        self.held.push_back(encrypt(&mut self.client, plain));
     }
 
     fn finish(mut self) {

@@ -223,7 +223,7 @@ fn the_log_says_once_why_clients_are_refused() {
         stream.write_all(bytes).unwrap();
         _ = stream.read_to_end(&mut Vec::new());
     };
-    let mut hello = crate::in_memory::seal(&mut session(&trusting(&own, None)), b"");
+    let mut hello = crate::in_memory::encrypt(&mut session(&trusting(&own, None)), b"");
     let name = hello.windows(9).position(|bytes| bytes == b"localhost").unwrap();
     hello[name..][..9].copy_from_slice(b"abc:11211");
     for _ in 0..3 {

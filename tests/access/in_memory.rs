@@ -44,7 +44,7 @@ impl Peers {
         let mut server = ServerConnection::new(Arc::clone(&self.server)).unwrap();
         client.set_buffer_limit(None);
         while client.is_handshaking() || server.is_handshaking() {
-            server.read_tls(&mut &seal(&mut client, b"")[..]).unwrap();
+            server.read_tls(&mut &encrypt(&mut client, b"")[..]).unwrap();
             server.process_new_packets().unwrap();
             let mut flight = Vec::new();
             if server.write_tls(&mut flight).unwrap() > 0 {
@@ -56,12 +56,12 @@ impl Peers {
     }
 }
 
-/// Gives the records for `plain`, behind any that the client had yet to send.
-pub fn seal(client: &mut ClientConnection, plain: &[u8]) -> Vec<u8> {
-    let mut sealed = Vec::new();
-    client.writer().write_all(plain).unwrap();
-    while client.write_tls(&mut sealed).unwrap() > 0 {}
-    sealed
+/// Gives the records for `plaintext`, behind any that the client had yet to send.
+pub fn encrypt(client: &mut ClientConnection, plaintext: &[u8]) -> Vec<u8> {
+    let mut ciphertext = Vec::new();
+    client.writer().write_all(plaintext).unwrap();
+    while client.write_tls(&mut ciphertext).unwrap() > 0 {}
+    ciphertext
 }
 
 fn limited(suite: &SupportedCipherSuite, confidentiality_limit: u64) -> SupportedCipherSuite {

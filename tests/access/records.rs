@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use rustls::{ALL_VERSIONS, AlertDescription, ClientConnection, Stream};
 use tessera_sim::{Simulation, WireId};
 
-use crate::in_memory::{Peers, seal};
+use crate::in_memory::{Peers, encrypt};
 use crate::support::tls::{TLS, identity, speaking};
 use crate::support::{Client, eventually};
 
@@ -14,10 +14,11 @@ crate::on_each_driver!(a_damaged_record_ends_only_its_connection);
 const RECORDS_PER_KEY: u64 = 50;
 
 /// `requests` and then a record with one bit flipped.
-fn seal_damaged(client: &mut ClientConnection, requests: &str) -> Vec<u8> {
-    let mut sealed = [seal(client, requests.as_bytes()), seal(client, &[b'x'; 6000])].concat();
-    *sealed.last_mut().unwrap() ^= 1;
-    sealed
+fn encrypt_damaged(client: &mut ClientConnection, requests: &str) -> Vec<u8> {
+    let mut ciphertext =
+        [encrypt(client, requests.as_bytes()), encrypt(client, &[b'x'; 6000])].concat();
+    *ciphertext.last_mut().unwrap() ^= 1;
+    ciphertext
 }
 
 fn assert_told_of_damage(outcome: io::Result<usize>) {
@@ -37,7 +38,7 @@ fn a_damaged_record_ends_only_its_connection(driver: &str) {
         {
             let mut tls = crate::connect(server.addresses[0], &speaking(&[version], &own, None));
             let tls = tls.as_mut().unwrap().get_mut();
-            tls.sock.write_all(&seal_damaged(&mut tls.conn, requests)).unwrap();
+            tls.sock.write_all(&encrypt_damaged(&mut tls.conn, requests)).unwrap();
             let outcome = tls.read_to_end(&mut Vec::new());
             // A `quit` may be done with before the damage has been read.
             if !(requests.contains("quit") && outcome.is_ok()) {
@@ -65,14 +66,14 @@ impl Simulated {
         Self { server, wire, client }
     }
 
-    fn send(&mut self, sealed: &[u8]) {
-        self.server.wire(self.wire).send(sealed);
+    fn send(&mut self, ciphertext: &[u8]) {
+        self.server.wire(self.wire).send(ciphertext);
         self.server.settle();
     }
 
-    fn request(&mut self, plain: &[u8]) {
-        let sealed = seal(&mut self.client, plain);
-        self.send(&sealed);
+    fn request(&mut self, plaintext: &[u8]) {
+        let ciphertext = encrypt(&mut self.client, plaintext);
+        self.send(&ciphertext);
     }
 
     /// `Ok` after a `close_notify`, and `WouldBlock` while the connection is open.
@@ -154,7 +155,7 @@ fn damage_behind_a_quit_gets_its_alert() {
         for window_bytes in [None, Some(1)] {
             let mut tls = Simulated::new(version);
             tls.server.wire(tls.wire).window_bytes = window_bytes;
-            let damaged = seal_damaged(&mut tls.client, "get a\r\nquit\r\n");
+            let damaged = encrypt_damaged(&mut tls.client, "get a\r\nquit\r\n");
             tls.send(&damaged);
             assert_told_of_damage(tls.receive(&mut Vec::new()));
             tls.assert_closed_alone();
@@ -169,7 +170,7 @@ fn the_alert_waits_its_turn_behind_a_reply_that_is_half_sent() {
         tls.request(format!("ms k 60000 q\r\n{}\r\n", "v".repeat(60_000)).as_bytes());
         tls.server.wire(tls.wire).window_bytes = Some(1000);
         tls.request(b"mg k v\r\n");
-        let damaged = seal_damaged(&mut tls.client, "ms sound 1\r\nv\r\n");
+        let damaged = encrypt_damaged(&mut tls.client, "ms sound 1\r\nv\r\n");
         tls.send(&damaged);
         assert_told_of_damage(tls.receive(&mut Vec::new()));
         tls.assert_closed_alone();

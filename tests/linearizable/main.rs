@@ -15,7 +15,7 @@ use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling};
 use tessera_sim::Simulation;
 
 use crate::session::{Session, check};
-use crate::support::{Client, Server, restless_servers};
+use crate::support::{Client, Server, churning_servers};
 
 const CONNECTIONS: usize = 5;
 const MAX_DEPTH: usize = 6;
@@ -89,7 +89,7 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
 
 fn over_sockets(driver: &str) {
     for (mode, is_lossy) in
-        restless_servers().flat_map(|mode| [(mode.clone(), false), (mode, true)])
+        churning_servers().flat_map(|mode| [(mode.clone(), false), (mode, true)])
     {
         let flags = format!("{driver} -m 2 {mode}");
         let (server, clock) = (&Server::start_tunnelled(&flags), &AtomicU64::new(0));
@@ -116,9 +116,9 @@ fn over_sockets(driver: &str) {
         });
         check(&sessions, &format!("{mode}, lossy {is_lossy}"));
         let mut admin = server.connect();
-        server.assert_restless(&flags, 10);
+        server.assert_churned(&flags, 10);
         let copy_reads: i64 = admin.by_reactor("copy_reads").iter().sum();
-        assert!(copy_reads > 10 || !flags.contains("partition.churn"), "no copies with {flags}");
+        assert!(copy_reads > 10 || !flags.contains("partition.churn"), "no replicas with {flags}");
         assert_eq!(admin.stat("", "evictions") > 0, is_lossy);
     }
 }

@@ -3,15 +3,15 @@
 use nix::sys::signal::Signal::{SIGINT, SIGTERM};
 
 use crate::support::{Server, tesserad, tesserad_under};
-use crate::{Place, check, fill};
+use crate::{CacheFolder, check, fill};
 
 #[test]
 fn a_bad_file_is_named_and_set_aside() {
-    let place = Place::new();
-    let server = place.start("");
+    let cache = CacheFolder::new();
+    let server = cache.start("");
     fill(&mut server.connect(), 10_000, 1);
     assert!(server.stop(SIGTERM).success());
-    let good = std::fs::read(place.file()).unwrap();
+    let good = std::fs::read(cache.file()).unwrap();
     let changed = |at: usize, byte| [&good[..at], &[byte], &good[at + 1..]].concat();
     for (number, (bytes, reason)) in (1..).zip([
         (good[..good.len() - 1].to_vec(), "it is cut short"),
@@ -20,15 +20,15 @@ fn a_bad_file_is_named_and_set_aside() {
         (vec![0; 4096], "it is not one of Tessera's"),
         (changed(8, 2), "it has format 2"),
     ]) {
-        std::fs::write(place.file(), &bytes).unwrap();
-        let mut server = place.start("");
-        let line = server.await_log(&format!("without {}, because ", place.file().display()));
+        std::fs::write(cache.file(), &bytes).unwrap();
+        let mut server = cache.start("");
+        let line = server.await_log(&format!("without {}, because ", cache.file().display()));
         assert!(
             line.starts_with(reason) && line.ends_with(&format!("cache.bad{number}")),
             "{line}"
         );
         assert!(
-            std::fs::read(place.file().with_extension(format!("bad{number}"))).unwrap() == bytes
+            std::fs::read(cache.file().with_extension(format!("bad{number}"))).unwrap() == bytes
         );
         assert!(check(&mut server.connect(), 10_000, 1).is_empty(), "{reason}");
     }
@@ -36,20 +36,20 @@ fn a_bad_file_is_named_and_set_aside() {
 
 #[test]
 fn a_failed_save_is_an_error_and_leaves_no_half_file() {
-    let place = Place::new();
-    let mut server = Server::spawn(tesserad_under("-f 500", &place.flags("")));
+    let cache = CacheFolder::new();
+    let mut server = Server::spawn(tesserad_under("-f 500", &cache.flags("")));
     fill(&mut server.connect(), 10_000, 1);
     server.signal(SIGTERM);
     assert!(server.await_log("cannot be saved: ").contains("too large"));
-    assert_eq!((server.await_exit().code(), place.names()), (Some(71), vec!["cache.lock".into()]));
+    assert_eq!((server.await_exit().code(), cache.names()), (Some(71), vec!["cache.lock".into()]));
 }
 
 #[test]
 fn a_file_that_is_taken_or_cannot_be_written_stops_the_start() {
-    let place = Place::new();
-    let (_first, folder) = (place.start(""), place.0.path().display());
+    let cache = CacheFolder::new();
+    let (_first, folder) = (cache.start(""), cache.0.path().display());
     for (flags, code, expected) in [
-        (place.flags(""), 71, "another server has"),
+        (cache.flags(""), 71, "another server has"),
         (format!("-e {folder}/absent/cache"), 71, "a folder that the server's user can write"),
         (format!("-e {folder}"), 64, "name a plain file"),
     ] {
@@ -61,33 +61,33 @@ fn a_file_that_is_taken_or_cannot_be_written_stops_the_start() {
 
 #[test]
 fn a_server_whose_lock_has_been_taken_does_not_save() {
-    let place = Place::new();
-    let first = place.start("");
-    std::fs::remove_file(place.file().with_extension("lock")).unwrap();
-    let _second = place.start("");
-    assert_eq!((first.stop(SIGTERM).code(), place.names()), (Some(71), vec!["cache.lock".into()]));
+    let cache = CacheFolder::new();
+    let first = cache.start("");
+    std::fs::remove_file(cache.file().with_extension("lock")).unwrap();
+    let _second = cache.start("");
+    assert_eq!((first.stop(SIGTERM).code(), cache.names()), (Some(71), vec!["cache.lock".into()]));
 }
 
 #[test]
 fn an_interrupt_during_the_start_leaves_the_file() {
-    let place = Place::new();
-    assert!(place.start("").stop(SIGTERM).success());
+    let cache = CacheFolder::new();
+    assert!(cache.start("").stop(SIGTERM).success());
     // The signal is blocked, and waiting, before the server's first instruction.
-    let server = tesserad(&place.flags(""));
+    let server = tesserad(&cache.flags(""));
     let mut shell = std::process::Command::new("sh");
     shell.args(["-c", "kill -INT $$; exec \"$@\"", "sh"]).arg(server.get_program());
     shell.args(server.get_args());
     nix::sys::signal::SigSet::from(SIGINT).thread_block().unwrap();
     let mut server = Server::launch(shell);
     server.await_log("stays as it is");
-    assert!(server.await_exit().success() && place.file().exists());
+    assert!(server.await_exit().success() && cache.file().exists());
 }
 
 #[test]
 fn a_start_that_fails_leaves_the_file() {
-    let (place, other) = (Place::new(), Server::start(""));
-    assert!(place.start("").stop(SIGTERM).success());
-    let flags = place.flags(&format!("-p {}", other.address(0).port()));
+    let (cache, other) = (CacheFolder::new(), Server::start(""));
+    assert!(cache.start("").stop(SIGTERM).success());
+    let flags = cache.flags(&format!("-p {}", other.address(0).port()));
     assert_eq!(Server::launch(tesserad(&flags)).await_exit().code(), Some(71));
-    assert_eq!(place.names(), ["cache", "cache.lock"]);
+    assert_eq!(cache.names(), ["cache", "cache.lock"]);
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP, SIGTERM};
 
-use crate::support::{Client, MOVING, RATIONED, RESIZING, Server, eventually};
-use crate::{Place, on_each_driver};
+use crate::support::{Client, MOVING, RESIZING, SHORT_TURNS, Server, eventually};
+use crate::{CacheFolder, on_each_driver};
 
 on_each_driver!(
     what_was_received_is_answered,
@@ -17,7 +17,7 @@ on_each_driver!(
 );
 
 fn what_was_received_is_answered(driver: &str) {
-    let mut server = Server::start(&format!("{driver} -t 2 {RATIONED}"));
+    let mut server = Server::start(&format!("{driver} -t 2 {SHORT_TURNS}"));
     let connect = |number| Client::connect(server.address(number));
     let mut clients = Vec::from_iter((0..4).map(connect));
     clients.iter_mut().for_each(|client| assert_eq!(client.set("key", &[b'v'; 3000]), "STORED"));
@@ -39,8 +39,8 @@ fn what_was_received_is_answered(driver: &str) {
 
 fn a_client_that_goes_on_sending_gets_a_reply_to_all_that_was_done(driver: &str) {
     const PAIR: &str = "get key\r\nincr count 1\r\n";
-    let place = Place::new();
-    let server = place.start(driver);
+    let cache = CacheFolder::new();
+    let server = cache.start(driver);
     let mut client = server.connect();
     assert_eq!([client.set("key", &[b'v'; 3000]), client.set("count", b"0")], ["STORED"; 2]);
     client.send(PAIR.repeat(200));
@@ -53,13 +53,14 @@ fn a_client_that_goes_on_sending_gets_a_reply_to_all_that_was_done(driver: &str)
     let last_count =
         client.0.lines().map_while(Result::ok).filter(|line| line.parse::<u8>().is_ok()).last();
     assert!(server.stop(SIGTERM).success());
-    assert_eq!(place.start("").connect().get("count"), last_count.map(String::into_bytes));
+    assert_eq!(cache.start("").connect().get("count"), last_count.map(String::into_bytes));
 }
 
 fn every_acknowledged_write_is_saved(driver: &str) {
-    let (place, flags) = (Place::new(), format!("{MOVING} {RESIZING} --set partition.churn=true"));
+    let (cache, flags) =
+        (CacheFolder::new(), format!("{MOVING} {RESIZING} --set partition.churn=true"));
     for round in 0..4 {
-        let server = place.start(&format!("{driver} {flags}"));
+        let server = cache.start(&format!("{driver} {flags}"));
         let (clients, mut admin) = ([(); 4].map(|()| server.connect()), server.connect());
         let acknowledged = std::thread::scope(|threads| {
             let writers = Vec::from_iter((0..).zip(clients).map(|(writer, client)| {
@@ -69,7 +70,7 @@ fn every_acknowledged_write_is_saved(driver: &str) {
             assert!(server.stop(SIGTERM).success());
             Vec::from_iter(writers.into_iter().flat_map(|writer| writer.join().unwrap()))
         });
-        let server = place.start("");
+        let server = cache.start("");
         let mut client = server.connect();
         assert!(
             acknowledged.len() > 900 && acknowledged.iter().all(|key| client.get(key).is_some())
@@ -96,13 +97,13 @@ fn write_until_closed(mut client: Client, prefix: &str) -> Vec<String> {
 }
 
 fn a_client_that_never_reads_does_not_hold_it_up(driver: &str) {
-    let place = Place::new();
-    let mut server = place.start(driver);
+    let cache = CacheFolder::new();
+    let mut server = cache.start(driver);
     let mut client = server.connect();
     assert_eq!(client.set("key", &[b'v'; 500_000]), "STORED");
     client.send("get key\r\n".repeat(1000));
     server.signal(SIGTERM);
     assert_eq!(server.await_log("have not finished in 2s: "), "1");
     assert!(server.await_exit().success());
-    assert_eq!(place.start("").connect().get("key").unwrap().len(), 500_000);
+    assert_eq!(cache.start("").connect().get("key").unwrap().len(), 500_000);
 }

@@ -2,9 +2,9 @@
 //!
 //! `cargo test --release --test soak -- io-uring 1200` runs it on that driver for so many seconds.
 
+mod bad_clients;
 mod checker;
 mod dialect;
-mod nuisance;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -56,9 +56,9 @@ fn main() {
 fn soak(driver: &str, length: Duration) {
     let config = tempfile::NamedTempFile::new().unwrap();
     configure(config.path(), 0);
-    let restless = format!("{MOVING} {RESIZING} --set partition.churn=true");
+    let churn_flags = format!("{MOVING} {RESIZING} --set partition.churn=true");
     let server =
-        Server::start(&format!("{driver} {restless} --config {}", config.path().display()));
+        Server::start(&format!("{driver} {churn_flags} --config {}", config.path().display()));
     let (address, mut admin, flushes) = (server.address(0), server.connect(), &Flushes::default());
     admin.stats("");
     let (descriptors, end) = (server.descriptors(), Instant::now() + length);
@@ -69,8 +69,8 @@ fn soak(driver: &str, length: Duration) {
         let checkers = Vec::from_iter((0..).zip(dialects).map(|(seed, dialect)| {
             threads.spawn(move || Checker::new(address, dialect, seed, flushes).run(goes_on))
         }));
-        for nuisance in nuisance::ALL {
-            threads.spawn(move || nuisance::repeat(nuisance, address, goes_on));
+        for bad_client in bad_clients::ALL {
+            threads.spawn(move || bad_clients::repeat(bad_client, address, goes_on));
         }
         let samples = operate(&server, &mut admin, config.path(), flushes, goes_on);
         (samples, Vec::from_iter(checkers.into_iter().map(|one| one.join().unwrap())))
@@ -95,7 +95,7 @@ fn soak(driver: &str, length: Duration) {
         "{connections} connections, {kicks} closed as stalled, of which {closes} checked values"
     );
     assert!(evictions > 0 && closes <= kicks as u64);
-    server.assert_restless(&restless, 10);
+    server.assert_churned(&churn_flags, 10);
     eventually("only our connection is left", || admin.stat("", "curr_connections") == 1);
     eventually("the descriptors are as at the start", || server.descriptors() == descriptors);
 

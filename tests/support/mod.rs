@@ -38,10 +38,10 @@ pub const MOVING: &str = "-t 3 --set scheduler.churn=true";
 /// Reactors are added or parked every 2 ms.
 pub const RESIZING: &str = "--set cores.elastic=true --set cores.churn=true";
 /// A second address, of high priority, and turns so short that most requests have to wait.
-pub const RATIONED: &str =
+pub const SHORT_TURNS: &str =
     "--set listener.address=127.0.0.1:0 --set listener.priority=high --set scheduler.rtfreq=100000";
 
-/// Each mode, with partitions that move and keys that are copied all the time.
+/// Each mode, with partitions that move and keys that are replicated all the time.
 pub const CHURNING_MODES: [&str; 3] = [
     "-t 3 --set partition.churn=true",
     "-t 4 --set partition.churn=true --set partition.mode=shared-something --set partition.group=2",
@@ -50,8 +50,8 @@ pub const CHURNING_MODES: [&str; 3] = [
 
 /// Those, and servers whose connections move or that resize: alone, and with all else that might
 /// get in the way.
-pub fn restless_servers() -> impl Iterator<Item = String> {
-    let everything = format!("{MOVING} {RESIZING} {RATIONED} -Z --set partition.churn=true");
+pub fn churning_servers() -> impl Iterator<Item = String> {
+    let everything = format!("{MOVING} {RESIZING} {SHORT_TURNS} -Z --set partition.churn=true");
     let others = [format!("-t 3 {RESIZING}"), everything];
     CHURNING_MODES.into_iter().chain([MOVING]).map(String::from).chain(others)
 }
@@ -65,9 +65,9 @@ pub fn tesserad(flags: &str) -> Command {
 
 /// `limit` is as for the shell's `ulimit`.
 pub fn tesserad_under(limit: &str, flags: &str) -> Command {
-    let (plain, mut command) = (tesserad(flags), Command::new("sh"));
+    let (unlimited, mut command) = (tesserad(flags), Command::new("sh"));
     command.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]);
-    command.arg(plain.get_program()).args(plain.get_args());
+    command.arg(unlimited.get_program()).args(unlimited.get_args());
     command
 }
 
@@ -122,7 +122,7 @@ impl Server {
     }
 
     /// Whether what these flags force has happened more than so often.
-    pub fn assert_restless(&self, flags: &str, often: i64) {
+    pub fn assert_churned(&self, flags: &str, often: i64) {
         let can_move = flags.contains("scheduler.churn") && !flags.contains("tokio-uring");
         let churns = flags.contains("partition.churn");
         let resizes = flags.contains("cores.churn");

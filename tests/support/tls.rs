@@ -1,4 +1,4 @@
-//! Certificates, and a tunnel that lets a plain client reach a TLS listener.
+//! Certificates, and a tunnel that lets a plaintext client reach a TLS listener.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -68,9 +68,9 @@ impl Server {
             let (listener, config) = (TcpListener::bind("127.0.0.1:0").unwrap(), config.clone());
             let far = std::mem::replace(address, listener.local_addr().unwrap());
             std::thread::spawn(move || {
-                for plain in listener.incoming().map(Result::unwrap) {
+                for plaintext in listener.incoming().map(Result::unwrap) {
                     let session = session(&config);
-                    std::thread::spawn(move || tunnel(&plain, far, session));
+                    std::thread::spawn(move || tunnel(&plaintext, far, session));
                 }
             });
         }
@@ -79,15 +79,15 @@ impl Server {
 }
 
 /// Neither way holds the session while it waits, so a long send cannot deadlock.
-fn tunnel(plain: &TcpStream, far: SocketAddr, mut session: ClientConnection) {
-    let sealed = &TcpStream::connect(far).unwrap();
-    [plain, sealed].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
-    session.complete_io(&mut &*sealed).unwrap();
+fn tunnel(plaintext: &TcpStream, far: SocketAddr, mut session: ClientConnection) {
+    let ciphertext = &TcpStream::connect(far).unwrap();
+    [plaintext, ciphertext].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+    session.complete_io(&mut &*ciphertext).unwrap();
     session.set_buffer_limit(None);
     let session = &Mutex::new(session);
     std::thread::scope(|threads| {
         threads.spawn(|| {
-            pump(plain, sealed, |bytes, out| {
+            pump(plaintext, ciphertext, |bytes, out| {
                 let mut session = session.lock().unwrap();
                 match bytes {
                     [] => session.send_close_notify(),
@@ -96,7 +96,7 @@ fn tunnel(plain: &TcpStream, far: SocketAddr, mut session: ClientConnection) {
                 while session.write_tls(out).unwrap() > 0 {}
             })
         });
-        pump(sealed, plain, |mut bytes, out| {
+        pump(ciphertext, plaintext, |mut bytes, out| {
             let mut session = session.lock().unwrap();
             while !bytes.is_empty() && session.read_tls(&mut bytes).unwrap() > 0 {
                 session.process_new_packets().expect("the server's records are sound");

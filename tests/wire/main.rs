@@ -11,7 +11,7 @@ use std::thread::scope;
 
 use crate::case::Case;
 use crate::play::Delivery;
-use crate::support::{Server, restless_servers};
+use crate::support::{Server, churning_servers};
 
 const CLIENTS_AT_ONCE: usize = 8;
 
@@ -28,11 +28,11 @@ fn all_cases_pass_at_1_2_and_4_reactors_and_in_each_mode(driver: &str) {
         let flags = format!("{driver} {flags}");
         let server = Server::start_tunnelled(&flags);
         let failures = play_all(cases, &server);
-        server.assert_restless(&flags, 0);
+        server.assert_churned(&flags, 0);
         assert!(failures.is_empty(), "with {flags}:\n{}", failures.join("\n"));
     };
     // Side by side, because the cases spend most of their time asleep.
-    let all = ["-t 1", "-t 2", "-t 4"].into_iter().map(String::from).chain(restless_servers());
+    let all = ["-t 1", "-t 2", "-t 4"].into_iter().map(String::from).chain(churning_servers());
     scope(|threads| all.for_each(|flags| _ = threads.spawn(move || run(flags))));
 }
 

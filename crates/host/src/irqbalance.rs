@@ -19,7 +19,7 @@ pub(crate) struct Ban {
     pub irqs: BTreeSet<u32>,
 }
 
-pub(crate) struct Settings {
+pub(crate) struct SettingsFile {
     pub path: PathBuf,
     text: String,
     /// The text without our block.
@@ -54,14 +54,14 @@ impl Host {
         Some(Irqbalance { banned_irqs: bans.filter_map(|pair| pair[1].parse().ok()).collect() })
     }
 
-    pub(crate) fn irqbalance_settings(&self) -> Option<Settings> {
+    pub(crate) fn irqbalance_settings(&self) -> Option<SettingsFile> {
         let (path, text) =
             FILES.iter().find_map(|file| Some((self.path(file), self.read(file)?)))?;
         let (before, block, after) = (text.split_once(BEGIN))
             .and_then(|(before, rest)| rest.split_once(END).map(|(ours, end)| (before, ours, end)))
             .unwrap_or((&text, "", ""));
         let default_ban = [self.isolated_cpus(), self.tickless_cpus()];
-        Some(Settings {
+        Some(SettingsFile {
             path,
             theirs: [before, after].concat(),
             bans: block.lines().filter_map(Ban::parse).collect(),
@@ -71,7 +71,7 @@ impl Host {
     }
 }
 
-impl Settings {
+impl SettingsFile {
     pub fn ban_of(&self, interface: &str) -> Option<&Ban> {
         self.bans.get(interface)
     }
@@ -85,7 +85,7 @@ impl Settings {
     }
 
     fn block(&self, bans: &BTreeMap<String, Ban>) -> String {
-        // As irqbalance does, we heed the list only if there is no mask.
+        // As irqbalance does, we read the list only if there is no mask.
         let named = match self.variable("IRQBALANCE_BANNED_CPUS") {
             Some(mask) => Some(Cpus::from_mask(mask)),
             None => self.variable("IRQBALANCE_BANNED_CPULIST").map(Cpus::parse),

@@ -1,10 +1,11 @@
-//! What the machine offers this process or refuses it, and how its network work is placed. Files
-//! are read under a root that tests can replace.
+//! Reads the machine's CPUs, memory, limits and NICs, and moves network work off the reactors' CPUs.
+//! Files are read under a root that tests can replace.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
 mod cgroup;
-mod conditions;
 mod cpus;
 mod failure;
 pub mod files;
@@ -12,15 +13,16 @@ mod interrupts;
 mod irqbalance;
 pub mod isolation;
 mod nic;
+mod system;
 mod topology;
 
 use std::path::{Path, PathBuf};
 
-pub use conditions::SleepState;
 pub use cpus::Cpus;
 pub use failure::Failure;
 pub use irqbalance::Irqbalance;
 pub use nic::QueueIrq;
+pub use system::SleepState;
 pub use topology::Domain;
 
 pub struct Host {

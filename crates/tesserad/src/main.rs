@@ -19,7 +19,7 @@ use tessera_host::Failure;
 
 use crate::cli::{Invocation, Task};
 use crate::os::logging;
-use crate::plan::Setup;
+use crate::plan::Plan;
 use crate::tools::{check_config, doctor, isolate, print, reload};
 
 fn main() -> ExitCode {
@@ -33,17 +33,17 @@ fn main() -> ExitCode {
     }
 }
 
-fn perform(Invocation { task, source }: Invocation) -> Result<ExitCode, Failure> {
+fn perform(Invocation { task, command_line }: Invocation) -> Result<ExitCode, Failure> {
     match task {
-        Task::Serve => run::serve(Setup::new(source)?)?,
-        Task::Doctor { as_json } => return doctor::run(Setup::checked(source), as_json),
-        Task::Isolate(verb) => return isolate::run(&verb),
+        Task::Serve => run::serve(Plan::new(command_line)?)?,
+        Task::Doctor { as_json } => return doctor::run(Plan::checked(command_line), as_json),
+        Task::Isolate(command) => return isolate::run(&command),
         Task::Reload(server) => print(&format!("{}\n", reload::send(server)?))?,
         Task::Generate(folder) => cli::generate_manuals(&folder)
             .map_err(Failure::system(format_args!("cannot write in {}", folder.display())))?,
         Task::PrintLicence => print(include_str!("../../../LICENSE"))?,
-        Task::PrintConfig => print(&Setup::new(source)?.config.to_toml())?,
-        Task::CheckConfig => check_config::run(&Setup::checked(source)?)?,
+        Task::PrintConfig => print(&Plan::new(command_line)?.config.to_toml())?,
+        Task::CheckConfig => check_config::run(&Plan::checked(command_line)?)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,15 +1,18 @@
 //! Keeps irqbalance from undoing the isolation.
 
-use super::knob::State;
+use super::knob::DeviceState;
 use super::record::replace_file;
-use super::{Isolation, Row, Split};
+use super::{CpuSplit, Isolation, Row};
 use crate::irqbalance::Ban;
 
 const NO_BAN: &str = "none";
 const IN_FORCE: &str = "has the bans";
 
-/// `None` for devices without interrupts, which are no business of irqbalance's.
-pub(super) fn ban<'a>(split: &Split, states: impl Iterator<Item = &'a State<'a>>) -> Option<Ban> {
+/// `None` for devices without interrupts, which irqbalance leaves alone.
+pub(super) fn ban<'a>(
+    split: &CpuSplit,
+    states: impl Iterator<Item = &'a DeviceState<'a>>,
+) -> Option<Ban> {
     let irqs = states.flat_map(|state| &state.irqs).map(|irq| irq.number).collect();
     Some(Ban { cpus: split.reactors.clone(), irqs }).filter(|ban| !ban.irqs.is_empty())
 }

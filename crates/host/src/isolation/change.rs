@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::knob::{Knob, State, Values};
+use super::knob::{DeviceState, Knob, Values};
 use super::report::Row;
 
 pub(super) struct Change<'a> {
-    pub state: State<'a>,
+    pub state: DeviceState<'a>,
     found: Values,
     refusals: BTreeMap<Knob, String>,
 }
 
 impl<'a> Change<'a> {
-    pub fn new(state: State<'a>) -> Self {
+    pub fn new(state: DeviceState<'a>) -> Self {
         Self { found: state.values.clone(), state, refusals: BTreeMap::new() }
     }
 
     /// The queue count and the RSS table, after which the rest must be looked up again.
-    pub fn restructure(&mut self, wanted: impl Fn(&State<'_>) -> Values) {
+    pub fn restructure(&mut self, wanted: impl Fn(&DeviceState<'_>) -> Values) {
         for knob in [Knob::Queues, Knob::Rss] {
             if wanted(&self.state).get(&knob).is_some_and(|value| self.write(&knob, value)) {
                 self.state.read_again();
@@ -46,7 +46,7 @@ impl<'a> Change<'a> {
         })
     }
 
-    /// True if it had to be written. An idle `ethtool -L` would reset the link.
+    /// True if it had to be written. Even an `ethtool -L` that changes nothing would reset the link.
     fn write(&mut self, knob: &Knob, value: &str) -> bool {
         let differs = self.state.values.get(knob).is_some_and(|now| now != value);
         if let Some(Err(cause)) = differs.then(|| self.state.write(knob, value)) {

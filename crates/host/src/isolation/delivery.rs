@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::knob::{Knob, State};
+use super::knob::{DeviceState, Knob};
 use super::{Isolation, Report};
 use crate::Cpus;
 
@@ -14,23 +14,23 @@ const WATCH_FOR: Duration = Duration::from_millis(300);
 impl Isolation<'_> {
     pub(super) fn check_delivery<'a>(
         &self,
-        states: impl Iterator<Item = &'a State<'a>>,
+        states: impl Iterator<Item = &'a DeviceState<'a>>,
         report: &mut Report,
     ) {
-        let mut strays = Vec::new();
+        let mut misplaced = Vec::new();
         for (state, irq) in states.flat_map(|state| state.irqs.iter().map(move |irq| (state, irq)))
         {
             let label = state.label(&Knob::Irq { queue: irq.queue, name: irq.name.clone() });
-            strays.extend(self.strayed_to(irq.number).map(|_| (irq.number, label)));
+            misplaced.extend(self.cpus_outside_affinity(irq.number).map(|_| (irq.number, label)));
         }
-        if strays.is_empty() {
+        if misplaced.is_empty() {
             return;
         }
         let before = self.host.interrupts();
         self.kernel.wait(WATCH_FOR);
         let (after, mut idle) = (self.host.interrupts(), Vec::new());
-        for (irq, label) in strays {
-            let Some(cpus) = self.strayed_to(irq) else { continue };
+        for (irq, label) in misplaced {
+            let Some(cpus) = self.cpus_outside_affinity(irq) else { continue };
             let [before, after] = [&before, &after]
                 .map(|all| all.iter().find(|one| one.number == irq).map_or(0, |one| one.count));
             match report.rows.iter_mut().find(|row| row.setting == label) {
@@ -41,11 +41,11 @@ impl Isolation<'_> {
             }
         }
         if !idle.is_empty() {
-            report.notes.push(format!("idle IRQs move when they next fire: {}", idle.join(", ")));
+            report.notices.push(format!("idle IRQs move when they next fire: {}", idle.join(", ")));
         }
     }
 
-    fn strayed_to(&self, irq: u32) -> Option<Cpus> {
+    fn cpus_outside_affinity(&self, irq: u32) -> Option<Cpus> {
         self.host.effective_irq_affinity(irq)?.without(&self.host.irq_affinity(irq)?)
     }
 }

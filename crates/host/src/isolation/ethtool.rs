@@ -13,15 +13,15 @@ pub(super) struct Ethtool<'a> {
 }
 
 /// The kinds of queue that a device uses: `combined`, or else `rx` and `tx`.
-pub(super) struct Channels(Vec<Kind>);
+pub(super) struct Channels(Vec<ChannelKind>);
 
-struct Kind {
+struct ChannelKind {
     name: &'static str,
     count: usize,
     most: usize,
 }
 
-struct Table {
+struct RssTable {
     rings: usize,
     entries: Vec<usize>,
 }
@@ -63,8 +63,8 @@ impl Ethtool<'_> {
         self.run("-X", wanted).map(drop)
     }
 
-    fn read_table(&self) -> Option<Table> {
-        Table::parse(&self.run("-x", "").ok()?)
+    fn read_table(&self) -> Option<RssTable> {
+        RssTable::parse(&self.run("-x", "").ok()?)
     }
 
     fn run(&self, option: &str, value: &str) -> io::Result<String> {
@@ -90,7 +90,7 @@ impl Channels {
                     pairs.find(|(label, _)| label.trim().eq_ignore_ascii_case(name))?;
                 value.trim().parse().ok().filter(|&count| count > 0)
             };
-            Some(Kind { name, count: number(current)?, most: number(most)? })
+            Some(ChannelKind { name, count: number(current)?, most: number(most)? })
         };
         let apart = || Some(vec![kind("rx")?, kind("tx")?]);
         kind("combined").map(|combined| vec![combined]).or_else(apart).map(Self)
@@ -104,12 +104,12 @@ impl Channels {
         self.describe(|kind| kind.most.min(count))
     }
 
-    fn describe(&self, count: impl Fn(&Kind) -> usize) -> String {
+    fn describe(&self, count: impl Fn(&ChannelKind) -> usize) -> String {
         Vec::from_iter(self.0.iter().map(|kind| format!("{} {}", kind.name, count(kind)))).join(" ")
     }
 }
 
-impl Table {
+impl RssTable {
     fn parse(printed: &str) -> Option<Self> {
         let mut lines = printed.lines();
         let rings = lines.next()?.split_once(" with ")?.1.split(' ').next()?.parse().ok()?;
@@ -157,7 +157,10 @@ mod tests {
                 "RX flow hash indirection table for a with 4 RX ring(s):\n{rows}\n\
                  RSS hash key:\n12:34:56\n"
             );
-            assert_eq!(Table::parse(&printed).map(|table| table.describe()).as_deref(), expected);
+            assert_eq!(
+                RssTable::parse(&printed).map(|table| table.describe()).as_deref(),
+                expected
+            );
         }
     }
 }

@@ -1,8 +1,8 @@
 //! What each of a device's settings should be.
 
 use super::ethtool::{CUSTOM_TABLE, count_in};
-use super::knob::{Knob, NO_CPUS, State, Values};
-use super::split::Split;
+use super::knob::{DeviceState, Knob, NO_CPUS, Values};
+use super::split::CpuSplit;
 use crate::{Cpus, Host};
 
 /// Drivers whose RSS covers fewer queues than they can have.
@@ -10,14 +10,14 @@ const RSS_LIMITS: &[(&str, usize)] = &[("ixgbe", 16), ("ixgbevf", 4), ("i40e", 6
 
 pub(super) struct Goal<'a> {
     pub host: &'a Host,
-    pub split: Split,
+    pub split: CpuSplit,
     /// Those that the devices are attached to.
     pub nodes: Vec<usize>,
 }
 
 impl Goal<'_> {
     /// For the queues that the device has now.
-    pub fn values(&self, state: &State<'_>) -> Values {
+    pub fn values(&self, state: &DeviceState<'_>) -> Values {
         let queues = ["rx", "tx"].map(|one| self.host.queue_count(&state.device.name, one));
         let mut values = self.with_queues(state, queues);
         values.retain(|knob, _| state.values.contains_key(knob));
@@ -25,7 +25,7 @@ impl Goal<'_> {
     }
 
     /// For the queues that it will have.
-    pub fn foreseen_values(&self, state: &State<'_>) -> Values {
+    pub fn predicted_values(&self, state: &DeviceState<'_>) -> Values {
         let values = self.values(state);
         let changed = values.get(&Knob::Queues).filter(|&new| *new != state.values[&Knob::Queues]);
         match changed.map(|channels| ["rx", "tx"].map(|one| count_in(channels, one))) {
@@ -34,7 +34,7 @@ impl Goal<'_> {
         }
     }
 
-    fn with_queues(&self, state: &State<'_>, [rx, tx]: [usize; 2]) -> Values {
+    fn with_queues(&self, state: &DeviceState<'_>, [rx, tx]: [usize; 2]) -> Values {
         let (host, device) = (self.host, &state.device);
         let cpus = self.split.cpus_for(host, host.node_of_device(&device.name), &self.nodes);
         let driver = host.driver_of(&device.name);
@@ -84,6 +84,6 @@ impl Goal<'_> {
     }
 }
 
-pub(super) fn has_custom_table(state: &State<'_>) -> bool {
+pub(super) fn has_custom_table(state: &DeviceState<'_>) -> bool {
     state.values.get(&Knob::Rss).is_some_and(|table| table == CUSTOM_TABLE)
 }

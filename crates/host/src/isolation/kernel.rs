@@ -39,9 +39,9 @@ impl Kernel for ThisKernel {
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into());
         }
-        let complaint = String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ");
+        let message = String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ");
         let command = arguments.join(" ");
-        Err(io::Error::other(format!("`{program} {command}` failed: {complaint}")))
+        Err(io::Error::other(format!("`{program} {command}` failed: {message}")))
     }
 
     fn wait(&self, time: Duration) {

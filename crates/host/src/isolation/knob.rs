@@ -30,7 +30,7 @@ pub(super) enum Knob {
 pub(super) type Values = BTreeMap<Knob, String>;
 
 /// A device as it was at one moment.
-pub(super) struct State<'a> {
+pub(super) struct DeviceState<'a> {
     host: &'a Host,
     kernel: &'a dyn Kernel,
     pub device: Device,
@@ -46,7 +46,7 @@ impl Knob {
     }
 }
 
-impl<'a> State<'a> {
+impl<'a> DeviceState<'a> {
     pub fn read(host: &'a Host, kernel: &'a dyn Kernel, device: Device) -> Self {
         let [rx, tx] = ["rx", "tx"].map(|direction| host.queue_count(&device.name, direction));
         let mut state =

@@ -16,10 +16,10 @@ use std::path::Path;
 use self::change::Change;
 use self::goal::{Goal, has_custom_table};
 pub use self::kernel::{Kernel, ThisKernel};
-use self::knob::{Knob, State, Values};
+use self::knob::{DeviceState, Knob, Values};
 use self::record::{Record, Records};
 pub use self::report::{Error, Report, Row};
-pub use self::split::Split;
+pub use self::split::CpuSplit;
 use crate::nic::device_file;
 use crate::{Cpus, Host};
 
@@ -37,12 +37,12 @@ pub struct Isolation<'a> {
 
 impl<'a> Isolation<'a> {
     pub fn plan(&self) -> Result<Report, Error> {
-        let (goal, states) = self.survey()?;
-        let mut report = self.compare(&goal, &states, |state| goal.foreseen_values(state));
-        let is_resized = |state: &&State<'_>| {
+        let (goal, states) = self.inspect()?;
+        let mut report = self.compare(&goal, &states, |state| goal.predicted_values(state));
+        let is_resized = |state: &&DeviceState<'_>| {
             goal.values(state).get(&Knob::Queues).is_some_and(|n| *n != state.values[&Knob::Queues])
         };
-        report.notes.extend(states.iter().filter(is_resized).map(|state| {
+        report.notices.extend(states.iter().filter(is_resized).map(|state| {
             let name = &state.device.name;
             format!(
                 "{name} may lose its link for a moment, and get other IRQs, as its queues change"
@@ -52,7 +52,7 @@ impl<'a> Isolation<'a> {
     }
 
     pub fn check(&self) -> Result<Report, Error> {
-        let (goal, states) = self.survey()?;
+        let (goal, states) = self.inspect()?;
         let mut report = self.compare(&goal, &states, |state| goal.values(state));
         let record = self.records().load(self.interface)?.unwrap_or_default();
         report.rows.extend(states.iter().flat_map(|state| record.unreadable(state)));
@@ -62,12 +62,14 @@ impl<'a> Isolation<'a> {
 
     pub fn apply(&self) -> Result<Report, Error> {
         // Bad input is named before the lock is created. What counts is read again under it.
-        self.survey()?;
+        self.inspect()?;
         self.check_rights()?;
         let (records, _lock) = (self.records(), self.records().lock()?);
-        let (goal, states) = self.survey()?;
+        let (goal, states) = self.inspect()?;
         states.iter().try_for_each(|state| self.check_files(state, &goal.values(state)))?;
-        states.iter().try_for_each(|state| self.check_no_other_covers(&state.device.name))?;
+        states
+            .iter()
+            .try_for_each(|state| self.check_not_isolated_elsewhere(&state.device.name))?;
         let mut record = records.load(self.interface)?.unwrap_or_default();
         (record.interface, record.network_cpus) =
             (self.interface.into(), goal.split.network.to_string());
@@ -101,9 +103,9 @@ impl<'a> Isolation<'a> {
         // The bans outlast a reboot, and the record the interface, so either is enough.
         if !self.is_applied()? && self.ban_rows(None).is_empty() {
             self.check_interface()?;
-            self.check_no_other_covers(self.interface)?;
-            let note = format!("{} is not isolated, so there is nothing to do", self.interface);
-            return Ok(Report { notes: vec![note], ..Report::default() });
+            self.check_not_isolated_elsewhere(self.interface)?;
+            let notice = format!("{} is not isolated, so there is nothing to do", self.interface);
+            return Ok(Report { notices: vec![notice], ..Report::default() });
         }
         self.check_ethtool()?;
         self.check_rights()?;
@@ -112,7 +114,7 @@ impl<'a> Isolation<'a> {
         let mut changes = Vec::new();
         for (device, mut originals) in record.iter().flat_map(Record::originals) {
             originals.retain(|_, value| value != ethtool::CUSTOM_TABLE);
-            let state = State::read(self.host, self.kernel, device);
+            let state = DeviceState::read(self.host, self.kernel, device);
             self.check_files(&state, &originals)?;
             changes.push((Change::new(state), originals));
         }
@@ -146,7 +148,7 @@ impl<'a> Isolation<'a> {
     }
 
     /// Finds all that can be wrong with the command, and changes nothing.
-    fn survey(&self) -> Result<(Goal<'a>, Vec<State<'a>>), Error> {
+    fn inspect(&self) -> Result<(Goal<'a>, Vec<DeviceState<'a>>), Error> {
         self.check_interface()?;
         let devices = self.host.devices_of(self.interface);
         if devices.iter().all(|device| device.is_stacked) {
@@ -156,17 +158,18 @@ impl<'a> Isolation<'a> {
             Vec::from_iter(devices.iter().filter_map(|d| self.host.node_of_device(&d.name)));
         let record = self.records().load(self.interface)?;
         let recorded = record.and_then(|record| Cpus::parse(&record.network_cpus));
-        let split = Split::new(self.host, self.network_cpus.or(recorded.as_ref()), &nodes)?;
+        let split = CpuSplit::new(self.host, self.network_cpus.or(recorded.as_ref()), &nodes)?;
         self.check_ethtool()?;
-        let states = devices.into_iter().map(|device| State::read(self.host, self.kernel, device));
+        let states =
+            devices.into_iter().map(|device| DeviceState::read(self.host, self.kernel, device));
         Ok((Goal { host: self.host, split, nodes }, states.collect()))
     }
 
     fn compare(
         &self,
         goal: &Goal<'_>,
-        states: &[State<'_>],
-        wanted: impl Fn(&State<'_>) -> Values,
+        states: &[DeviceState<'_>],
+        wanted: impl Fn(&DeviceState<'_>) -> Values,
     ) -> Report {
         let mut report = self.start_report(goal, states);
         for state in states {
@@ -179,25 +182,26 @@ impl<'a> Isolation<'a> {
         report
     }
 
-    fn start_report(&self, goal: &Goal<'_>, states: &[State<'_>]) -> Report {
-        let mut notes = Vec::new();
+    fn start_report(&self, goal: &Goal<'_>, states: &[DeviceState<'_>]) -> Report {
+        let mut notices = Vec::new();
         for state in states.iter().filter(|state| !state.device.is_stacked) {
             let name = &state.device.name;
             if !self.host.is_up(name) {
-                notes.push(format!("{name} is down; apply again when it is up"));
+                notices.push(format!("{name} is down; apply again when it is up"));
             } else if state.irqs.is_empty() {
-                notes.push(format!("{name} has no IRQs of its own, so RPS does the steering"));
+                notices.push(format!("{name} has no IRQs of its own, so RPS does the steering"));
             }
             if state.channels.is_none() {
-                notes.push(format!("{name} keeps its queues, as `ethtool -l` does not show them"));
+                notices
+                    .push(format!("{name} keeps its queues, as `ethtool -l` does not show them"));
             }
             if has_custom_table(state) {
-                notes.push(format!(
+                notices.push(format!(
                     "{name} keeps its queues and its RSS table, which ethtool could not restore"
                 ));
             }
         }
-        Report { split: Some(goal.split.clone()), rows: Vec::new(), notes }
+        Report { split: Some(goal.split.clone()), rows: Vec::new(), notices }
     }
 
     fn check_interface(&self) -> Result<(), Error> {
@@ -208,7 +212,7 @@ impl<'a> Isolation<'a> {
         Err(Error::UnknownInterface { interface: self.interface.into(), known })
     }
 
-    fn check_no_other_covers(&self, device: &str) -> Result<(), Error> {
+    fn check_not_isolated_elsewhere(&self, device: &str) -> Result<(), Error> {
         match self.records().others(self.interface).find(|other| other.covers(device)) {
             Some(Record { interface, .. }) => {
                 Err(Error::AlreadyIsolated { device: device.into(), interface })
@@ -225,7 +229,7 @@ impl<'a> Isolation<'a> {
         if self.host.has_capability(CAP_NET_ADMIN) { Ok(()) } else { Err(Error::NoRights) }
     }
 
-    fn check_files(&self, state: &State<'_>, wanted: &Values) -> Result<(), Error> {
+    fn check_files(&self, state: &DeviceState<'_>, wanted: &Values) -> Result<(), Error> {
         let present = wanted.keys().filter(|&knob| state.values.contains_key(knob));
         let settings = self.host.irqbalance_settings().filter(|_| !state.irqs.is_empty());
         let mut files = present.filter_map(|knob| state.file(knob)).chain(settings.map(|s| s.path));

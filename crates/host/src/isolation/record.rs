@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{Flock, FlockArg};
 use serde::{Deserialize, Serialize};
 
-use super::knob::{Knob, State, Values};
+use super::knob::{DeviceState, Knob, Values};
 use super::{Error, Row};
 use crate::Host;
 
@@ -36,7 +36,7 @@ pub(super) struct Records<'a> {
 
 impl Record {
     /// Keeps the first value that it sees of each setting.
-    pub fn add(&mut self, host: &Host, state: &State<'_>) {
+    pub fn add(&mut self, host: &Host, state: &DeviceState<'_>) {
         let device = &state.device;
         let original = self.devices.entry(device.name.clone()).or_insert_with(|| Original {
             identity: host.device_identity(&device.name),
@@ -53,7 +53,7 @@ impl Record {
     }
 
     /// The recorded settings that should be there to read, and are not.
-    pub fn unreadable(&self, state: &State<'_>) -> Vec<Row> {
+    pub fn unreadable(&self, state: &DeviceState<'_>) -> Vec<Row> {
         let is_lost = |knob: &Knob| match knob {
             // Many drivers give up all their IRQs while the link is down.
             Knob::Irq { .. } => state.irqs.is_empty(),

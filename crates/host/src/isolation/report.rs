@@ -3,15 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::Split;
+use super::CpuSplit;
 use crate::Cpus;
 
 #[derive(Debug, Default)]
 pub struct Report {
     /// `None` for a revert.
-    pub split: Option<Split>,
+    pub split: Option<CpuSplit>,
     pub rows: Vec<Row>,
-    pub notes: Vec<String>,
+    pub notices: Vec<String>,
 }
 
 /// One setting.

@@ -9,14 +9,14 @@ use crate::{Cpus, Domain, Host};
 const CORES_PER_NETWORK_CORE: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Split {
+pub struct CpuSplit {
     pub network: Cpus,
     pub reactors: Cpus,
     /// Hyperthreads of network cores, which a reactor would have to share.
     pub unused: Option<Cpus>,
 }
 
-impl Split {
+impl CpuSplit {
     /// `nodes` are those that the NICs are attached to.
     pub(super) fn new(host: &Host, named: Option<&Cpus>, nodes: &[usize]) -> Result<Self, Error> {
         let online = host.online_cpus().ok_or(Error::NoCpuList)?;

@@ -85,7 +85,7 @@ fn apply_settles_and_revert_restores_everything() {
         machine.ok("apply eth0 3-6");
         machine.ok("revert eth0");
         assert_eq!(machine.everything(), before, "{driver}");
-        assert!(machine.ok("revert eth0").notes[0].contains("not isolated"));
+        assert!(machine.ok("revert eth0").notices[0].contains("not isolated"));
     }
 }
 
@@ -261,7 +261,7 @@ fn what_cannot_be_read_is_not_taken_for_restored() {
 fn an_irq_that_stays_behind_is_a_problem_only_if_it_fires() {
     let machine = small("ena", 1);
     machine.faults.borrow_mut().irqs_stick = true;
-    assert_eq!(machine.ok("apply eth0 0").notes, ["idle IRQs move when they next fire: 34"]);
+    assert_eq!(machine.ok("apply eth0 0").notices, ["idle IRQs move when they next fire: 34"]);
     machine.faults.borrow_mut().is_busy = true;
     assert_eq!(machine.drift("eth0"), ["eth0 IRQ 34 eth0-Tx-Rx-0"]);
 }
@@ -323,7 +323,7 @@ fn the_operators_mask_counts_before_their_list() {
 fn a_table_that_could_not_be_restored_is_left_alone() {
     let machine = small("ice", 4);
     machine.nics.borrow_mut()[0].table = Some([3, 0, 2, 2].repeat(32));
-    assert!(machine.ok("apply eth0 0-1").notes[0].contains("keeps its queues and its RSS table"));
+    assert!(machine.ok("apply eth0 0-1").notices[0].contains("keeps its queues and its RSS table"));
     assert_eq!(machine.affinity_of("ice-eth0-TxRx-3"), "1");
     machine.ok("revert eth0");
     assert!(!machine.changes.take().iter().any(|change| change.starts_with("ethtool")));
@@ -331,8 +331,8 @@ fn a_table_that_could_not_be_restored_is_left_alone() {
 
 #[test]
 fn bad_input_is_named_before_anything_changes() {
-    type Spoil = fn(&Machine);
-    let cases: [(&str, Spoil, &str); 9] = [
+    type Break = fn(&Machine);
+    let cases: [(&str, Break, &str); 9] = [
         ("eth9", |_| {}, "no interface \"eth9\"; this machine has bond0, eth0"),
         ("../net/eth0", |_| {}, "no interface"),
         ("bond0", |_| {}, "bond0 has no members"),

@@ -30,17 +30,17 @@ pub fn unix_half_close(binary: &str) -> Fallible<String> {
 
 /// Closing has to be prompt as well, or these would reach the limit.
 pub fn churn(binary: &str) -> Fallible<String> {
-    const VISITS: usize = 2000;
+    const CLIENTS: usize = 2000;
     let visit_on = |flags: &str| {
         let server = Server::start(binary, &format!("{flags} -c 50"), "io-uring")?;
-        (0..VISITS).try_for_each(|number| {
+        (0..CLIENTS).try_for_each(|number| {
             let client = server.connect().map_err(|cause| format!("client {number}: {cause}"))?;
             set_and_vanish(client)
         })
     };
     visit_on("")?;
     on_unix_socket(visit_on)?;
-    Ok(format!("{VISITS} clients in a row on each transport, at -c 50"))
+    Ok(format!("{CLIENTS} clients in a row on each transport, at -c 50"))
 }
 
 /// Here it is the server that ends the input.

@@ -1,11 +1,11 @@
-//! Moves a dialogue's bytes through its socket.
+//! Moves a pipeline's bytes through its socket.
 
 use std::io::{self, ErrorKind, Read};
 
 use nix::libc::MSG_NOSIGNAL;
 use socket2::Socket;
 
-use super::dialogue::{Desk, Dialogue};
+use super::pipeline::{Pipeline, ThreadState};
 use crate::Error;
 
 /// One call moves no more, so that a large value keeps the other connections waiting little.
@@ -14,14 +14,14 @@ const FIRST_INPUT_BYTES: usize = 8 << 10;
 
 pub(super) struct Connection {
     pub socket: Socket,
-    pub dialogue: Dialogue,
+    pub pipeline: Pipeline,
     sent_bytes: usize,
     input: Vec<u8>,
     received_bytes: usize,
     pub watches_output: bool,
     /// When it last moved a byte, or began to wait for a reply.
     pub progressed_ns: u64,
-    /// In an open loop: when a burst fell due that has to wait for room.
+    /// In an open loop: the due time of a burst that the connection cannot take yet.
     pub overdue_ns: Option<u64>,
 }
 
@@ -29,7 +29,7 @@ impl Connection {
     pub fn new(socket: Socket) -> Self {
         Self {
             socket,
-            dialogue: Dialogue::default(),
+            pipeline: Pipeline::default(),
             sent_bytes: 0,
             input: vec![0; FIRST_INPUT_BYTES],
             received_bytes: 0,
@@ -40,49 +40,52 @@ impl Connection {
     }
 
     pub fn has_unsent(&self) -> bool {
-        !self.dialogue.output.is_empty()
+        !self.pipeline.output.is_empty()
     }
 
     /// Bounds what an open loop holds for a server that has stopped reading.
-    pub fn is_clogged(&self) -> bool {
-        self.dialogue.output.len() > STEP_BYTES
+    pub fn is_output_full(&self) -> bool {
+        self.pipeline.output.len() > STEP_BYTES
     }
 
     /// Gives the bytes sent.
-    pub fn send(&mut self, desk: &Desk<'_>) -> Result<usize, Error> {
-        let unsent = &self.dialogue.output[self.sent_bytes..];
+    pub fn send(&mut self, state: &ThreadState<'_>) -> Result<usize, Error> {
+        let unsent = &self.pipeline.output[self.sent_bytes..];
         if unsent.is_empty() {
             return Ok(0);
         }
         let step = &unsent[..unsent.len().min(STEP_BYTES)];
-        let count = moved(self.socket.send_with_flags(step, MSG_NOSIGNAL), desk)?;
+        let count = moved(self.socket.send_with_flags(step, MSG_NOSIGNAL), state)?;
         self.sent_bytes += count;
         if count == unsent.len() {
-            self.dialogue.output.clear();
+            self.pipeline.output.clear();
             self.sent_bytes = 0;
         }
         Ok(count)
     }
 
-    pub fn receive(&mut self, desk: &mut Desk<'_>) -> Result<(), Error> {
+    pub fn receive(&mut self, state: &mut ThreadState<'_>) -> Result<(), Error> {
         let end = self.input.len().min(self.received_bytes + STEP_BYTES);
-        let count = moved(self.socket.read(&mut self.input[self.received_bytes..end]), desk)?;
+        let count = moved(self.socket.read(&mut self.input[self.received_bytes..end]), state)?;
         if count == 0 {
             return Ok(());
         }
         self.received_bytes += count;
-        self.progressed_ns = desk.run.now_ns();
-        let heard =
-            self.dialogue.hear(&self.input[..self.received_bytes], self.progressed_ns, desk);
-        let heard_bytes =
-            heard.map_err(|problem| Error::BadReply { server: desk.run.server.into(), problem })?;
+        self.progressed_ns = state.run.now_ns();
+        let parsed = self.pipeline.read_replies(
+            &self.input[..self.received_bytes],
+            self.progressed_ns,
+            state,
+        );
+        let parsed_bytes = parsed
+            .map_err(|problem| Error::BadReply { server: state.run.server.into(), problem })?;
         let was_full = self.received_bytes == self.input.len();
-        if heard_bytes > 0 {
-            self.input.copy_within(heard_bytes..self.received_bytes, 0);
-            self.received_bytes -= heard_bytes;
+        if parsed_bytes > 0 {
+            self.input.copy_within(parsed_bytes..self.received_bytes, 0);
+            self.received_bytes -= parsed_bytes;
         }
         // The codec refuses a value that is longer than any of ours, so this has a bound.
-        if was_full && (heard_bytes == 0 || self.input.len() < STEP_BYTES) {
+        if was_full && (parsed_bytes == 0 || self.input.len() < STEP_BYTES) {
             self.input.resize(2 * self.input.len(), 0);
         }
         Ok(())
@@ -90,7 +93,7 @@ impl Connection {
 }
 
 /// Zero if the socket is not ready.
-fn moved(result: io::Result<usize>, desk: &Desk<'_>) -> Result<usize, Error> {
+fn moved(result: io::Result<usize>, state: &ThreadState<'_>) -> Result<usize, Error> {
     let cause = match result {
         Ok(count @ 1..) => return Ok(count),
         Ok(0) => io::Error::other("the server closed it"),
@@ -99,5 +102,5 @@ fn moved(result: io::Result<usize>, desk: &Desk<'_>) -> Result<usize, Error> {
         }
         Err(cause) => cause,
     };
-    Err(Error::Lost { server: desk.run.server.into(), cause })
+    Err(Error::Lost { server: state.run.server.into(), cause })
 }

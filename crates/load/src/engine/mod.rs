@@ -1,7 +1,7 @@
 //! Threads and connections that put a workload on one server.
 
 mod connection;
-mod dialogue;
+mod pipeline;
 mod steal;
 mod together;
 mod worker;

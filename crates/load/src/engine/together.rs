@@ -27,11 +27,12 @@ pub(crate) fn measure_together(
     let (cpu_before, steal) = (read_cpu(&loads)?, StealClock::start());
     let mut outcomes = vec![Outcome::default(); loads.len()];
     let (started, has_failed) = (Instant::now(), AtomicBool::new(false));
-    let crews = loads.iter_mut().map(|(Session { target, clients, workers, .. }, workload)| {
-        (Run::new(&target.name, *clients, workload, limit, started, &has_failed), workers)
-    });
-    let (runs, crews): (Vec<_>, Vec<_>) = crews.unzip();
-    work(&runs, crews, &|| progress(runs[0].share_done(limit)), &mut outcomes)?;
+    let workers_by_session =
+        loads.iter_mut().map(|(Session { target, clients, workers, .. }, workload)| {
+            (Run::new(&target.name, *clients, workload, limit, started, &has_failed), workers)
+        });
+    let (runs, workers_by_session): (Vec<_>, Vec<_>) = workers_by_session.unzip();
+    work(&runs, workers_by_session, &|| progress(runs[0].share_done(limit)), &mut outcomes)?;
     let (stolen, cpu_after) = (steal.stolen(), read_cpu(&loads)?);
     for (place, outcome) in outcomes.iter_mut().enumerate() {
         outcome.stolen = stolen;
@@ -47,12 +48,13 @@ pub(crate) fn measure_together(
 /// Each worker has a thread, and the very first has the caller's.
 fn work(
     runs: &[Run<'_>],
-    crews: Vec<&mut Vec<Worker>>,
+    workers_by_session: Vec<&mut Vec<Worker>>,
     show_progress: &dyn Fn(),
     outcomes: &mut [Outcome],
 ) -> Result<(), Fault> {
-    let crews = crews.into_iter().enumerate();
-    let mut workers = crews.flat_map(|(place, crew)| crew.iter_mut().map(move |one| (place, one)));
+    let workers_by_session = workers_by_session.into_iter().enumerate();
+    let mut workers =
+        workers_by_session.flat_map(|(place, own)| own.iter_mut().map(move |one| (place, one)));
     let Some((_, first)) = workers.next() else { return Ok(()) };
     thread::scope(|threads| {
         let mut others = Vec::new();

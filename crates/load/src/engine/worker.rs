@@ -16,13 +16,13 @@ use socket2::Socket;
 
 use super::Run;
 use super::connection::Connection;
-use super::dialogue::Desk;
+use super::pipeline::ThreadState;
 use crate::{Error, Gaps, Outcome, Pace};
 
 const EVENTS_PER_TURN: usize = 64;
 /// A generator that is behind must still read replies.
 const BURSTS_PER_TURN: usize = 16;
-const CHORES_EVERY_NS: u64 = 100_000_000;
+const MAINTENANCE_EVERY_NS: u64 = 100_000_000;
 
 pub(super) struct Worker {
     epoll: Epoll,
@@ -31,10 +31,10 @@ pub(super) struct Worker {
 }
 
 /// A worker during one measurement.
-struct Shift<'a> {
+struct WorkerLoop<'a> {
     epoll: &'a Epoll,
     connections: &'a mut [Connection],
-    desk: Desk<'a>,
+    state: ThreadState<'a>,
     arrivals: Option<Arrivals>,
     /// Each connection's next burst, unless that is overdue.
     schedule: BinaryHeap<Reverse<(u64, usize)>>,
@@ -79,10 +79,10 @@ impl Worker {
                 max_in_flight: max_in_flight.max(depth),
             }),
         };
-        let shift = Shift {
+        let worker_loop = WorkerLoop {
             epoll: &self.epoll,
             connections: &mut self.connections,
-            desk: Desk::new(run, &mut self.rng),
+            state: ThreadState::new(run, &mut self.rng),
             arrivals,
             schedule: BinaryHeap::new(),
             has_more: true,
@@ -91,46 +91,46 @@ impl Worker {
         };
         // By default, the kernel may end a sleep 50 µs late.
         nix::sys::prctl::set_timerslack(1).map_err(io::Error::from)?;
-        shift.work(show_progress).inspect_err(|_| run.has_failed.store(true, Relaxed))
+        worker_loop.work(show_progress).inspect_err(|_| run.has_failed.store(true, Relaxed))
     }
 }
 
-impl Shift<'_> {
+impl WorkerLoop<'_> {
     fn work(mut self, show_progress: &dyn Fn()) -> Result<Outcome, Error> {
-        let run = self.desk.run;
+        let run = self.state.run;
         let cpu_before = thread_cpu_time()?;
         for number in 0..self.connections.len() {
             match self.arrivals {
-                Some(arrivals) => self.plan(number, arrivals, self.now_ns),
-                None => self.tend(number, |_, _| Ok(()))?,
+                Some(arrivals) => self.schedule_next(number, arrivals, self.now_ns),
+                None => self.drive(number, |_, _| Ok(()))?,
             }
         }
-        let (mut events, mut chores_ns) = ([EpollEvent::empty(); EVENTS_PER_TURN], 0);
+        let (mut events, mut maintenance_ns) = ([EpollEvent::empty(); EVENTS_PER_TURN], 0);
         let mut idle_ns = 0;
         while (self.is_sending() || self.awaited > 0) && !run.has_failed.load(Relaxed) {
             let began_ns = self.now_ns;
             let bursts = self.send_due()?;
             let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO).or_else(interrupted)?;
             for event in &events[..ready] {
-                self.tend(event.data() as usize, |connection, desk| match event.events() {
+                self.drive(event.data() as usize, |connection, state| match event.events() {
                     EpollFlags::EPOLLOUT => Ok(()),
-                    _ => connection.receive(desk),
+                    _ => connection.receive(state),
                 })?;
             }
             let is_idle = bursts + ready == 0;
             if is_idle && !run.clients.spins {
-                self.sleep(chores_ns)?;
+                self.sleep(maintenance_ns)?;
             }
             self.now_ns = run.now_ns();
             idle_ns += if is_idle { self.now_ns - began_ns } else { 0 };
-            if self.now_ns >= chores_ns {
-                chores_ns = self.now_ns + CHORES_EVERY_NS;
+            if self.now_ns >= maintenance_ns {
+                maintenance_ns = self.now_ns + MAINTENANCE_EVERY_NS;
                 self.check_timeouts()?;
                 show_progress();
             }
         }
         self.count_unsent();
-        let mut outcome = self.desk.outcome;
+        let mut outcome = self.state.outcome;
         outcome.elapsed = Duration::from_nanos(self.now_ns);
         outcome.busy = Duration::from_nanos(self.now_ns - idle_ns);
         if run.clients.spins {
@@ -140,11 +140,11 @@ impl Shift<'_> {
     }
 
     fn is_sending(&self) -> bool {
-        self.has_more && self.now_ns < self.desk.run.end_ns
+        self.has_more && self.now_ns < self.state.run.end_ns
     }
 
-    fn plan(&mut self, number: usize, arrivals: Arrivals, after_ns: u64) {
-        self.schedule.push(Reverse((arrivals.after(after_ns, self.desk.rng), number)));
+    fn schedule_next(&mut self, number: usize, arrivals: Arrivals, after_ns: u64) {
+        self.schedule.push(Reverse((arrivals.after(after_ns, self.state.rng), number)));
     }
 
     /// Gives how many bursts were due.
@@ -153,9 +153,9 @@ impl Shift<'_> {
             match self.schedule.peek() {
                 Some(&Reverse((due_ns, number))) if due_ns <= self.now_ns && self.is_sending() => {
                     self.schedule.pop();
-                    self.desk.outcome.lateness.record(self.now_ns - due_ns, 1);
+                    self.state.outcome.lateness.record(self.now_ns - due_ns, 1);
                     self.connections[number].overdue_ns = Some(due_ns);
-                    self.tend(number, |_, _| Ok(()))?;
+                    self.drive(number, |_, _| Ok(()))?;
                 }
                 _ => return Ok(bursts),
             }
@@ -165,30 +165,31 @@ impl Shift<'_> {
 
     /// After `first`, asks whatever the connection may now ask, and sends.
     #[inline]
-    fn tend(
+    fn drive(
         &mut self,
         number: usize,
-        first: impl FnOnce(&mut Connection, &mut Desk<'_>) -> Result<(), Error>,
+        first: impl FnOnce(&mut Connection, &mut ThreadState<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let was_awaited = self.connections[number].dialogue.in_flight() > 0;
-        first(&mut self.connections[number], &mut self.desk)?;
+        let was_awaited = self.connections[number].pipeline.in_flight() > 0;
+        first(&mut self.connections[number], &mut self.state)?;
         match self.arrivals {
             _ if !self.is_sending() => {}
-            Some(arrivals) => self.ask_overdue(number, arrivals),
-            None if self.connections[number].dialogue.in_flight() == 0 => {
-                let now_ns = self.desk.run.now_ns();
-                self.has_more = self.connections[number].dialogue.ask(now_ns, &mut self.desk);
+            Some(arrivals) => self.write_overdue(number, arrivals),
+            None if self.connections[number].pipeline.in_flight() == 0 => {
+                let now_ns = self.state.run.now_ns();
+                self.has_more =
+                    self.connections[number].pipeline.write_burst(now_ns, &mut self.state);
             }
             None => {}
         }
         let connection = &mut self.connections[number];
-        let sent_bytes = connection.send(&self.desk)?;
-        self.now_ns = self.desk.run.now_ns();
+        let sent_bytes = connection.send(&self.state)?;
+        self.now_ns = self.state.run.now_ns();
         // New requests are no progress, or an open loop would never give up on a dead server.
         if !was_awaited || (sent_bytes > 0 && connection.watches_output) {
             connection.progressed_ns = self.now_ns;
         }
-        self.awaited += usize::from(connection.dialogue.in_flight() > 0);
+        self.awaited += usize::from(connection.pipeline.in_flight() > 0);
         self.awaited -= usize::from(was_awaited);
         if connection.watches_output != connection.has_unsent() {
             connection.watches_output = connection.has_unsent();
@@ -201,22 +202,22 @@ impl Shift<'_> {
     }
 
     /// No queue holds the requests that wait: a connection's clock just falls behind.
-    fn ask_overdue(&mut self, number: usize, arrivals: Arrivals) {
-        let (connection, depth) = (&mut self.connections[number], self.desk.run.workload.depth);
+    fn write_overdue(&mut self, number: usize, arrivals: Arrivals) {
+        let (connection, depth) = (&mut self.connections[number], self.state.run.workload.depth);
         while let Some(due_ns) = connection.overdue_ns {
             if due_ns > self.now_ns {
                 connection.overdue_ns = None;
                 return self.schedule.push(Reverse((due_ns, number)));
             }
-            let is_full = connection.dialogue.in_flight() + depth > arrivals.max_in_flight;
-            if is_full || connection.is_clogged() || !self.has_more {
+            let is_full = connection.pipeline.in_flight() + depth > arrivals.max_in_flight;
+            if is_full || connection.is_output_full() || !self.has_more {
                 return;
             }
-            self.has_more = connection.dialogue.ask(due_ns, &mut self.desk);
+            self.has_more = connection.pipeline.write_burst(due_ns, &mut self.state);
             if !self.has_more {
-                self.desk.outcome.final_lag = Duration::from_nanos(self.now_ns - due_ns);
+                self.state.outcome.final_lag = Duration::from_nanos(self.now_ns - due_ns);
             }
-            connection.overdue_ns = Some(arrivals.after(due_ns, self.desk.rng));
+            connection.overdue_ns = Some(arrivals.after(due_ns, self.state.rng));
         }
     }
 
@@ -224,7 +225,7 @@ impl Shift<'_> {
     /// look better for having stalled at the end.
     fn count_unsent(&mut self) {
         const MAX_STEPS: f64 = 1000.0;
-        let Desk { run, rng, outcome, .. } = &mut self.desk;
+        let ThreadState { run, rng, outcome, .. } = &mut self.state;
         let overdue = self.connections.iter_mut().filter_map(|one| one.overdue_ns.take());
         let planned = self.schedule.drain().map(|Reverse((due_ns, _))| due_ns);
         let firsts: Vec<_> = overdue.chain(planned).collect();
@@ -244,21 +245,21 @@ impl Shift<'_> {
         }
     }
 
-    fn sleep(&self, chores_ns: u64) -> Result<(), Error> {
-        let mut until_ns = chores_ns;
+    fn sleep(&self, maintenance_ns: u64) -> Result<(), Error> {
+        let mut until_ns = maintenance_ns;
         if self.is_sending() {
             let due_ns = self.schedule.peek().map_or(u64::MAX, |Reverse((due_ns, _))| *due_ns);
-            until_ns = until_ns.min(due_ns).min(self.desk.run.end_ns);
+            until_ns = until_ns.min(due_ns).min(self.state.run.end_ns);
         }
         // epoll's own timeout counts in milliseconds.
-        let time = Duration::from_nanos(until_ns.saturating_sub(self.desk.run.now_ns()));
+        let time = Duration::from_nanos(until_ns.saturating_sub(self.state.run.now_ns()));
         let watched = PollFd::new(self.epoll.0.as_fd(), PollFlags::POLLIN);
         ppoll(&mut [watched], Some(time.into()), None).or_else(interrupted).map(drop)
     }
 
     fn check_timeouts(&self) -> Result<(), Error> {
-        let (server, timeout) = (self.desk.run.server, self.desk.run.clients.timeout);
-        let awaited = self.connections.iter().filter(|one| one.dialogue.in_flight() > 0);
+        let (server, timeout) = (self.state.run.server, self.state.run.clients.timeout);
+        let awaited = self.connections.iter().filter(|one| one.pipeline.in_flight() > 0);
         match awaited.map(|one| Duration::from_nanos(self.now_ns - one.progressed_ns)).max() {
             Some(wait) if wait > timeout => Err(Error::Silent { server: server.into(), timeout }),
             _ => Ok(()),

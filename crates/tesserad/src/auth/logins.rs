@@ -28,18 +28,18 @@ impl Logins {
         let (kind, key, path) = match (config.sasl, config.auth_file.as_str()) {
             (false, _) if !config.sasl_file.is_empty() => {
                 return Err(
-                    config.objection("auth.sasl_file", "is set, but auth.sasl is false; add -S")
+                    config.key_error("auth.sasl_file", "is set, but auth.sasl is false; add -S")
                 );
             }
             (false, "") => return Ok(None),
             (false, path) => (Login::Text, "auth.file", path.into()),
             (true, "") => (Login::Sasl, "auth.sasl", sasl_file(config)?),
             (true, _) => {
-                return Err(config.objection("auth.sasl", "excludes auth.file; give -S or -Y"));
+                return Err(config.key_error("auth.sasl", "excludes auth.file; give -S or -Y"));
             }
         };
         if config.udp_port != 0 {
-            return Err(config.objection(
+            return Err(config.key_error(
                 "network.udp_port",
                 format_args!("must be 0 with {key}, since UDP has no login"),
             ));
@@ -47,7 +47,7 @@ impl Logins {
         let logins = Self { kind, path: config.path(path).into(), accepted: RwLock::default() };
         logins
             .read()
-            .map_err(|problem| config.objection(key, format_args!("is unusable: {problem}")))?;
+            .map_err(|problem| config.key_error(key, format_args!("is unusable: {problem}")))?;
         Ok(Some(logins))
     }
 
@@ -119,7 +119,7 @@ fn sasl_file(config: &Config) -> Result<PathBuf, Failure> {
             "needs a file of user:password lines, named by {SASL_FILE_VARIABLE} or auth.sasl_file; \
              Cyrus SASL's own database is not read"
         );
-        config.objection("auth.sasl", problem)
+        config.key_error("auth.sasl", problem)
     })
 }
 

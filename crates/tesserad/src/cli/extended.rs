@@ -56,7 +56,7 @@ fn effect(option: &str) -> Result<Effect, String> {
             Ok(kibibytes) => Ok(Effect::TlsBufferSize { kibibytes: kibibytes.into() }),
             Err(_) => Err(format!("{name} takes a number of KiB")),
         },
-        "ssl_kernel_tls" => ignore("the server does its own enciphering"),
+        "ssl_kernel_tls" => ignore("the server does its own encryption"),
 
         "hashpower" | "no_hashexpand" | "hash_algorithm" => {
             ignore("the index has its own hash, and grows a block at a time")
@@ -90,7 +90,7 @@ fn effect(option: &str) -> Result<Effect, String> {
             refuse("there is no seccomp sandbox; have the service manager provide one")
         }
         _ if name.starts_with("ext_") => {
-            refuse("there is no flash tier, and -m is all the room there is")
+            refuse("there is no flash tier, and all items are kept within -m")
         }
         _ if name.starts_with("proxy_") => {
             refuse("there is no proxy; put twemproxy or mcrouter in front")

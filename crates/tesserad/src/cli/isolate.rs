@@ -6,25 +6,25 @@ use clap::{Args, Subcommand};
 use tessera_host::Cpus;
 
 #[derive(Subcommand)]
-pub enum Verb {
+pub enum IsolateCommand {
     /// Show each setting as it is and as it would be; needs no root and changes nothing
-    Plan(Target),
+    Plan(IsolateArgs),
     /// Record the old settings, write the new ones and read them back
     Apply {
         #[command(flatten)]
-        target: Target,
+        args: IsolateArgs,
         /// Keep running, and apply again whenever a link has flapped
         #[arg(long)]
         watch: bool,
     },
     /// Exit with 1 if any setting has drifted
-    Check(Target),
+    Check(IsolateArgs),
     /// Restore what was there before the first apply
-    Revert(Target),
+    Revert(IsolateArgs),
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct IsolateArgs {
     /// A NIC, a bond or a VLAN
     #[arg(long, value_name = "IF")]
     pub interface: String,

@@ -15,19 +15,19 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use self::extended::Effect;
 use self::flags::{FLAGS, Flag, Takes};
-pub use self::isolate::Verb;
+pub use self::isolate::IsolateCommand;
 pub use self::manuals::generate as generate_manuals;
 pub use self::tasks::{Task, exit_code_of_misuse};
 use crate::config::{Origin, Setting};
 
 pub struct Invocation {
     pub task: Task,
-    pub source: Source,
+    pub command_line: CommandLine,
 }
 
-/// Where the settings come from.
+/// What the command line says about the configuration.
 #[derive(Default)]
-pub struct Source {
+pub struct CommandLine {
     pub file: Option<PathBuf>,
     /// In the order given, so that the last one wins.
     pub settings: Vec<Setting>,
@@ -46,15 +46,15 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation
     let matches = command(if is_linked { "memcached" } else { "tesserad" })
         .try_get_matches_from(arguments)?;
 
-    let mut source = Source::default();
-    source.read(&matches);
-    matches.subcommand_matches(tasks::DOCTOR).inspect(|own| source.read(own));
+    let mut command_line = CommandLine::default();
+    command_line.read(&matches);
+    matches.subcommand_matches(tasks::DOCTOR).inspect(|own| command_line.read(own));
     let task = Task::read(&matches)?;
-    source.read_stray(&matches, &task)?;
+    command_line.read_stray(&matches, &task)?;
     let doctors = matches.subcommand_matches(tasks::DOCTOR);
     let file = doctors.and_then(|own| own.get_one::<String>(stray::ID));
-    file.map(|file| source.take_file(file)).transpose()?;
-    Ok(Invocation { task, source })
+    file.map(|file| command_line.take_file(file)).transpose()?;
+    Ok(Invocation { task, command_line })
 }
 
 fn misuse(message: String) -> clap::Error {
@@ -124,12 +124,12 @@ fn above(floor: Option<f64>) -> impl Fn(&str) -> Result<String, String> + Clone 
 /// A value may be written as in TOML, but a string needs no quotes.
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    let plain = toml::de::DeValue::parse(value.trim()).ok();
-    let plain = plain.and_then(|value| crate::config::plain_text(value.get_ref()));
-    Ok((key.trim().into(), plain.unwrap_or_else(|| value.into())))
+    let unquoted = toml::de::DeValue::parse(value.trim()).ok();
+    let unquoted = unquoted.and_then(|value| crate::config::flag_text(value.get_ref()));
+    Ok((key.trim().into(), unquoted.unwrap_or_else(|| value.into())))
 }
 
-impl Source {
+impl CommandLine {
     fn read(&mut self, matches: &ArgMatches) {
         self.file = matches.get_one("config").cloned().or(self.file.take());
         let mut placed = Placed::new();

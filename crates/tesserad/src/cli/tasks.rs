@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand, value_parser};
 use nix::unistd::Pid;
 
-use super::isolate::Verb;
+use super::isolate::IsolateCommand;
 use super::stray;
 
 pub const DOCTOR: &str = "doctor";
@@ -22,7 +22,7 @@ pub enum Task {
     PrintConfig,
     PrintLicence,
     Doctor { as_json: bool },
-    Isolate(Verb),
+    Isolate(IsolateCommand),
     Reload(Pid),
     Generate(PathBuf),
 }
@@ -44,7 +44,7 @@ pub fn commands() -> [Command; 4] {
             .after_help("It changes nothing. It exits with 1 if a check fails; warnings do not.")
             .arg(switch("json", "Print JSON"))
             .arg(Arg::new(stray::ID).value_name("FILE").help("The same as --config FILE")),
-        Verb::augment_subcommands(Command::new(ISOLATE))
+        IsolateCommand::augment_subcommands(Command::new(ISOLATE))
             .about("Keep a NIC's interrupts and packet processing off the reactors' CPUs")
             .subcommand_required(true)
             .arg_required_else_help(true),
@@ -69,7 +69,7 @@ impl Task {
                 let message = format!("{name} takes none of the server's flags\n");
                 return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
             }
-            Some((ISOLATE, own)) => Self::Isolate(Verb::from_arg_matches(own)?),
+            Some((ISOLATE, own)) => Self::Isolate(IsolateCommand::from_arg_matches(own)?),
             Some((RELOAD, own)) => {
                 Self::Reload(Pid::from_raw(*own.get_one("PID").expect("it is required")))
             }

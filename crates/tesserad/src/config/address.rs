@@ -20,13 +20,13 @@ pub struct Address {
 /// How one listener departs from the TLS settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TlsPrefix {
-    Plain,
+    NoTls,
     NoClientCertificate,
     ClientCertificate,
 }
 
 const TLS_PREFIXES: &[(&str, TlsPrefix)] = &[
-    ("notls", TlsPrefix::Plain),
+    ("notls", TlsPrefix::NoTls),
     ("btls", TlsPrefix::NoClientCertificate),
     ("mtls", TlsPrefix::ClientCertificate),
 ];

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::{LISTENER_ADDRESS, Origin, Setting, keys};
 use crate::os::files::read_small;
 
-struct Source<'a> {
+struct Document<'a> {
     path: &'a Path,
     text: &'a str,
 }
@@ -17,16 +17,16 @@ pub fn read(path: &Path) -> Result<Vec<Setting>, Failure> {
     let refusal = |why: String| Failure::Usage(format!("cannot read {}: {why}", path.display()));
     let bytes = read_small(path).map_err(|cause| refusal(cause.to_string()))?;
     let text = decode(&bytes).map_err(refusal)?;
-    let source = Source { path, text: text.trim_start_matches('\u{feff}') };
-    let table = DeTable::parse(source.text).map_err(|error| source.syntax_error(&error))?;
+    let document = Document { path, text: text.trim_start_matches('\u{feff}') };
+    let table = DeTable::parse(document.text).map_err(|error| document.syntax_error(&error))?;
     let mut settings = Vec::new();
-    source.collect("", table.get_ref(), &mut settings)?;
+    document.collect("", table.get_ref(), &mut settings)?;
     settings.sort_by_key(|(offset, _)| *offset);
     Ok(settings.into_iter().map(|(_, setting)| setting).collect())
 }
 
 /// A value as it would be written after a flag. `None` for tables and nested lists.
-pub fn plain_text(value: &DeValue<'_>) -> Option<String> {
+pub fn flag_text(value: &DeValue<'_>) -> Option<String> {
     Some(match value {
         DeValue::String(text) => text.to_string(),
         DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
@@ -36,7 +36,7 @@ pub fn plain_text(value: &DeValue<'_>) -> Option<String> {
         DeValue::Datetime(date) => date.to_string(),
         DeValue::Array(list) if list.iter().any(|item| item.get_ref().is_array()) => return None,
         DeValue::Array(list) => {
-            let items = list.iter().map(|item| plain_text(item.get_ref()));
+            let items = list.iter().map(|item| flag_text(item.get_ref()));
             items.collect::<Option<Vec<_>>>()?.join(",")
         }
         DeValue::Table(_) => return None,
@@ -61,7 +61,7 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     text.ok_or_else(|| "it is not valid UTF-16; save the file as UTF-8".into())
 }
 
-impl Source<'_> {
+impl Document<'_> {
     /// Adds each setting under `table`, with its offset in the file.
     fn collect(
         &self,
@@ -90,7 +90,7 @@ impl Source<'_> {
                 }
                 value => {
                     let known = keys::find(&key).map_err(|problem| origin.failure(problem))?;
-                    let text = plain_text(value).ok_or_else(|| {
+                    let text = flag_text(value).ok_or_else(|| {
                         let allowed = known.allowed;
                         origin.failure(format!("{key} cannot be nested; allowed: {allowed}"))
                     })?;
@@ -130,9 +130,9 @@ impl Source<'_> {
         let advice = key.map_or(String::new(), |key| {
             format!("; {} allows, with text in quotes: {}", key.name, key.allowed)
         });
-        let shown: String = line.chars().take(80).filter(|letter| !letter.is_control()).collect();
+        let excerpt: String = line.chars().take(80).filter(|letter| !letter.is_control()).collect();
         let cause = error.message().replace('\n', ", ");
-        self.origin(offset).failure(format_args!("`{shown}` is not valid TOML ({cause}){advice}"))
+        self.origin(offset).failure(format_args!("`{excerpt}` is not valid TOML ({cause}){advice}"))
     }
 
     fn origin(&self, offset: usize) -> Origin {

@@ -1,5 +1,5 @@
-//! Settings from the file, from flags and from `--set` all arrive as text for a named key, so each
-//! is checked in one place and every error reads alike.
+//! The configuration keys, and the file that sets them. Settings from the file, from flags and from
+//! `--set` all arrive as text for a named key, so each is checked in one place.
 
 mod address;
 mod file;
@@ -18,7 +18,7 @@ use tessera_reactor::{
 };
 
 pub use self::address::{Address, TlsPrefix};
-pub use self::file::plain_text;
+pub use self::file::flag_text;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
 pub use self::values::{ClientCerts, Group, ReactorCount, STEERING_MODES, Size, name_of};
 
@@ -85,10 +85,10 @@ pub struct Config {
     pub verbosity: u32,
     pub logs_json: bool,
     pub metrics: Option<Address>,
-    /// What relative paths start from. A daemon leaves it.
+    /// The working directory at the start, kept because a daemon changes to `/`.
     pub folder: PathBuf,
     /// Keys to which the file gives one value and a flag another, with that flag.
-    pub overruled: BTreeMap<&'static str, Origin>,
+    pub overridden: BTreeMap<&'static str, Origin>,
     origins: HashMap<&'static str, Origin>,
 }
 
@@ -104,7 +104,7 @@ pub struct CoresConfig {
 }
 
 impl CoresConfig {
-    pub fn is_lent(&self) -> bool {
+    pub fn uses_arbiter(&self) -> bool {
         !self.arbiter.is_empty()
     }
 }
@@ -195,7 +195,7 @@ impl Default for Config {
             logs_json: false,
             metrics: None,
             folder: std::env::current_dir().unwrap_or_default(),
-            overruled: BTreeMap::new(),
+            overridden: BTreeMap::new(),
             origins: HashMap::new(),
         }
     }
@@ -229,7 +229,7 @@ impl Config {
 
     /// `None` if the choice is left to the process's mask, or to an arbiter.
     pub fn named_cpus(&self) -> Option<&Cpus> {
-        self.cpus.as_ref().filter(|_| !self.cores.is_lent())
+        self.cpus.as_ref().filter(|_| !self.cores.uses_arbiter())
     }
 
     pub fn is_given(&self, key: &str) -> bool {
@@ -241,7 +241,7 @@ impl Config {
     }
 
     /// An error about a key whose value is valid alone, but not with the others or on this machine.
-    pub fn objection(&self, key: &str, problem: impl Display) -> Failure {
+    pub fn key_error(&self, key: &str, problem: impl Display) -> Failure {
         Failure::Usage(match self.origins.get(key) {
             Some(origin) => format!("{origin}: {key} {problem}"),
             None => format!("{key} {problem}"),
@@ -257,8 +257,8 @@ impl Config {
         keys::all().filter(|key| (key.show)(self) != (key.show)(other)).map(|key| key.name)
     }
 
-    /// Takes over a key that has one plain value, and gives it as a line of TOML.
-    pub fn adopt(&mut self, name: &str, other: &Self) -> String {
+    /// Copies a key that has a single value, and gives it as a line of TOML.
+    pub fn copy_key(&mut self, name: &str, other: &Self) -> String {
         let key = keys::find(name).expect("the name is a key's");
         let value = (key.show)(other).remove(0);
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
@@ -298,7 +298,7 @@ impl Config {
             origin.failure(format_args!("{name} cannot be {text:?}; allowed: {}", key.allowed))
         })?;
         if matches!(origin, Origin::Flag(_)) && files_value.is_some_and(|v| v != (key.show)(self)) {
-            self.overruled.insert(key.name, origin.clone());
+            self.overridden.insert(key.name, origin.clone());
         }
         match (name.as_str(), self.listeners.last_mut()) {
             (LISTENER_ADDRESS, Some(table)) => table.origin = Some(origin.clone()),

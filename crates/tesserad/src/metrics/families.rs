@@ -28,7 +28,7 @@ const GENERAL: &[Family] = &[
         ("reason=\"too_large\"", "store_too_large"),
         ("reason=\"no_memory\"", "store_no_memory"),
     ]),
-    ("tessera_evictions_total", "Live items removed to make room.", &[("", "evictions")]),
+    ("tessera_evictions_total", "Live items removed to free memory.", &[("", "evictions")]),
     ("tessera_eviction_age_seconds", "How long an item that is never read now lasts.",
         &[("", "eviction_age")]),
     ("tessera_expirations_total", "Expired items removed.", &[("", "reclaimed")]),
@@ -74,7 +74,7 @@ const BY_REACTOR: &[(&str, &str, &str)] = &[
     ("tessera_reactor_steals_total", "Those among them that it had asked for.", "steals"),
     ("tessera_reactor_parks_total", "Times that it was parked.", "parks"),
     ("tessera_reactor_parking_seconds_total", "What its handovers then took.", "parking_us"),
-    ("tessera_reactor_copy_reads_total", "Reads that a hot key's copy answered.", "copy_reads"),
+    ("tessera_reactor_copy_reads_total", "Reads that a hot key's replica answered.", "copy_reads"),
 ];
 
 /// What can be told without the reactors' help.

@@ -47,14 +47,14 @@ pub async fn serve(listener: TcpListener, monitor: Arc<Monitor>) {
         let monitor = Arc::clone(&monitor);
         open.push_back(tokio::spawn(async move {
             // A client that has gone, or is too slow, is owed nothing.
-            let _ = timeout(CONNECTION_TIME, converse(stream, &monitor)).await;
+            let _ = timeout(CONNECTION_TIME, serve_connection(stream, &monitor)).await;
         }));
         // Lets the oldest close, and the newest speak, before more come.
         yield_now().await;
     }
 }
 
-async fn converse(mut stream: TcpStream, monitor: &Monitor) -> io::Result<()> {
+async fn serve_connection(mut stream: TcpStream, monitor: &Monitor) -> io::Result<()> {
     let (mut buffer, mut filled) = (vec![0; MAX_REQUEST_BYTES], 0);
     let request = loop {
         match stream.read(&mut buffer[filled..]).await? {

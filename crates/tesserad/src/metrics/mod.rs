@@ -21,32 +21,32 @@ use self::http::Response;
 
 /// Three missed pulses.
 const STOPPED_AFTER: Duration = Duration::from_secs(3);
-const SURVEY_TIME: Duration = Duration::from_secs(2);
+const COLLECTION_TIMEOUT: Duration = Duration::from_secs(2);
 /// So that a flood of scrapes takes little from the reactors.
-const BETWEEN_SURVEYS: Duration = Duration::from_millis(10);
+const BETWEEN_COLLECTIONS: Duration = Duration::from_millis(10);
 
 pub struct Monitor {
-    remote: ControlHandle,
+    control: ControlHandle,
     wakers: Wakers,
     /// A reload can change the answer.
     is_polling: Box<dyn Fn() -> bool + Send + Sync>,
-    survey: Mutex<Survey>,
+    collection: Mutex<StatsCollection>,
 }
 
 #[derive(Default)]
-struct Survey {
-    /// One that outlasted its scrape. A stopped reactor must not collect more of them.
+struct StatsCollection {
+    /// A collection that outlasted its scrape. More must not pile up at a reactor that has stopped.
     under_way: Option<oneshot::Receiver<Reading>>,
     began: Option<Instant>,
 }
 
 impl Monitor {
     pub fn new(
-        remote: ControlHandle,
+        control: ControlHandle,
         wakers: Wakers,
         is_polling: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { remote, wakers, is_polling: Box::new(is_polling), survey: Mutex::default() }
+        Self { control, wakers, is_polling: Box::new(is_polling), collection: Mutex::default() }
     }
 
     /// `cpus` are those that no reactor is pinned to, if there are any.
@@ -85,28 +85,28 @@ impl Monitor {
 
     /// If a reactor does not answer, the cache's figures are left out. Old ones would mislead.
     async fn metrics(&self) -> Response {
-        let reading = timeout(SURVEY_TIME, self.read()).await.ok().flatten();
+        let reading = timeout(COLLECTION_TIMEOUT, self.read()).await.ok().flatten();
         let mut page = Exposition::default();
-        let (started, is_polling) = (self.remote.started(), (self.is_polling)());
+        let (started, is_polling) = (self.control.started(), (self.is_polling)());
         families::process(&mut page, started, is_polling, self.turning());
         reading.inspect(|reading| families::cache(&mut page, reading));
         Response { status: "200 OK", content_type: exposition::CONTENT_TYPE, body: page.finish() }
     }
 
     async fn read(&self) -> Option<Reading> {
-        let survey = &mut *self.survey.lock().await;
-        if let Some(stale) = &mut survey.under_way {
+        let collection = &mut *self.collection.lock().await;
+        if let Some(stale) = &mut collection.under_way {
             let _ = stale.await;
-            survey.under_way = None;
+            collection.under_way = None;
         }
-        if let Some(began) = survey.began {
-            sleep_until(began + BETWEEN_SURVEYS).await;
+        if let Some(began) = collection.began {
+            sleep_until(began + BETWEEN_COLLECTIONS).await;
         }
-        survey.began = Some(Instant::now());
+        collection.began = Some(Instant::now());
         let (sender, receiver) = oneshot::channel();
-        self.wakers.wake_any(self.remote.read(|reading| _ = sender.send(reading)));
-        let reading = survey.under_way.insert(receiver).await;
-        survey.under_way = None;
+        self.wakers.wake_any(self.control.read(|reading| _ = sender.send(reading)));
+        let reading = collection.under_way.insert(receiver).await;
+        collection.under_way = None;
         reading.ok()
     }
 
@@ -114,6 +114,6 @@ impl Monitor {
     fn turning(&self) -> impl Iterator<Item = bool> {
         let now_ns = self.wakers.now_ns();
         let silence = move |pulse_ns| Duration::from_nanos(now_ns.saturating_sub(pulse_ns));
-        self.remote.pulses_ns().map(move |pulse_ns| silence(pulse_ns) < STOPPED_AFTER)
+        self.control.pulses_ns().map(move |pulse_ns| silence(pulse_ns) < STOPPED_AFTER)
     }
 }

@@ -8,15 +8,15 @@ pub use tessera_host::files::read_small;
 
 /// Whoever waits for the file never sees it half written.
 pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(format!(".{}", std::process::id()));
-    let may_replace = path.symlink_metadata().is_err() || is_plain_file(path);
+    let mut temporary = path.as_os_str().to_owned();
+    temporary.push(format!(".{}", std::process::id()));
+    let may_replace = path.symlink_metadata().is_err() || is_regular_file(path);
     // The file may be ours though its folder is not.
-    let Some(Ok(mut file)) = may_replace.then(|| File::create_new(&draft)) else {
+    let Some(Ok(mut file)) = may_replace.then(|| File::create_new(&temporary)) else {
         return std::fs::write(path, text);
     };
-    let renamed = file.write_all(text.as_bytes()).and_then(|()| std::fs::rename(&draft, path));
-    renamed.inspect_err(|_| _ = std::fs::remove_file(&draft))
+    let renamed = file.write_all(text.as_bytes()).and_then(|()| std::fs::rename(&temporary, path));
+    renamed.inspect_err(|_| _ = std::fs::remove_file(&temporary))
 }
 
 /// A pipe may serve at the start. Reading it again would block, or find it empty.
@@ -28,7 +28,7 @@ pub fn check_rereadable(path: &Path) -> Result<(), String> {
 }
 
 /// False for a link or a device, such as `/dev/null`, which is not ours to replace or remove.
-pub fn is_plain_file(path: &Path) -> bool {
+pub fn is_regular_file(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.is_file())
 }
 

@@ -16,8 +16,8 @@ pub fn take_over() -> Result<SignalFd, Failure> {
         .map_err(Failure::system("cannot take over signals"))
 }
 
-/// After [`take_over`]: one that has come and is waiting. A SIGHUP goes on waiting.
-pub fn waiting_stop() -> Option<Signal> {
+/// After [`take_over`]: takes a pending stop signal. A SIGHUP stays pending.
+pub fn pending_stop() -> Option<Signal> {
     let received = signal_file(&SigSet::from_iter(STOP_SIGNALS)).ok()?.read_signal().ok()??;
     Signal::try_from(received.ssi_signo as i32).ok()
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-const ASK_EVERY: Duration = Duration::from_secs(1);
+const EXTEND_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Supervisor(Option<UnixDatagram>);
+pub struct Systemd(Option<UnixDatagram>);
 
-impl Supervisor {
+impl Systemd {
     /// Call before becoming another user.
     pub fn connect() -> Self {
         let name = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty());
@@ -24,34 +24,34 @@ impl Supervisor {
     }
 
     pub fn ready(&self, status: &str) {
-        self.tell(&format!("READY=1\nSTATUS={}", status.replace('\n', " ")));
+        self.notify(&format!("READY=1\nSTATUS={}", status.replace('\n', " ")));
     }
 
     /// [`Self::ready`] must follow.
     pub fn reloading(&self) {
         let now = ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default();
-        self.tell(&format!("RELOADING=1\nMONOTONIC_USEC={}", now.as_micros()));
+        self.notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", now.as_micros()));
     }
 
     pub fn stopping(&self) {
-        self.tell("STOPPING=1");
+        self.notify("STOPPING=1");
     }
 
-    /// Keeps systemd from giving up on a start or a stop that is getting on.
-    pub fn ask_for_time(&self, status: &str) {
-        self.tell(&format!("EXTEND_TIMEOUT_USEC=90000000\nSTATUS={status}"));
+    /// Keeps systemd from giving up on a start or a stop that is making progress.
+    pub fn extend_timeout(&self, status: &str) {
+        self.notify(&format!("EXTEND_TIMEOUT_USEC=90000000\nSTATUS={status}"));
     }
 
     /// For work that cannot report on itself.
-    pub fn ask_for_time_during<T>(&self, status: &str, work: impl FnOnce() -> T) -> T {
+    pub fn extend_timeout_during<T>(&self, status: &str, work: impl FnOnce() -> T) -> T {
         if self.0.is_none() {
             return work();
         }
         let (is_working, has_ended) = mpsc::channel::<()>();
         let ask = move || {
-            self.ask_for_time(status);
-            while has_ended.recv_timeout(ASK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                self.ask_for_time(status);
+            self.extend_timeout(status);
+            while has_ended.recv_timeout(EXTEND_EVERY) == Err(RecvTimeoutError::Timeout) {
+                self.extend_timeout(status);
             }
         };
         std::thread::scope(|threads| {
@@ -63,7 +63,7 @@ impl Supervisor {
         })
     }
 
-    fn tell(&self, state: &str) {
+    fn notify(&self, state: &str) {
         if let Some(Err(cause)) = self.0.as_ref().map(|socket| socket.send(state.as_bytes())) {
             tracing::warn!("cannot write to NOTIFY_SOCKET: {cause}");
         }

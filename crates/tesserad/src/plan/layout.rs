@@ -1,4 +1,4 @@
-//! Settles what the configuration leaves to the machine, and checks keys against each other.
+//! How many reactors run, on which CPUs, and with how many partitions.
 
 use std::fmt;
 use std::num::NonZeroU16;
@@ -16,14 +16,15 @@ const BYTES_PER_DEFAULT_REACTOR: usize = 16 << 20;
 const BYTES_PER_DEFAULT_PARTITION: usize = 256 << 10;
 const MIN_PARTITION_BYTES: usize = 32 << 10;
 
-pub struct Machine {
+/// The CPUs that this process could use.
+pub struct AvailableCpus {
     pub mask: Cpus,
     pub online: Cpus,
     pub isolated: Option<Cpus>,
     pub quota: Option<usize>,
 }
 
-pub struct Plan {
+pub struct Layout {
     pub reactors: usize,
     /// How many are always active.
     pub min_reactors: usize,
@@ -36,7 +37,7 @@ pub struct Plan {
     memory: Size,
 }
 
-impl Machine {
+impl AvailableCpus {
     pub fn of_this_process(host: &Host) -> Result<Self, Failure> {
         let mask = Cpus::of_this_thread().map_err(Failure::system("cannot read the CPU mask"))?;
         let online = host.online_cpus().unwrap_or_else(|| mask.clone());
@@ -44,22 +45,22 @@ impl Machine {
     }
 }
 
-impl Plan {
-    pub fn new(config: &Config, machine: &Machine) -> Result<Self, Failure> {
+impl Layout {
+    pub fn new(config: &Config, available: &AvailableCpus) -> Result<Self, Failure> {
         let Config { memory, max_item, .. } = *config;
         if max_item.0 > memory.0 / 2 {
             let rule = "an item may take at most half of the memory";
             return Err(if config.is_given("memory.max_item_size") {
                 let problem = format!("is {max_item} and memory.limit is {memory}, but {rule}");
-                config.objection("memory.max_item_size", problem)
+                config.key_error("memory.max_item_size", problem)
             } else {
                 let problem =
                     format!("is {memory} and memory.max_item_size is {max_item}, but {rule}");
-                config.objection("memory.limit", problem)
+                config.key_error("memory.limit", problem)
             });
         }
-        let cpus = cpus(config, machine)?;
-        let usable = cpus.count().min(machine.quota.unwrap_or(usize::MAX));
+        let cpus = cpus(config, available)?;
+        let usable = cpus.count().min(available.quota.unwrap_or(usize::MAX));
         let count = match (config.reactors, config.named_cpus()) {
             (Some(ReactorCount::Exactly(count)), _) => count,
             (Some(ReactorCount::OnePerCpu), _) | (None, Some(_)) => {
@@ -73,10 +74,10 @@ impl Plan {
         // Otherwise two servers on one host would both pile on the first CPUs.
         let pins = config.pin.unwrap_or(config.cpus.is_some() || reactors == cpus.count());
         // An arbiter lets no more than the fewest run without a core of their own.
-        let is_lent = config.cores.is_lent();
+        let uses_arbiter = config.cores.uses_arbiter();
         Ok(Self {
-            pinned: pins && !is_lent,
-            crowded: if is_lent { min_reactors } else { reactors } > usable,
+            pinned: pins && !uses_arbiter,
+            crowded: if uses_arbiter { min_reactors } else { reactors } > usable,
             min_reactors,
             partitions: partitions(config, reactors)?,
             reactors,
@@ -97,17 +98,17 @@ impl Plan {
     }
 }
 
-fn cpus(config: &Config, machine: &Machine) -> Result<Cpus, Failure> {
+fn cpus(config: &Config, available: &AvailableCpus) -> Result<Cpus, Failure> {
     // The arbiter narrows the mask to whatever it has not granted at the moment.
-    if config.cores.is_lent() {
-        return Ok(machine.online.clone());
+    if config.cores.uses_arbiter() {
+        return Ok(available.online.clone());
     }
-    let Some(named) = config.named_cpus() else { return Ok(machine.mask.clone()) };
-    let mut allowed = machine.mask.clone();
-    machine.isolated.iter().for_each(|isolated| allowed.add(isolated));
+    let Some(named) = config.named_cpus() else { return Ok(available.mask.clone()) };
+    let mut allowed = available.mask.clone();
+    available.isolated.iter().for_each(|isolated| allowed.add(isolated));
     match named.iter().find(|&cpu| !allowed.contains(cpu)) {
         None => Ok(named.clone()),
-        Some(cpu) => Err(config.objection(
+        Some(cpu) => Err(config.key_error(
             "reactors.cpus",
             format_args!(
                 "names CPU {cpu}, but this process may only use CPUs {allowed}; \
@@ -124,7 +125,7 @@ fn partitions(config: &Config, reactors: usize) -> Result<NonZeroU16, Failure> {
     if reactors > most {
         let problem =
             format!("is {reactors}, but {memory} allows 1 to {most}; lower -t or raise -m");
-        return Err(config.objection("reactors.count", problem));
+        return Err(config.key_error("reactors.count", problem));
     }
     let wanted = config.partition_mode.partitions_per_reactor().into();
     let each = (memory.0 / reactors / BYTES_PER_DEFAULT_PARTITION).min(wanted);
@@ -135,11 +136,11 @@ fn partitions(config: &Config, reactors: usize) -> Result<NonZeroU16, Failure> {
         let problem = format!(
             "is {count}, but {reactors} reactors and {memory} allow {fewest} to {most}, or auto"
         );
-        config.objection("partition.count", problem)
+        config.key_error("partition.count", problem)
     })
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = |count| if count == 1 { "" } else { "s" };
         if self.min_reactors < self.reactors {
@@ -160,14 +161,15 @@ pub mod tests {
     use crate::cli;
 
     /// On a machine that has CPUs 70 to 79 isolated.
-    pub fn plan(flags: &str, mask: &str, quota: Option<usize>) -> (Config, Plan) {
+    pub fn layout(flags: &str, mask: &str, quota: Option<usize>) -> (Config, Layout) {
         let arguments = ["tesserad"].into_iter().chain(flags.split_whitespace());
-        let settings = cli::parse(arguments.map(Into::into)).unwrap().source.settings;
+        let settings = cli::parse(arguments.map(Into::into)).unwrap().command_line.settings;
         let config = Config::load(None, &settings).unwrap();
         let (mask, isolated) = (Cpus::parse(mask).unwrap(), Cpus::parse("70-79"));
         let online = Cpus::parse("0-79").unwrap();
-        let plan = Plan::new(&config, &Machine { mask, online, isolated, quota }).unwrap();
-        (config, plan)
+        let layout =
+            Layout::new(&config, &AvailableCpus { mask, online, isolated, quota }).unwrap();
+        (config, layout)
     }
 
     /// CPUs 0 to 7 alternate between nodes 0 and 2, and pairs of a node's CPUs share an L3 cache.
@@ -230,8 +232,8 @@ pub mod tests {
                 "2 reactors pinned to CPUs 4-5, 64 MiB in 16 partitions",
             ),
         ] {
-            let (_, plan) = plan(flags, mask, quota);
-            assert_eq!(plan.to_string(), expected, "{flags}");
+            let (_, layout) = layout(flags, mask, quota);
+            assert_eq!(layout.to_string(), expected, "{flags}");
         }
     }
 }

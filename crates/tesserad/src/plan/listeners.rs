@@ -12,7 +12,7 @@ use crate::auth::Logins;
 use crate::config::{Address, ClientCerts, Config, LISTENER_ADDRESS, ListenerTable, TlsPrefix};
 
 /// One configured address, for TCP or for UDP.
-pub struct Wanted {
+pub struct ResolvedAddress {
     /// A name may stand for several addresses, of either family.
     pub alternatives: Vec<SocketAddr>,
     pub is_udp: bool,
@@ -30,7 +30,7 @@ pub struct Endpoint {
     pub is_udp: bool,
 }
 
-pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, Failure> {
+pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<ResolvedAddress>, Failure> {
     if !config.unix_socket.is_empty() {
         return Ok(Vec::new());
     }
@@ -40,27 +40,27 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
     let listed =
         Vec::from_iter(config.listen.iter().chain(default).cloned().map(ListenerTable::new));
     let tables = config.listeners.iter().map(|table| (LISTENER_ADDRESS, table));
-    let mut wanted = Vec::new();
+    let mut resolved = Vec::new();
     for (key, table) in listed.iter().map(|table| ("network.listen", table)).chain(tables) {
         let (address, priority, pin) = (&table.address, table.priority, table.pin.map(ReactorId));
-        let objection = |problem: &dyn Display| {
+        let key_error = |problem: &dyn Display| {
             let problem = format!("names {address}, {problem}");
             // The key's own origin is that of the last table.
             match &table.origin {
                 Some(origin) => origin.failure(format_args!("{key} {problem}")),
-                None => config.objection(key, problem),
+                None => config.key_error(key, problem),
             }
         };
         let protocol = match (address.protocol, logins.map(Logins::protocol)) {
             (None, _) => protocol(config, logins)?,
             (Some(own), None) => own,
             (Some(own), Some(needed)) if own == needed || own == Protocol::Either => needed,
-            _ => return Err(objection(&"but clients could not log in with that protocol")),
+            _ => return Err(key_error(&"but clients could not log in with that protocol")),
         };
         let client_certs = match address.tls {
-            Some(_) if !config.tls.enabled => return Err(objection(&"but TLS is off; add -Z")),
+            Some(_) if !config.tls.enabled => return Err(key_error(&"but TLS is off; add -Z")),
             None => config.tls.enabled.then_some(config.tls.client_certs),
-            Some(TlsPrefix::Plain) => None,
+            Some(TlsPrefix::NoTls) => None,
             Some(TlsPrefix::NoClientCertificate) => Some(ClientCerts::None),
             Some(TlsPrefix::ClientCertificate) => Some(ClientCerts::Required),
         };
@@ -70,34 +70,43 @@ pub fn resolve(config: &Config, logins: Option<&Logins>) -> Result<Vec<Wanted>, 
         for (is_udp, port) in [(false, address.port.or(number(config.port))), (true, udp_port)] {
             let Some(port) = port else { continue };
             let mut alternatives = look_up(&address.host, port)
-                .map_err(|cause| objection(&format_args!("which cannot be resolved: {cause}")))?;
+                .map_err(|cause| key_error(&format_args!("which cannot be resolved: {cause}")))?;
             // A host's name and its address may both be listed, but not with different rules.
-            for earlier in wanted.iter().filter(|earlier: &&Wanted| earlier.is_udp == is_udp) {
+            for earlier in
+                resolved.iter().filter(|earlier: &&ResolvedAddress| earlier.is_udp == is_udp)
+            {
                 let is_repeat = |one: &SocketAddr| port != 0 && earlier.alternatives.contains(one);
                 let agrees = (earlier.protocol, earlier.client_certs) == (protocol, client_certs);
                 if !agrees && alternatives.iter().any(is_repeat) {
-                    return Err(objection(&"but that address is listed with other prefixes too"));
+                    return Err(key_error(&"but that address is listed with other prefixes too"));
                 }
                 if (earlier.priority, earlier.pin) != (priority, pin)
                     && alternatives.iter().any(is_repeat)
                 {
-                    return Err(objection(
+                    return Err(key_error(
                         &"but that address is listed with another priority or reactor too",
                     ));
                 }
                 alternatives.retain(|one| !is_repeat(one));
             }
-            wanted.push(Wanted { alternatives, is_udp, protocol, priority, pin, client_certs });
+            resolved.push(ResolvedAddress {
+                alternatives,
+                is_udp,
+                protocol,
+                priority,
+                pin,
+                client_certs,
+            });
         }
     }
-    Ok(wanted)
+    Ok(resolved)
 }
 
 pub fn resolve_metrics(config: &Config) -> Result<Vec<SocketAddr>, Failure> {
     let Some(address) = &config.metrics else { return Ok(Vec::new()) };
     look_up(&address.host, address.port.unwrap_or_default()).map_err(|cause| {
         let problem = format!("names {address}, which cannot be resolved: {cause}");
-        config.objection("metrics.listen", problem)
+        config.key_error("metrics.listen", problem)
     })
 }
 
@@ -110,7 +119,7 @@ pub fn protocol(config: &Config, logins: Option<&Logins>) -> Result<Protocol, Fa
         return Ok(needed);
     }
     Err(config
-        .objection("network.protocol", "must be ascii with -Y and binary with -S, or be left out"))
+        .key_error("network.protocol", "must be ascii with -Y and binary with -S, or be left out"))
 }
 
 fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
@@ -137,7 +146,7 @@ impl Display for Endpoint {
     }
 }
 
-impl Wanted {
+impl ResolvedAddress {
     pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
         self.alternatives.iter().map(|&address| Endpoint { address, is_udp: self.is_udp })
     }
@@ -148,7 +157,7 @@ impl Wanted {
     }
 
     /// Its addresses that other hosts can use without a certificate.
-    pub fn open_to_strangers(&self) -> impl Iterator<Item = String> {
+    pub fn unauthenticated(&self) -> impl Iterator<Item = String> {
         let is_guarded = !self.is_udp && self.client_certs == Some(ClientCerts::Required);
         self.public().filter(move |_| !is_guarded).map(|one| one.to_string())
     }

@@ -3,7 +3,7 @@
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use tessera_host::{Failure, Host};
 
-use super::layout::Plan;
+use super::layout::Layout;
 use crate::config::Config;
 
 const MIB: usize = 1 << 20;
@@ -13,7 +13,7 @@ const MIB_PER_REACTOR: usize = 1;
 /// Clients that stall have been measured to add this fraction of `-m`.
 const SLACK_DIVISOR: usize = 10;
 
-/// Code, libraries, the stacks of the lesser threads, and the store's alignment to huge pages.
+/// Code, libraries, the stacks of the other threads, and the store's alignment to huge pages.
 const MAPPED_PROGRAM_MIB: usize = 32;
 /// Rust's default.
 const STACK_MIB: usize = 2;
@@ -27,22 +27,28 @@ const BYTES_PER_IDLE_CLIENT: usize = 1 << 10;
 const BYTES_PER_STALLED_CLIENT: usize = 160 << 10;
 
 /// Resident memory, against the host's or the cgroup's. Beyond that the kernel kills the process.
-pub struct Resident {
+pub struct ResidentMemory {
     limit_mib: usize,
-    who: &'static str,
+    limited_by: &'static str,
     budget_mib: usize,
     overhead_mib: usize,
 }
 
-impl Resident {
+impl ResidentMemory {
     /// `None` if the machine does not say what it has.
-    pub fn new(config: &Config, plan: &Plan, host: &Host) -> Option<Self> {
+    pub fn new(config: &Config, layout: &Layout, host: &Host) -> Option<Self> {
         let limits =
             [(host.memory_limit(), "the cgroup allows"), (host.memory_bytes(), "the host has")];
-        let known = limits.into_iter().filter_map(|(bytes, who)| Some((bytes? / MIB, who)));
-        let (limit_mib, who) = known.min()?;
-        let overhead_mib = PROGRAM_MIB + MIB_PER_REACTOR * plan.reactors;
-        Some(Self { limit_mib, who, budget_mib: config.memory.0.div_ceil(MIB), overhead_mib })
+        let known =
+            limits.into_iter().filter_map(|(bytes, limited_by)| Some((bytes? / MIB, limited_by)));
+        let (limit_mib, limited_by) = known.min()?;
+        let overhead_mib = PROGRAM_MIB + MIB_PER_REACTOR * layout.reactors;
+        Some(Self {
+            limit_mib,
+            limited_by,
+            budget_mib: config.memory.0.div_ceil(MIB),
+            overhead_mib,
+        })
     }
 
     pub fn holds_full_cache(&self) -> bool {
@@ -54,8 +60,9 @@ impl Resident {
     }
 
     pub fn detail(&self) -> String {
-        let (full, peak, Self { who, limit_mib, .. }) = (self.full_mib(), self.peak_mib(), self);
-        format!("a full cache takes {full} to {peak} MiB, and {who} {limit_mib}")
+        let (full, peak, Self { limited_by, limit_mib, .. }) =
+            (self.full_mib(), self.peak_mib(), self);
+        format!("a full cache takes {full} to {peak} MiB, and {limited_by} {limit_mib}")
     }
 
     pub fn remedy(&self) -> String {
@@ -104,7 +111,7 @@ impl MappingLimit {
 
 /// Address space, against a [`MappingLimit`]. Beyond that an allocation fails, which aborts the
 /// process, so the heap's share must be left over when the cache is full.
-pub struct Mapped {
+pub struct AddressSpace {
     limit: MappingLimit,
     budget_bytes: usize,
     /// What does not grow with `-m`.
@@ -112,12 +119,12 @@ pub struct Mapped {
     clients: usize,
 }
 
-impl Mapped {
-    pub fn new(config: &Config, plan: &Plan, limit: MappingLimit) -> Self {
+impl AddressSpace {
+    pub fn new(config: &Config, layout: &Layout, limit: MappingLimit) -> Self {
         // Beside each reactor's own thread: one for handshakes, and one to save and load.
         let threads =
             1 + usize::from(config.tls.enabled) + usize::from(!config.restart_file.is_empty());
-        let (reactors, clients) = (plan.reactors, config.max_connections as usize);
+        let (reactors, clients) = (layout.reactors, config.max_connections as usize);
         let each_mib = threads * STACK_MIB + HEAP_MIB_PER_REACTOR;
         let overhead_bytes = (MAPPED_PROGRAM_MIB + reactors * each_mib) * MIB
             + reactors * reactors * BYTES_PER_PAIR_OF_REACTORS
@@ -125,8 +132,8 @@ impl Mapped {
         Self { limit, budget_bytes: config.memory.0, overhead_bytes, clients }
     }
 
-    pub fn of_this_process(config: &Config, plan: &Plan) -> Option<Self> {
-        MappingLimit::of_this_process().map(|limit| Self::new(config, plan, limit))
+    pub fn of_this_process(config: &Config, layout: &Layout) -> Option<Self> {
+        MappingLimit::of_this_process().map(|limit| Self::new(config, layout, limit))
     }
 
     /// The largest `-m` that the limit holds.
@@ -138,7 +145,7 @@ impl Mapped {
         self.budget_bytes <= self.max_budget_bytes()
     }
 
-    /// Whether there is room for every client to stall as well.
+    /// Whether the limit also holds if every client stalls.
     pub fn holds_peak(&self) -> bool {
         self.peak_bytes() <= self.limit.bytes
     }
@@ -168,11 +175,11 @@ impl Mapped {
             return Ok(());
         }
         let problem = format!("is {}, but {}; {}", config.memory, self.detail(), self.remedy());
-        Err(config.objection("memory.limit", problem))
+        Err(config.key_error("memory.limit", problem))
     }
 
     pub fn warning(&self) -> Option<String> {
-        let outcome = "a crowd of stalled clients could abort the server";
+        let outcome = "many stalled clients could abort the server";
         (!self.holds_peak()).then(|| format!("{}, so {outcome}; {}", self.detail(), self.remedy()))
     }
 
@@ -186,9 +193,11 @@ impl Mapped {
 }
 
 /// For this process: refuses a budget that cannot be mapped, and gives warnings about the rest.
-pub fn check(config: &Config, plan: &Plan) -> Result<Vec<String>, Failure> {
-    let (resident, mapped) =
-        (Resident::new(config, plan, &Host::new("/")), Mapped::of_this_process(config, plan));
+pub fn check(config: &Config, layout: &Layout) -> Result<Vec<String>, Failure> {
+    let (resident, mapped) = (
+        ResidentMemory::new(config, layout, &Host::new("/")),
+        AddressSpace::of_this_process(config, layout),
+    );
     mapped.iter().try_for_each(|mapped| mapped.check(config))?;
     let warnings = [resident.and_then(|one| one.warning()), mapped.and_then(|one| one.warning())];
     Ok(warnings.into_iter().flatten().collect())

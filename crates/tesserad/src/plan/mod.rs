@@ -16,11 +16,11 @@ use std::sync::Arc;
 use tessera_host::{Failure, Host};
 use tessera_reactor::{Elastic, Protocol, Scheduling, SteeringMode};
 
-use self::layout::{Machine, Plan};
-use self::listeners::Wanted;
+use self::layout::{AvailableCpus, Layout};
+use self::listeners::ResolvedAddress;
 use self::sharing::Sharing;
 use crate::auth::{Certificates, Logins, Secrets};
-use crate::cli::Source;
+use crate::cli::CommandLine;
 use crate::config::{ClientCerts, Config};
 use crate::metrics;
 
@@ -29,54 +29,59 @@ const DESCRIPTORS_PER_REACTOR: usize = 9;
 /// Listeners, standard streams and the client that is being turned away.
 const OTHER_DESCRIPTORS: usize = 32;
 
-pub struct Setup {
-    pub source: Source,
+/// The settings, checked against each other and against this machine.
+pub struct Plan {
+    pub command_line: CommandLine,
     pub config: Config,
-    pub plan: Plan,
+    pub layout: Layout,
     pub sharing: Sharing,
     pub scheduling: Scheduling,
     pub elastic: Option<Elastic>,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
-    pub addresses: Vec<Wanted>,
+    pub addresses: Vec<ResolvedAddress>,
     pub metrics_addresses: Vec<SocketAddr>,
     /// What was accepted, but does less than one might expect.
     pub notices: Vec<String>,
 }
 
-impl Setup {
-    pub fn new(source: Source) -> Result<Self, Failure> {
+impl Plan {
+    pub fn new(command_line: CommandLine) -> Result<Self, Failure> {
         let host = Host::new("/");
-        Self::on(source, &host, &Machine::of_this_process(&host)?)
+        Self::on(command_line, &host, &AvailableCpus::of_this_process(&host)?)
     }
 
     /// For a server that is not started now, and perhaps not by this user.
-    pub fn checked(source: Source) -> Result<Self, Failure> {
-        let setup = Self::new(source)?;
-        user::check_user(&setup.config).map(|()| setup)
+    pub fn checked(command_line: CommandLine) -> Result<Self, Failure> {
+        let plan = Self::new(command_line)?;
+        user::check_user(&plan.config).map(|()| plan)
     }
 
-    pub fn on(mut source: Source, host: &Host, machine: &Machine) -> Result<Self, Failure> {
-        let config = Config::load(source.file.as_deref(), &source.settings)?;
-        let plan = Plan::new(&config, machine)?;
+    pub fn on(
+        mut command_line: CommandLine,
+        host: &Host,
+        available: &AvailableCpus,
+    ) -> Result<Self, Failure> {
+        let config = Config::load(command_line.file.as_deref(), &command_line.settings)?;
+        let layout = Layout::new(&config, available)?;
         restart_file::check(&config)?;
         let (logins, certificates) = (Logins::load(&config)?, Certificates::load(&config)?);
-        let mut setup = Self {
-            sharing: Sharing::new(&config, &plan, host)?,
-            scheduling: scheduling::resolve(&config, &plan, host, &mut source.notices)?,
-            elastic: elastic::resolve(&config, &plan, &mut source.notices),
+        let mut plan = Self {
+            sharing: Sharing::new(&config, &layout, host)?,
+            scheduling: scheduling::resolve(&config, &layout, host, &mut command_line.notices)?,
+            elastic: elastic::resolve(&config, &layout, &mut command_line.notices),
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
             metrics_addresses: listeners::resolve_metrics(&config)?,
             secrets: Arc::new(Secrets { logins, certificates }),
-            notices: std::mem::take(&mut source.notices),
-            source,
+            notices: std::mem::take(&mut command_line.notices),
+            command_line,
             config,
-            plan,
+            layout,
         };
-        setup.notices.extend(setup.surprises().into_iter().map(String::from));
-        setup.notices.append(&mut setup.sharing.notices);
-        Ok(setup)
+        plan.notices.extend(plan.general_notices().into_iter().map(String::from));
+        plan.notices.append(&mut plan.sharing.notices);
+        Ok(plan)
     }
 
     /// The files that the server may have open, beside its clients' sockets.
@@ -84,10 +89,10 @@ impl Setup {
         let scrapers = self.metrics_addresses.len() * (metrics::MAX_CONNECTIONS + 4);
         // An epoll set for the sockets of high priority, and a copy of it for tokio-uring.
         let each = DESCRIPTORS_PER_REACTOR + 2 * usize::from(self.config.has_high_priority());
-        (self.plan.reactors * each + OTHER_DESCRIPTORS + scrapers) as u64
+        (self.layout.reactors * each + OTHER_DESCRIPTORS + scrapers) as u64
     }
 
-    fn surprises(&self) -> Vec<&'static str> {
+    fn general_notices(&self) -> Vec<&'static str> {
         let (config, tls) = (&self.config, &self.config.tls);
         let (is_unix, polls) =
             (!config.unix_socket.is_empty(), config.steering == SteeringMode::BusyPoll);
@@ -99,7 +104,7 @@ impl Setup {
             tls.ca_cert.is_empty()
                 && self.addresses.iter().any(|one| one.client_certs == Some(mode))
         };
-        let surprises = [
+        let candidates = [
             (!is_unix && self.addresses.is_empty(), "nothing is listening, because the port is 0"),
             (
                 is_unix && has_addresses,
@@ -125,7 +130,7 @@ impl Setup {
                 "client certificates are not asked for, because tls.ca_cert is not set",
             ),
             (
-                polls && self.plan.crowded,
+                polls && self.layout.crowded,
                 "there are more polling reactors than CPUs, so they will take turns",
             ),
             (
@@ -133,6 +138,6 @@ impl Setup {
                 "polling under SCHED_FIFO leaves next to no time for others on these CPUs",
             ),
         ];
-        surprises.into_iter().filter_map(|(applies, notice)| applies.then_some(notice)).collect()
+        candidates.into_iter().filter_map(|(applies, notice)| applies.then_some(notice)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use tessera_host::{Domain, Failure, Host};
 use tessera_reactor::PartitionMode;
 
-use super::layout::Plan;
+use super::layout::Layout;
 use crate::config::{Config, Group};
 
 pub struct Sharing {
@@ -16,9 +16,9 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    pub fn new(config: &Config, plan: &Plan, host: &Host) -> Result<Self, Failure> {
+    pub fn new(config: &Config, layout: &Layout, host: &Host) -> Result<Self, Failure> {
         let (mode, reactors, mut notices) =
-            (config.partition_mode, plan.reactors as u16, Vec::new());
+            (config.partition_mode, layout.reactors as u16, Vec::new());
         let groups = match config.group {
             _ if mode != PartitionMode::SharedSomething => mode.groups(reactors, 1),
             Group::Of(size) if reactors.is_multiple_of(size) => mode.groups(reactors, size),
@@ -29,11 +29,11 @@ impl Sharing {
                     "is {size}, which does not divide the {reactors} reactors; \
                      choose from {sizes}, or change -t"
                 );
-                return Err(config.objection("partition.group", problem));
+                return Err(config.key_error("partition.group", problem));
             }
-            Group::By(domain) => match domains(plan, host, domain) {
+            Group::By(domain) => match domains(layout, host, domain) {
                 Ok(domains) => renumber(&domains),
-                Err(Doubt::Unreadable(cpu)) => {
+                Err(UnknownDomain::Unreadable(cpu)) => {
                     notices.push(format!(
                         "partition.group: the kernel does not tell the {} of CPU {cpu}, so \
                          reactors share nothing; give a number of reactors instead",
@@ -41,14 +41,14 @@ impl Sharing {
                     ));
                     mode.groups(reactors, 1)
                 }
-                Err(Doubt::Unpinned) => {
+                Err(UnknownDomain::Unpinned) => {
                     let problem = format!(
                         "groups reactors by {}, but unpinned ones move between several; \
                          name their CPUs in reactors.cpus and let them be pinned, or give a \
                          number of reactors",
                         name_of(domain)
                     );
-                    return Err(config.objection("partition.group", problem));
+                    return Err(config.key_error("partition.group", problem));
                 }
             },
         };
@@ -63,9 +63,10 @@ impl Sharing {
         if config.churn {
             notices.push("partition.churn is for tests, and makes the server slow".into());
         }
-        let nodes = domains(plan, host, Domain::NumaNode).ok().filter(|_| host.has_several_nodes());
+        let nodes =
+            domains(layout, host, Domain::NumaNode).ok().filter(|_| host.has_several_nodes());
         let node = |reactor| nodes.as_ref().map(|nodes: &Vec<_>| nodes[reactor] as u16);
-        Ok(Self { groups, nodes: (0..plan.reactors).map(node).collect(), notices })
+        Ok(Self { groups, nodes: (0..layout.reactors).map(node).collect(), notices })
     }
 
     pub fn group_count(&self) -> u16 {
@@ -73,20 +74,21 @@ impl Sharing {
     }
 }
 
-enum Doubt {
+enum UnknownDomain {
     Unreadable(usize),
     Unpinned,
 }
 
 /// By reactor.
-fn domains(plan: &Plan, host: &Host, domain: Domain) -> Result<Vec<usize>, Doubt> {
-    let used = if plan.pinned { plan.cpus.first(plan.reactors) } else { plan.cpus.clone() };
-    let domains = used.iter().map(|cpu| host.domain_of(cpu, domain).ok_or(Doubt::Unreadable(cpu)));
+fn domains(layout: &Layout, host: &Host, domain: Domain) -> Result<Vec<usize>, UnknownDomain> {
+    let used = if layout.pinned { layout.cpus.first(layout.reactors) } else { layout.cpus.clone() };
+    let domains =
+        used.iter().map(|cpu| host.domain_of(cpu, domain).ok_or(UnknownDomain::Unreadable(cpu)));
     let domains = domains.collect::<Result<Vec<_>, _>>()?;
-    if !plan.pinned && domains.iter().any(|&one| one != domains[0]) {
-        return Err(Doubt::Unpinned);
+    if !layout.pinned && domains.iter().any(|&one| one != domains[0]) {
+        return Err(UnknownDomain::Unpinned);
     }
-    Ok(domains.into_iter().cycle().take(plan.reactors).collect())
+    Ok(domains.into_iter().cycle().take(layout.reactors).collect())
 }
 
 fn renumber(domains: &[usize]) -> Vec<u16> {
@@ -104,7 +106,7 @@ fn name_of(domain: Domain) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::layout::tests::{plan, two_sockets};
+    use crate::plan::layout::tests::{layout, two_sockets};
 
     #[test]
     fn groups_and_nodes_follow_the_topology() {
@@ -127,8 +129,8 @@ mod tests {
                         if one.starts_with("count") { "reactors" } else { "partition" }
                     )
                 });
-            let (config, plan) = plan(&Vec::from_iter(flags).join(" "), mask, None);
-            let outcome = match Sharing::new(&config, &plan, &Host::new(root.path())) {
+            let (config, layout) = layout(&Vec::from_iter(flags).join(" "), mask, None);
+            let outcome = match Sharing::new(&config, &layout, &Host::new(root.path())) {
                 Ok(Sharing { groups, nodes, notices }) => {
                     let nodes = Vec::from_iter(nodes.into_iter().flatten());
                     format!("{groups:?} on {nodes:?}: {}", notices.concat())

@@ -20,7 +20,7 @@ pub fn user_to_become(config: &Config) -> Result<Option<User>, Failure> {
     }
     let user = User::from_name(name).map_err(Failure::system("cannot look up users"))?;
     let problem = format!("is {name:?}, but there is no such user; try -u nobody");
-    Ok(Some(user.ok_or_else(|| config.objection("process.user", problem))?))
+    Ok(Some(user.ok_or_else(|| config.key_error("process.user", problem))?))
 }
 
 pub fn check_user(config: &Config) -> Result<(), Failure> {

@@ -7,28 +7,28 @@ use std::path::Path;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{self, AccessFlags, Uid, User};
 
-use super::Gravity::{Certain, Doubt, Likely};
-use super::holders::{Process, taken};
-use super::{Gravity, Obstacle, has_service};
+use super::Severity::{Certain, Likely, Possible};
+use super::holders::{Holder, taken};
+use super::{Obstacle, Severity, has_service};
 use crate::config::Config;
-use crate::plan::Setup;
+use crate::plan::Plan;
 use crate::plan::restart_file::lock_path;
 
 /// systemd makes these as `tessera.service` starts.
 const SERVICE_FOLDERS: [&str; 3] = ["/run/tessera", "/var/run/tessera", "/var/cache/tessera"];
 
-pub fn files(setup: &Setup) -> Vec<Obstacle> {
-    let mut obstacles = examine_as_servers_user(&setup.config);
-    obstacles.extend(claimed_restart_file(setup));
+pub fn files(plan: &Plan) -> Vec<Obstacle> {
+    let mut obstacles = examine_as_servers_user(&plan.config);
+    obstacles.extend(claimed_restart_file(plan));
     obstacles
 }
 
 /// Trying the lock would fail a server that starts at that moment, so we look for its holder.
-fn claimed_restart_file(setup: &Setup) -> Option<Obstacle> {
-    let name = Some(&setup.config.restart_file).filter(|name| !name.is_empty())?;
-    let lock = lock_path(&setup.config.path(name)).canonicalize().ok()?;
-    let server = Process::with_open(&lock).filter(Process::is_tessera)?;
-    Some(taken(setup, name, Some(server), "-e"))
+fn claimed_restart_file(plan: &Plan) -> Option<Obstacle> {
+    let name = Some(&plan.config.restart_file).filter(|name| !name.is_empty())?;
+    let lock = lock_path(&plan.config.path(name)).canonicalize().ok()?;
+    let server = Holder::with_open(&lock).filter(Holder::is_tessera)?;
+    Some(taken(plan, name, Some(server), "-e"))
 }
 
 fn examine_as_servers_user(config: &Config) -> Vec<Obstacle> {
@@ -61,7 +61,7 @@ pub fn files_for_this_user(config: &Config) -> Vec<Obstacle> {
 }
 
 /// `if_denied` says how far this thread's rights stand for the server's.
-fn examine(config: &Config, if_denied: Gravity) -> Vec<Obstacle> {
+fn examine(config: &Config, if_denied: Severity) -> Vec<Obstacle> {
     type Probe = fn(&Path) -> io::Result<()>;
     let probes: [(_, _, Probe, _); 4] = [
         ("memory.file", &config.restart_file, may_save, Certain),
@@ -72,14 +72,14 @@ fn examine(config: &Config, if_denied: Gravity) -> Vec<Obstacle> {
         ("cores.arbiter", &config.cores.arbiter, may_connect, Likely),
     ];
     let named = probes.into_iter().filter(|(_, name, ..)| !name.is_empty());
-    let obstacle = |(key, name, probe, gravity): (&str, &String, Probe, Gravity)| {
+    let obstacle = |(key, name, probe, severity): (&str, &String, Probe, Severity)| {
         let path = config.path(name);
         let (cause, folder) = (probe(&path).err()?, folder_of(&path));
         let problem = format!("is {}, which the server cannot use: {cause}", path.display());
-        let detail = config.objection(key, problem).to_string();
+        let detail = config.key_error(key, problem).to_string();
         if SERVICE_FOLDERS.iter().any(|one| folder == Path::new(one)) && has_service() {
             let remedy = "start it as tessera.service, which provides that folder";
-            return Some(Doubt.because(detail, remedy));
+            return Some(Possible.because(detail, remedy));
         }
         // A sandbox denies a folder by mounting it read-only.
         let is_denied =
@@ -91,7 +91,7 @@ fn examine(config: &Config, if_denied: Gravity) -> Vec<Obstacle> {
             _ if is_denied => format!("let the server's user write the file and {folder}"),
             _ => "name a file in a folder that the server's user can write".into(),
         };
-        Some(if is_denied { gravity.min(if_denied) } else { gravity }.because(detail, remedy))
+        Some(if is_denied { severity.min(if_denied) } else { severity }.because(detail, remedy))
     };
     named.filter_map(obstacle).collect()
 }

@@ -8,35 +8,30 @@ use std::path::{Path, PathBuf};
 
 use tessera_host::files::read_table;
 
-use super::Gravity::{Certain, Doubt, Likely, Remark};
 use super::Obstacle;
-use crate::cli::{self, Source};
-use crate::plan::Setup;
+use super::Severity::{Certain, Info, Likely, Possible};
+use crate::cli::{self, CommandLine};
+use crate::plan::Plan;
 use crate::plan::listeners::Endpoint;
 
 const TCP_LISTEN: &str = "0A";
 
 /// The tools are often run beside the server that they are about, which is no fault.
-pub fn taken(
-    setup: &Setup,
-    what: impl Display,
-    holder: Option<Process>,
-    setting: &str,
-) -> Obstacle {
+pub fn taken(plan: &Plan, what: impl Display, holder: Option<Holder>, setting: &str) -> Obstacle {
     let remedy = format!("stop that first, or change {setting}");
     match holder {
         Some(holder) if !holder.is_tessera() => {
             Certain.because(format!("{what} is taken by {holder}"), remedy)
         }
-        Some(holder) if holder.was_started_from(&setup.source) => {
-            Remark.because(format!("{what} is held by this server, running as {holder}"), "")
+        Some(holder) if holder.was_started_from(&plan.command_line) => {
+            Info.because(format!("{what} is held by this server, running as {holder}"), "")
         }
-        Some(holder) => Doubt.because(
+        Some(holder) => Possible.because(
             format!("{what} is taken by a Tessera with other flags, {holder}"),
             format!("if this is to be a second server, change {setting}"),
         ),
-        None => match Process::all().find(|one| one.is_tessera() && one.hides_its_files()) {
-            Some(server) => Doubt.because(
+        None => match Holder::all().find(|one| one.is_tessera() && one.has_hidden_files()) {
+            Some(server) => Possible.because(
                 format!("{what} is taken, perhaps by the Tessera that runs as {server}"),
                 "run this as root to find out",
             ),
@@ -46,12 +41,13 @@ pub fn taken(
     }
 }
 
-pub struct Process {
+/// A process that may have a port or a file open.
+pub struct Holder {
     id: i32,
     name: String,
 }
 
-impl Process {
+impl Holder {
     pub fn new(id: i32) -> Option<Self> {
         Some(Self { id, name: read_table(format!("/proc/{id}/comm")).ok()?.trim().into() })
     }
@@ -78,24 +74,26 @@ impl Process {
         self.entries("task").any(|thread| read_table(thread.join("comm")).is_ok_and(is_reactor))
     }
 
-    fn hides_its_files(&self) -> bool {
+    fn has_hidden_files(&self) -> bool {
         !self.entries("fd").any(|file| file.read_link().is_ok())
     }
 
     /// Whether it was given the same file, or else no file and the same flags.
-    fn was_started_from(&self, ours: &Source) -> bool {
+    fn was_started_from(&self, ours: &CommandLine) -> bool {
         let line = read_table(self.path("cmdline")).unwrap_or_default();
         let Ok(started) = cli::parse(line.split_terminator('\0').map(Into::into)) else {
             return false;
         };
-        let settings = |source: &Source| {
-            Vec::from_iter(source.settings.iter().map(|one| (one.key.clone(), one.text.clone())))
+        let settings = |command_line: &CommandLine| {
+            Vec::from_iter(
+                command_line.settings.iter().map(|one| (one.key.clone(), one.text.clone())),
+            )
         };
-        match (&started.source.file, &ours.file) {
+        match (&started.command_line.file, &ours.file) {
             (Some(theirs), Some(ours)) => {
                 self.path("cwd").join(theirs).canonicalize().ok() == ours.canonicalize().ok()
             }
-            (None, None) => settings(&started.source) == settings(ours),
+            (None, None) => settings(&started.command_line) == settings(ours),
             _ => false,
         }
     }
@@ -109,7 +107,7 @@ impl Process {
     }
 }
 
-impl Display for Process {
+impl Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (process {})", self.name.escape_debug(), self.id)
     }

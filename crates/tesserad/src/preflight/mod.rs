@@ -1,5 +1,5 @@
-//! What would stop a start that the settings alone do not show: ports that are taken, folders that
-//! are missing, and rights that are lacking. It leaves nothing behind.
+//! Checks the machine for what would stop a plan from starting: ports that are taken, folders that
+//! are missing, and rights that are lacking. The checks change nothing.
 
 mod files;
 mod holders;
@@ -11,44 +11,47 @@ use tessera_host::Failure;
 pub use self::files::{files, files_for_this_user};
 pub use self::ports::ports;
 pub use self::rights::rights;
-use crate::plan::Setup;
+use crate::plan::Plan;
 
+/// How sure it is that an obstacle stops the server from starting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gravity {
-    /// Worth knowing, and no fault.
-    Remark,
+pub enum Severity {
+    /// Worth knowing, but it stops nothing.
+    Info,
     /// The server may well start.
-    Doubt,
-    /// It fails here and now, but may not for whoever starts the server, or by then.
+    Possible,
+    /// It fails now, but may work later, or for the user who starts the server.
     Likely,
     Certain,
 }
 
 #[derive(Debug)]
 pub struct Obstacle {
-    pub gravity: Gravity,
+    pub severity: Severity,
     pub detail: String,
     pub remedy: String,
 }
 
-impl Gravity {
+impl Severity {
     fn because(self, detail: impl Into<String>, remedy: impl Into<String>) -> Obstacle {
-        Obstacle { gravity: self, detail: detail.into(), remedy: remedy.into() }
+        Obstacle { severity: self, detail: detail.into(), remedy: remedy.into() }
     }
 }
 
-pub fn all(setup: &Setup) -> impl Iterator<Item = Obstacle> {
-    ports(setup).into_iter().chain(files(setup)).chain(rights(&setup.config))
+pub fn all(plan: &Plan) -> impl Iterator<Item = Obstacle> {
+    ports(plan).into_iter().chain(files(plan)).chain(rights(&plan.config))
 }
 
 /// Fails on what is certain, and gives a line for each other obstacle.
-pub fn judge(obstacles: impl IntoIterator<Item = Obstacle>) -> Result<Vec<String>, Failure> {
-    let faults = obstacles.into_iter().filter(|one| one.gravity > Gravity::Remark);
-    let judge = |Obstacle { gravity, detail, remedy }| match format!("{detail}; {remedy}") {
-        line if gravity == Gravity::Certain => Err(Failure::System(line)),
+pub fn fail_if_certain(
+    obstacles: impl IntoIterator<Item = Obstacle>,
+) -> Result<Vec<String>, Failure> {
+    let faults = obstacles.into_iter().filter(|one| one.severity > Severity::Info);
+    let to_line = |Obstacle { severity, detail, remedy }| match format!("{detail}; {remedy}") {
+        line if severity == Severity::Certain => Err(Failure::System(line)),
         line => Ok(line),
     };
-    faults.map(judge).collect()
+    faults.map(to_line).collect()
 }
 
 /// Whether `tessera.service` is there to give the server its user and its folders.

@@ -9,17 +9,16 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tessera_drivers::probe_port;
 
-use super::Gravity::{Certain, Doubt, Likely};
 use super::Obstacle;
-use super::holders::{Process, taken};
-use crate::plan::Setup;
+use super::Severity::{Certain, Likely, Possible};
+use super::holders::{Holder, taken};
+use crate::plan::Plan;
 use crate::plan::listeners::{Endpoint, is_lacking};
 
-pub fn ports(setup: &Setup) -> Vec<Obstacle> {
-    let metrics =
-        setup.metrics_addresses.iter().map(|&address| Endpoint { address, is_udp: false });
+pub fn ports(plan: &Plan) -> Vec<Obstacle> {
+    let metrics = plan.metrics_addresses.iter().map(|&address| Endpoint { address, is_udp: false });
     let names =
-        setup.addresses.iter().map(|wanted| (Vec::from_iter(wanted.endpoints()), "-p or -l"));
+        plan.addresses.iter().map(|address| (Vec::from_iter(address.endpoints()), "-p or -l"));
     let (mut obstacles, mut earlier) = (Vec::new(), Vec::<Endpoint>::new());
     for (endpoints, setting) in names.chain([(metrics.collect(), "metrics.listen")]) {
         let mut lacking = Vec::new();
@@ -33,7 +32,7 @@ pub fn ports(setup: &Setup) -> Vec<Obstacle> {
             match probe_port(endpoint.address, endpoint.is_udp) {
                 Ok(()) => {}
                 Err(cause) if is_lacking(&cause) => lacking.push((endpoint.address, cause)),
-                Err(cause) => obstacles.push(refused(setup, endpoint, &cause, setting)),
+                Err(cause) => obstacles.push(refused(plan, endpoint, &cause, setting)),
             }
         }
         // It is usual for one of a name's addresses to be lacking, as `::1` may be for localhost.
@@ -43,7 +42,7 @@ pub fn ports(setup: &Setup) -> Vec<Obstacle> {
     }
     // TCP and UDP lack the same addresses.
     obstacles.dedup_by(|one, other| one.detail == other.detail);
-    obstacles.extend(unix_socket(setup));
+    obstacles.extend(unix_socket(plan));
     obstacles
 }
 
@@ -51,15 +50,15 @@ fn absent(address: SocketAddr, cause: &io::Error) -> Obstacle {
     let ip = address.ip();
     if cause.kind() == ErrorKind::AddrNotAvailable {
         let detail = format!("this machine lacks {ip}, so nobody is served there until it appears");
-        return Doubt.because(detail, "correct the address, unless it is yet to come");
+        return Possible.because(detail, "correct the address, unless it is yet to come");
     }
-    Doubt.because(format!("this kernel has no IPv6, and so no {ip}"), "use an IPv4 address")
+    Possible.because(format!("this kernel has no IPv6, and so no {ip}"), "use an IPv4 address")
 }
 
-fn refused(setup: &Setup, endpoint: Endpoint, cause: &io::Error, setting: &str) -> Obstacle {
+fn refused(plan: &Plan, endpoint: Endpoint, cause: &io::Error, setting: &str) -> Obstacle {
     let detail = format!("cannot listen on {endpoint}: {cause}");
     match cause.kind() {
-        ErrorKind::AddrInUse => taken(setup, endpoint, Process::holding(endpoint), setting),
+        ErrorKind::AddrInUse => taken(plan, endpoint, Holder::holding(endpoint), setting),
         ErrorKind::PermissionDenied => {
             Likely.because(detail, "a port below 1024 needs root or CAP_NET_BIND_SERVICE")
         }
@@ -67,8 +66,8 @@ fn refused(setup: &Setup, endpoint: Endpoint, cause: &io::Error, setting: &str) 
     }
 }
 
-fn unix_socket(setup: &Setup) -> Option<Obstacle> {
-    let path = Some(&setup.config.unix_socket).filter(|path| !path.is_empty())?;
+fn unix_socket(plan: &Plan) -> Option<Obstacle> {
+    let path = Some(&plan.config.unix_socket).filter(|path| !path.is_empty())?;
     let Ok(address) = SockAddr::unix(path) else {
         let detail = format!("{path} is too long for a unix socket");
         return Some(Certain.because(detail, "give -s a path of at most 107 bytes"));
@@ -83,8 +82,8 @@ fn unix_socket(setup: &Setup) -> Option<Obstacle> {
         Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => return None,
         Err(_) => None,
         Ok(()) => {
-            getsockopt(&socket, PeerCredentials).ok().and_then(|peer| Process::new(peer.pid()))
+            getsockopt(&socket, PeerCredentials).ok().and_then(|peer| Holder::new(peer.pid()))
         }
     };
-    Some(taken(setup, path, holder, "-s"))
+    Some(taken(plan, path, holder, "-s"))
 }

@@ -3,7 +3,7 @@
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Uid, User};
 
-use super::Gravity::{Doubt, Likely};
+use super::Severity::{Likely, Possible};
 use super::{Obstacle, has_service};
 use crate::config::Config;
 use crate::os::realtime;
@@ -12,14 +12,14 @@ pub fn rights(config: &Config) -> Vec<Obstacle> {
     let (mut obstacles, is_root) = (Vec::new(), Uid::effective().is_root());
     if is_root && config.user.is_empty() && !has_service() {
         let remedy = "start it as another user, or add -u nobody";
-        obstacles.push(Doubt.because("the server will not start as root without -u", remedy));
+        obstacles.push(Possible.because("the server will not start as root without -u", remedy));
     }
     // Charts give a number, which works because the server is not root there.
     let is_name = !config.user.is_empty() && config.user.parse::<u32>().is_err();
     if is_name && matches!(User::from_name(&config.user), Ok(None)) {
         let detail =
             format!("-u is {:?}, but there is no such user for root to become", config.user);
-        obstacles.push(Doubt.because(detail, "create that user, or name another"));
+        obstacles.push(Possible.because(detail, "create that user, or name another"));
     }
     if config.sched_fifo {
         let probe =

@@ -1,4 +1,4 @@
-//! Cores from `tessera-arbiter`. Each reactor's thread has the seat of its number.
+//! Gets cores from `tessera-arbiter`. Reactor n runs in the client's seat n.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,42 +11,43 @@ use tessera_reactor::{ControlHandle, CoreArbiter, CoreGrant, ReactorId};
 
 use crate::config::Config;
 
-pub struct Lending {
+pub struct ArbiterClient {
     client: Client,
     pub seats: Vec<Seat>,
     priority: Priority,
-    /// When last heeded.
+    /// As of the last change that the client reported.
     is_connected: AtomicBool,
     reactors: OnceLock<(ControlHandle, Wakers)>,
 }
 
-impl Lending {
+impl ArbiterClient {
     pub fn connect(config: &Config, reactors: usize) -> Result<Arc<Self>, Failure> {
-        let listener = Arc::new(OnceLock::<Weak<Self>>::new());
-        let known = Arc::clone(&listener);
-        let on_change = move || known.get().and_then(Weak::upgrade).map_or((), |one| one.heed());
+        let this = Arc::new(OnceLock::<Weak<Self>>::new());
+        let weak = Arc::clone(&this);
+        let on_change =
+            move || weak.get().and_then(Weak::upgrade).map_or((), |one| one.on_change());
         let client = Client::connect(&config.path(&config.cores.arbiter), reactors, on_change)
             .map_err(|cause| Failure::System(format!("cores.arbiter: {cause}")))?;
-        let lending = Arc::new(Self {
+        let arbiter = Arc::new(Self {
             seats: (0..reactors).map(|reactor| client.seat(reactor)).collect(),
             priority: Priority::new(config.cores.priority).expect("the key allows no other"),
             is_connected: true.into(),
             reactors: OnceLock::new(),
             client,
         });
-        listener.get_or_init(|| Arc::downgrade(&lending));
-        lending.log_exclusivity();
-        Ok(lending)
+        this.get_or_init(|| Arc::downgrade(&arbiter));
+        arbiter.log_exclusivity();
+        Ok(arbiter)
     }
 
     /// Call before the reactors run.
-    pub fn report_to(&self, remote: ControlHandle, wakers: Wakers) {
-        self.reactors.get_or_init(|| (remote, wakers));
+    pub fn report_to(&self, control: ControlHandle, wakers: Wakers) {
+        self.reactors.get_or_init(|| (control, wakers));
     }
 
-    fn heed(&self) {
-        if let Some((remote, wakers)) = self.reactors.get() {
-            wakers.wake_any(remote.grants_changed());
+    fn on_change(&self) {
+        if let Some((control, wakers)) = self.reactors.get() {
+            wakers.wake_any(control.grants_changed());
         }
         let is_connected = self.client.is_connected();
         if self.is_connected.swap(is_connected, Relaxed) != is_connected && is_connected {
@@ -63,7 +64,7 @@ impl Lending {
     }
 }
 
-impl CoreArbiter for Lending {
+impl CoreArbiter for ArbiterClient {
     fn request(&self, cores: u16) {
         self.client.request(cores.into(), self.priority);
     }
@@ -85,8 +86,10 @@ impl CoreArbiter for Lending {
     }
 }
 
-impl std::fmt::Debug for Lending {
+impl std::fmt::Debug for ArbiterClient {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Lending").field("priority", &self.priority.get()).finish_non_exhaustive()
+        f.debug_struct("ArbiterClient")
+            .field("priority", &self.priority.get())
+            .finish_non_exhaustive()
     }
 }

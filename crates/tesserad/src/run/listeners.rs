@@ -9,7 +9,7 @@ use tessera_reactor::{Listener, Protocol};
 
 use crate::auth::Certificates;
 use crate::config::Config;
-use crate::plan::listeners::{Wanted, is_lacking};
+use crate::plan::listeners::{ResolvedAddress, is_lacking};
 
 #[derive(Default)]
 pub struct Listeners {
@@ -17,7 +17,7 @@ pub struct Listeners {
     /// The names of those that clients can reach now.
     pub reachable: Vec<String>,
     pub doors: Vec<Door>,
-    /// Each with its place in `described`.
+    /// Each with its index in `described`.
     pub udp_sockets: Vec<(UdpSocket, usize)>,
     pub tcp_addresses: Vec<SocketAddr>,
     pub udp_addresses: Vec<SocketAddr>,
@@ -77,16 +77,17 @@ fn bind_each(
 impl Listeners {
     /// An IPv6 address on a kernel without IPv6 is passed over if another address works.
     pub fn bind(
-        all: &[Wanted],
+        all: &[ResolvedAddress],
         backlog: i32,
         certificates: Option<&Certificates>,
     ) -> Result<Self, Failure> {
         let (mut listeners, mut lacking) = (Self::default(), Vec::new());
-        for wanted in all {
-            let service = if wanted.is_udp { "UDP" } else { "TCP" };
-            let add =
-                |address, presence| listeners.add(address, presence, wanted, backlog, certificates);
-            match bind_each(&wanted.alternatives, service, add) {
+        for resolved in all {
+            let service = if resolved.is_udp { "UDP" } else { "TCP" };
+            let add = |address, presence| {
+                listeners.add(address, presence, resolved, backlog, certificates)
+            };
+            match bind_each(&resolved.alternatives, service, add) {
                 Ok(()) => {}
                 Err((address, cause)) if is_lacking(&cause) => {
                     lacking.push(cannot_listen(address, &cause))
@@ -133,12 +134,12 @@ impl Listeners {
         &mut self,
         address: SocketAddr,
         presence: Presence,
-        wanted: &Wanted,
+        resolved: &ResolvedAddress,
         backlog: i32,
         certificates: Option<&Certificates>,
     ) -> io::Result<SocketAddr> {
         let number = self.described.len();
-        let (name, address) = if wanted.is_udp {
+        let (name, address) = if resolved.is_udp {
             let socket = bind_udp(address, presence)?;
             let address = socket.local_addr()?;
             self.udp_sockets.push((socket, number));
@@ -147,13 +148,13 @@ impl Listeners {
         } else {
             let socket = bind_tcp(address, presence, backlog)?;
             let address = socket.local_addr()?.as_socket().unwrap_or(address);
-            let tls = certificates.zip(wanted.client_certs).map(|(all, mode)| all.slot(mode));
+            let tls = certificates.zip(resolved.client_certs).map(|(all, mode)| all.slot(mode));
             self.doors.push(Door { socket, number, tls });
             self.tcp_addresses.push(address);
             ("tcp", address)
         };
         let name = format!("{name}{}:{address}", family_mark(&address));
-        let Wanted { protocol, priority, pin, .. } = *wanted;
+        let ResolvedAddress { protocol, priority, pin, .. } = *resolved;
         self.reachable.extend((presence == Presence::Required).then(|| name.clone()));
         self.described.push(Listener { name, protocol, priority, pin });
         Ok(address)

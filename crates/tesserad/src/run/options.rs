@@ -8,31 +8,31 @@ use tessera_drivers::Backend;
 use tessera_reactor::{CoreArbiter, Elastic, Options, Scheduling};
 
 use super::listeners::Listeners;
-use crate::plan::Setup;
-use crate::plan::memory::Mapped;
+use crate::plan::Plan;
+use crate::plan::memory::AddressSpace;
 
 pub fn options(
-    setup: &Setup,
+    plan: &Plan,
     listeners: &Listeners,
     backend: Backend,
     arbiter: Option<Arc<dyn CoreArbiter>>,
 ) -> Options {
-    let Setup { config, plan, sharing, .. } = setup;
+    let Plan { config, layout, sharing, .. } = plan;
     let can_move = backend.can_move_connections();
-    let stealing = setup.scheduling.stealing && can_move;
+    let stealing = plan.scheduling.stealing && can_move;
     Options {
-        reactor_cpus: plan.reactor_cpus(),
+        reactor_cpus: layout.reactor_cpus(),
         reactor_nodes: sharing.nodes.clone(),
         reactor_groups: sharing.groups.clone(),
         partition_mode: config.partition_mode,
-        partitions: plan.partitions,
+        partitions: layout.partitions,
         rebalance: config.rebalance,
         hot_keys: config.hot_keys,
         churn: config.churn,
-        scheduling: Scheduling { can_move, stealing, ..setup.scheduling.clone() },
-        elastic: setup.elastic.clone().map(|elastic| Elastic { arbiter, ..elastic }),
+        scheduling: Scheduling { can_move, stealing, ..plan.scheduling.clone() },
+        elastic: plan.elastic.clone().map(|elastic| Elastic { arbiter, ..elastic }),
         memory_bytes: config.memory.0,
-        max_memory_bytes: Mapped::of_this_process(config, plan)
+        max_memory_bytes: AddressSpace::of_this_process(config, layout)
             .map_or(usize::MAX, |mapped| mapped.max_budget_bytes()),
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,
@@ -41,12 +41,12 @@ pub fn options(
         steering: config.steering,
         spin_us: config.spin_us,
         ring_slots: config.ring_slots,
-        crowded: plan.crowded,
+        crowded: layout.crowded,
         // The standard library keys this from the kernel's randomness.
         hash_seed: RandomState::new().hash_one(()),
         started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         listeners: listeners.described.clone(),
-        login: setup.secrets.logins.as_ref().map(|logins| logins.kind),
+        login: plan.secrets.logins.as_ref().map(|logins| logins.kind),
         features: config.features.clone(),
         is_timed: config.metrics.is_some(),
     }

@@ -11,44 +11,48 @@ use tessera_host::{Failure, Host};
 use tessera_reactor::ControlHandle;
 
 use super::reload_reply::Outcome;
-use super::stats_settings::ShownSettings;
+use super::stats_settings::StatsSettings;
 use crate::auth::{Certificates, Logins, Secrets};
 use crate::config::{Config, Size};
 use crate::os::files::check_rereadable;
 use crate::os::logging::VERBOSITY;
-use crate::plan::layout::{Machine, Plan};
+use crate::plan::layout::{AvailableCpus, Layout};
 use crate::plan::sharing::Sharing;
-use crate::plan::{Setup, listeners, memory, restart_file, scheduling, user};
+use crate::plan::{Plan, listeners, memory, restart_file, scheduling, user};
 use crate::preflight;
 
 pub struct Reloader {
-    pub remote: ControlHandle,
+    pub control: ControlHandle,
     pub wakers: Wakers,
-    pub shown: Arc<ShownSettings>,
+    pub settings: Arc<StatsSettings>,
 }
 
 impl Reloader {
     /// An error if anything was refused. The outcome has been logged too.
-    pub fn reload(&self, setup: &mut Setup) -> Outcome {
-        let outcome = (self.reload_file(setup))
+    pub fn reload(&self, plan: &mut Plan) -> Outcome {
+        let outcome = (self.reload_file(plan))
             .map_err(|failure| format!("keeping the old configuration: {failure}"))
             .inspect(|line| tracing::info!("{line}"))
             .inspect_err(|line| tracing::warn!("{line}"));
-        let secrets = setup.secrets.reload();
+        let secrets = plan.secrets.reload();
         outcome.and_then(|line| secrets.map(|()| line))
     }
 
-    fn reload_file(&self, setup: &mut Setup) -> Result<String, Failure> {
-        let Some(path) = setup.source.file.as_ref().map(|path| setup.config.path(path)) else {
+    fn reload_file(&self, plan: &mut Plan) -> Result<String, Failure> {
+        let Some(path) = plan.command_line.file.as_ref().map(|path| plan.config.path(path)) else {
             return Ok("there is no --config file to reload".into());
         };
         check_rereadable(&path).map_err(Failure::Usage)?;
-        let running = &setup.config;
-        let mut wanted = Config::load(Some(&path), &setup.source.settings)?;
+        let running = &plan.config;
+        let mut wanted = Config::load(Some(&path), &plan.command_line.settings)?;
         wanted.folder.clone_from(&running.folder);
         let can_change = |key: &&str| can_change(key, running, &wanted);
-        let (live, fixed): (Vec<_>, Vec<_>) = running.differences(&wanted).partition(can_change);
-        if live.iter().chain(&fixed).any(|key| key.starts_with("auth.") || key.starts_with("tls."))
+        let (reloadable, fixed): (Vec<_>, Vec<_>) =
+            running.differences(&wanted).partition(can_change);
+        if reloadable
+            .iter()
+            .chain(&fixed)
+            .any(|key| key.starts_with("auth.") || key.starts_with("tls."))
         {
             let files =
                 [&wanted.auth_file, &wanted.sasl_file].into_iter().chain(wanted.tls.files());
@@ -57,47 +61,48 @@ impl Reloader {
         }
         check(&wanted, &fixed)?;
         let mut next = running.clone();
-        let applied = Vec::from_iter(live.iter().map(|key| next.adopt(key, &wanted)));
-        let changes = |prefix: &str| live.iter().any(|key| key.starts_with(prefix));
+        let applied = Vec::from_iter(reloadable.iter().map(|key| next.copy_key(key, &wanted)));
+        let changes = |prefix: &str| reloadable.iter().any(|key| key.starts_with(prefix));
         let is_raised = next.memory.0 > running.memory.0;
-        let warnings = is_raised.then(|| memory::check(&next, &setup.plan)).transpose()?;
+        let warnings = is_raised.then(|| memory::check(&next, &plan.layout)).transpose()?;
         changes("memory.limit").then(|| self.check_memory(&next)).transpose()?;
         let logins = changes("auth.").then(|| Logins::load(&next)).transpose()?.flatten();
         let certificates =
             changes("tls.").then(|| Certificates::load(&next)).transpose()?.flatten();
 
-        setup.secrets.replace(Secrets { logins, certificates });
-        self.remote.set_eviction(next.eviction);
+        plan.secrets.replace(Secrets { logins, certificates });
+        self.control.set_eviction(next.eviction);
         if changes("memory.limit") {
-            self.remote.set_memory(next.memory.0);
+            self.control.set_memory(next.memory.0);
         }
         if changes("log.") {
             VERBOSITY.store(next.verbosity, Relaxed);
         }
         if changes("steering.") {
-            self.wakers.wake_any(self.remote.set_steering(next.steering, next.spin_us));
+            self.wakers.wake_any(self.control.set_steering(next.steering, next.spin_us));
         }
-        self.shown.renew(&next);
+        self.settings.update(&next);
         warnings.iter().flatten().for_each(|warning| tracing::warn!("{warning}"));
-        for (key, flag) in wanted.overruled.iter().filter(|(key, _)| can_change(key)) {
+        for (key, flag) in wanted.overridden.iter().filter(|(key, _)| can_change(key)) {
             tracing::warn!("the file's {key} has no effect, because {flag} sets it");
         }
         if !fixed.is_empty() {
             tracing::warn!("a restart is needed for {}", fixed.join(", "));
         }
-        setup.config = next;
-        let applied = if live.is_empty() { "nothing to apply".into() } else { applied.join(", ") };
+        plan.config = next;
+        let applied =
+            if reloadable.is_empty() { "nothing to apply".into() } else { applied.join(", ") };
         Ok(format!("reloaded {}: {applied}", path.display()))
     }
 
     fn check_memory(&self, wanted: &Config) -> Result<(), Failure> {
-        let range = self.remote.memory_range().expect("a fixed budget cannot change");
+        let range = self.control.memory_range().expect("a fixed budget cannot change");
         if range.contains(&wanted.memory.0) {
             return Ok(());
         }
         let (size, least, most) = (wanted.memory, Size(*range.start()), Size(*range.end()));
         let problem = format!("is {size}, but without a restart it can be {least} to {most}");
-        Err(wanted.objection("memory.limit", problem))
+        Err(wanted.key_error("memory.limit", problem))
     }
 }
 
@@ -120,9 +125,9 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
 /// have changed, since we may have given up the right to.
 fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
     let host = Host::new("/");
-    let plan = Plan::new(wanted, &Machine::of_this_process(&host)?)?;
-    Sharing::new(wanted, &plan, &host)?;
-    scheduling::check_pins(wanted, &plan)?;
+    let layout = Layout::new(wanted, &AvailableCpus::of_this_process(&host)?)?;
+    Sharing::new(wanted, &layout, &host)?;
+    scheduling::check_pins(wanted, &layout)?;
     let changes = |prefix: &str| fixed.iter().any(|key| key.starts_with(prefix));
     changes("tls.").then(|| Certificates::load(wanted)).transpose()?;
     let logins = changes("auth.").then(|| Logins::load(wanted)).transpose()?.flatten();
@@ -133,8 +138,8 @@ fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
     changes("process.user").then(|| user::check_user(wanted)).transpose()?;
     if ["memory.file", "network.unix_socket", "process.pid_file"].into_iter().any(changes) {
         restart_file::check(wanted)?;
-        let doubts = preflight::judge(preflight::files_for_this_user(wanted))?;
-        doubts.iter().for_each(|doubt| tracing::warn!("{doubt}"));
+        let obstacles = preflight::fail_if_certain(preflight::files_for_this_user(wanted))?;
+        obstacles.iter().for_each(|obstacle| tracing::warn!("{obstacle}"));
     }
     Ok(())
 }

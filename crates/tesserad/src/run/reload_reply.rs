@@ -22,7 +22,7 @@ pub type Outcome = Result<String, String>;
 pub struct Requester(UnixStream);
 
 impl Requester {
-    /// Anybody can take the name, and an error may quote a file, so strangers are not told.
+    /// Anybody can take the name, and an error may quote a file, so other users are not told.
     pub fn find() -> Option<Self> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
         socket.connect(&address(Pid::this()).ok()?).ok()?;

@@ -8,39 +8,39 @@ use tessera_drivers::{Acceptor, Backend, DoorCounters, Wakers, serve_datagrams};
 use tessera_host::{Cpus, Failure};
 use tessera_reactor::{PartitionMode, VERSION};
 
-use super::arbiter::Lending;
+use super::arbiter::ArbiterClient;
 use super::listeners::{Listeners, bind_metrics};
 use super::options::options;
 use super::reload::Reloader;
 use super::reload_reply::Requester;
-use super::restart::{self, RestartFile, Site};
+use super::restart::{self, Environment, RestartFile};
 use super::services::Services;
-use super::stats_settings::ShownSettings;
-use super::stop::Serving;
-use super::threads::Threads;
+use super::stats_settings::StatsSettings;
+use super::stop::Server;
+use super::threads::ReactorThreads;
 use crate::config::{Config, STEERING_MODES, name_of};
 use crate::metrics::Monitor;
 use crate::os::daemon::Daemon;
-use crate::os::systemd::Supervisor;
+use crate::os::systemd::Systemd;
 use crate::os::{files, logging, malloc, process, signals, startup_code};
 use crate::plan::memory::MappingLimit;
-use crate::plan::{Setup, memory, user};
+use crate::plan::{Plan, memory, user};
 
-pub fn serve(mut setup: Setup) -> Result<(), Failure> {
-    let config = &setup.config;
+pub fn serve(mut plan: Plan) -> Result<(), Failure> {
+    let config = &plan.config;
     logging::start(config.verbosity, config.logs_json);
-    setup.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
-    memory::check(config, &setup.plan)?.iter().for_each(|warning| tracing::warn!("{warning}"));
+    plan.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+    memory::check(config, &plan.layout)?.iter().for_each(|warning| tracing::warn!("{warning}"));
     MappingLimit::of_this_process().is_some().then(malloc::use_one_arena);
     let daemon =
         config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
     let signals = signals::take_over()?;
-    let supervisor = Supervisor::connect();
-    let (mut acceptor, reloader, serving) = start(&setup, &supervisor)?;
+    let systemd = Systemd::connect();
+    let (mut acceptor, reloader, server) = start(&plan, &systemd)?;
     let pid_file = write_pid_file(config);
     let detached = daemon.map(|daemon| daemon.detach(config.verbosity > 0, config.core_dumps));
     detached.transpose().map_err(Failure::system("cannot go into the background"))?;
-    supervisor.ready(&setup.plan.to_string());
+    systemd.ready(&plan.layout.to_string());
 
     let signal = loop {
         match acceptor
@@ -48,32 +48,32 @@ pub fn serve(mut setup: Setup) -> Result<(), Failure> {
             .map_err(Failure::system("cannot accept connections"))?
         {
             Signal::SIGHUP => {
-                supervisor.reloading();
+                systemd.reloading();
                 let requester = Requester::find();
-                let outcome = reloader.reload(&mut setup);
-                supervisor.ready(outcome.as_ref().unwrap_or_else(|refusal| refusal));
+                let outcome = reloader.reload(&mut plan);
+                systemd.ready(outcome.as_ref().unwrap_or_else(|refusal| refusal));
                 requester.into_iter().for_each(|requester| requester.tell(&outcome));
             }
             signal => break signal,
         }
     };
     tracing::info!("stopping on {signal}");
-    supervisor.stopping();
+    systemd.stopping();
     acceptor.close();
-    let stopped = serving.stop(signal, &setup.plan, &supervisor);
+    let stopped = server.stop(signal, &plan.layout, &systemd);
     // Its folder may not be ours, and a stale file does no harm.
-    let _ = pid_file.filter(|path| files::is_plain_file(path)).map(std::fs::remove_file);
+    let _ = pid_file.filter(|path| files::is_regular_file(path)).map(std::fs::remove_file);
     stopped
 }
 
-fn start(setup: &Setup, supervisor: &Supervisor) -> Result<(Acceptor, Reloader, Serving), Failure> {
-    let Setup { config, plan, secrets, .. } = setup;
+fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server), Failure> {
+    let Plan { config, layout, secrets, .. } = plan;
     let user = user::user_to_become(config)?;
-    process::allow_descriptors(config.max_connections, setup.own_descriptors())?;
+    process::allow_descriptors(config.max_connections, plan.own_descriptors())?;
     let mut listeners =
-        Listeners::bind(&setup.addresses, config.backlog, secrets.certificates.as_ref())?;
-    let scraped = bind_metrics(&setup.metrics_addresses)?;
-    let threads = Threads::spawn(config, plan)?;
+        Listeners::bind(&plan.addresses, config.backlog, secrets.certificates.as_ref())?;
+    let metrics_sockets = bind_metrics(&plan.metrics_addresses)?;
+    let threads = ReactorThreads::spawn(config, layout)?;
     let backend = threads.prepare(config.backend)?;
     let stays_root = user.as_ref().is_some_and(|user| user.uid.is_root());
     config.locks_memory.then(|| process::lock_memory(stays_root));
@@ -82,47 +82,57 @@ fn start(setup: &Setup, supervisor: &Supervisor) -> Result<(Acceptor, Reloader, 
     user.as_ref().map(process::become_user).transpose()?;
     config.core_dumps.then(process::allow_core_dumps).transpose()?;
     if !config.unix_socket.is_empty() {
-        listeners.add_unix(config, setup.protocol)?;
+        listeners.add_unix(config, plan.protocol)?;
     }
     // As that user, who will have to write it.
     let file = (!config.restart_file.is_empty()).then(|| RestartFile::claim(config)).transpose()?;
     // As that user, whose caps then hold from the start.
-    let lending =
-        config.cores.is_lent().then(|| Lending::connect(config, plan.reactors)).transpose()?;
-    lending.iter().for_each(|lending| threads.occupy(&lending.seats));
+    let arbiter = config
+        .cores
+        .uses_arbiter()
+        .then(|| ArbiterClient::connect(config, layout.reactors))
+        .transpose()?;
+    arbiter.iter().for_each(|arbiter| threads.occupy(&arbiter.seats));
 
     let no_thread = || Failure::system("cannot start a thread");
-    let wakers = Wakers::new(plan.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let options = options(setup, &listeners, backend, lending.clone().map(|one| one as _));
+    let wakers = Wakers::new(layout.reactors).map_err(Failure::system("cannot create eventfds"))?;
+    let options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
     let counters = Arc::<DoorCounters>::default();
-    let shown = ShownSettings::new(setup, backend, &listeners);
-    let services = Services::new(secrets.clone(), counters.clone(), shown.clone(), wakers.clone());
+    let settings = StatsSettings::new(plan, backend, &listeners);
+    let services =
+        Services::new(secrets.clone(), counters.clone(), settings.clone(), wakers.clone());
     let services = services.map_err(no_thread())?;
     let mut contents = if config.features.preallocate {
-        supervisor.ask_for_time_during("taking all memory for -L", || options.empty_contents())
+        systemd.extend_timeout_during("taking all memory for -L", || options.empty_contents())
     } else {
         options.empty_contents()
     };
     if let Some(file) = &file {
-        restart::load(file, &mut contents, &options, Site { plan, supervisor, wakers: &wakers })?;
+        restart::load(
+            file,
+            &mut contents,
+            &options,
+            Environment { layout, systemd, wakers: &wakers },
+        )?;
     }
-    let (admission, seeds) = tessera_reactor::build(options, contents, Box::new(services));
-    lending
+    let (admission, builders) = tessera_reactor::build(options, contents, Box::new(services));
+    arbiter
         .iter()
-        .for_each(|lending| lending.report_to(admission.control_handle(), wakers.clone()));
-    let running = threads.run(seeds, &wakers);
-    let serving =
-        Serving { running, remote: admission.control_handle(), wakers: wakers.clone(), file };
-    let reloader = Reloader { remote: admission.control_handle(), wakers: wakers.clone(), shown };
-    if !scraped.is_empty() {
-        for address in scraped.iter().filter_map(|socket| socket.local_addr().ok()) {
+        .for_each(|arbiter| arbiter.report_to(admission.control_handle(), wakers.clone()));
+    let running = threads.run(builders, &wakers);
+    let server =
+        Server { running, control: admission.control_handle(), wakers: wakers.clone(), file };
+    let reloader =
+        Reloader { control: admission.control_handle(), wakers: wakers.clone(), settings };
+    if !metrics_sockets.is_empty() {
+        for address in metrics_sockets.iter().filter_map(|socket| socket.local_addr().ok()) {
             tracing::info!("metrics at http://{address}/metrics");
         }
-        let spare = Cpus::of_this_thread().ok().and_then(|all| all.without(&plan.used_cpus()));
-        let settings = reloader.shown.clone();
+        let spare = Cpus::of_this_thread().ok().and_then(|all| all.without(&layout.used_cpus()));
+        let settings = reloader.settings.clone();
         let is_polling = move || settings.is_polling();
         let monitor = Monitor::new(admission.control_handle(), wakers.clone(), is_polling);
-        monitor.spawn(scraped, spare).map_err(no_thread())?;
+        monitor.spawn(metrics_sockets, spare).map_err(no_thread())?;
     }
     let (thread, memory) = (std::thread::Builder::new().name("prefault".into()), admission.clone());
     thread.spawn(move || memory.keep_memory_warm()).map_err(no_thread())?;
@@ -133,17 +143,17 @@ fn start(setup: &Setup, supervisor: &Supervisor) -> Result<(Acceptor, Reloader, 
     let acceptor = Acceptor::new(doors, config.rejects_surplus, admission, wakers, counters);
     let acceptor = acceptor.map_err(no_thread())?;
     startup_code::release();
-    announce(setup, backend, &listeners);
-    Ok((acceptor, reloader, serving))
+    announce(plan, backend, &listeners);
+    Ok((acceptor, reloader, server))
 }
 
-fn announce(Setup { config, plan, sharing, .. }: &Setup, backend: Backend, listeners: &Listeners) {
-    tracing::info!("tesserad {VERSION}: {plan}");
+fn announce(Plan { config, layout, sharing, .. }: &Plan, backend: Backend, listeners: &Listeners) {
+    tracing::info!("tesserad {VERSION}: {layout}");
     tracing::info!("driver {backend}, steering {}", name_of(config.steering, STEERING_MODES));
     if config.partition_mode != PartitionMode::SharedNothing {
         tracing::info!("{}, groups: {}", config.partition_mode.name(), sharing.group_count());
     }
-    if !plan.pinned && config.pin.is_none() && !config.cores.is_lent() {
+    if !layout.pinned && config.pin.is_none() && !config.cores.uses_arbiter() {
         tracing::info!("to pin the reactors, name their CPUs with --set reactors.cpus=LIST");
     }
     let names = listeners.reachable.iter();

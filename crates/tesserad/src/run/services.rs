@@ -12,42 +12,42 @@ use nix::unistd::Pid;
 use tessera_drivers::{DoorCounters, Wakers};
 use tessera_reactor::{DeferredCommand, Process};
 
-use super::stats_settings::ShownSettings;
+use super::stats_settings::StatsSettings;
 use crate::auth::Secrets;
 use crate::os::logging::VERBOSITY;
 use crate::os::process;
 
 pub struct Services {
     secrets: Arc<Secrets>,
-    doors: Arc<DoorCounters>,
-    settings: Arc<ShownSettings>,
+    counters: Arc<DoorCounters>,
+    settings: Arc<StatsSettings>,
     /// One moment, by both clocks.
     started: (SystemTime, Instant),
-    /// Bounded by `-c`, since a connection waits for its errand. `None` without TLS.
+    /// Bounded by `-c`, since a connection waits for its deferred command. `None` without TLS.
     refreshes: Option<Sender<DeferredCommand>>,
 }
 
 impl Services {
     pub fn new(
         secrets: Arc<Secrets>,
-        doors: Arc<DoorCounters>,
-        settings: Arc<ShownSettings>,
+        counters: Arc<DoorCounters>,
+        settings: Arc<StatsSettings>,
         wakers: Wakers,
     ) -> io::Result<Self> {
         let started = (SystemTime::now(), Instant::now());
         if secrets.certificates.is_none() {
-            return Ok(Self { secrets, doors, settings, started, refreshes: None });
+            return Ok(Self { secrets, counters, settings, started, refreshes: None });
         }
-        let ((refreshes, errands), reloaded) =
+        let ((refreshes, commands), reloaded) =
             (unbounded::<DeferredCommand>(), Arc::clone(&secrets));
         std::thread::Builder::new().name("refresh-certs".into()).spawn(move || {
-            for errand in errands {
+            for command in commands {
                 let problem = reloaded.reload_certificates().err();
                 let line = problem.map_or("OK".into(), |problem| format!("SERVER_ERROR {problem}"));
-                wakers.wake_any(errand.finish(&line));
+                wakers.wake_any(command.finish(&line));
             }
         })?;
-        Ok(Self { secrets, doors, settings, started, refreshes: Some(refreshes) })
+        Ok(Self { secrets, counters, settings, started, refreshes: Some(refreshes) })
     }
 }
 
@@ -80,19 +80,19 @@ impl Process for Services {
     }
 
     fn other_stats(&self) -> Vec<(&'static str, u64)> {
-        let doors = &self.doors;
+        let counters = &self.counters;
         let mut stats = vec![
-            ("accepting_conns", (!doors.is_paused.load(Relaxed)).into()),
-            ("listen_disabled_num", doors.pauses.load(Relaxed)),
-            ("time_in_listen_disabled_us", doors.paused_us.load(Relaxed)),
+            ("accepting_conns", (!counters.is_paused.load(Relaxed)).into()),
+            ("listen_disabled_num", counters.pauses.load(Relaxed)),
+            ("time_in_listen_disabled_us", counters.paused_us.load(Relaxed)),
         ];
         if let Some(certificates) = &self.secrets.certificates {
             stats.extend(
                 certificates
                     .caches_sessions()
-                    .then(|| ("ssl_new_sessions", doors.new_sessions.load(Relaxed))),
+                    .then(|| ("ssl_new_sessions", counters.new_sessions.load(Relaxed))),
             );
-            stats.push(("ssl_handshake_errors", doors.failed_handshakes.load(Relaxed)));
+            stats.push(("ssl_handshake_errors", counters.failed_handshakes.load(Relaxed)));
             stats.push(("time_since_server_cert_refresh", certificates.age_seconds()));
         }
         stats
@@ -103,7 +103,8 @@ impl Process for Services {
     }
 
     fn reset_stats(&self) {
-        let DoorCounters { pauses, paused_us, failed_handshakes, new_sessions, .. } = &*self.doors;
+        let DoorCounters { pauses, paused_us, failed_handshakes, new_sessions, .. } =
+            &*self.counters;
         [pauses, paused_us, failed_handshakes, new_sessions]
             .iter()
             .for_each(|one| one.store(0, Relaxed));
@@ -113,11 +114,11 @@ impl Process for Services {
         self.secrets.logins.as_ref().is_some_and(|logins| logins.accept(user, password))
     }
 
-    fn refresh_certificates(&self, errand: DeferredCommand) {
+    fn refresh_certificates(&self, command: DeferredCommand) {
         match &self.refreshes {
-            Some(refreshes) => refreshes.send(errand).expect("the thread never ends"),
+            Some(refreshes) => refreshes.send(command).expect("the thread never ends"),
             // The reactor that asked is in its turn, and so needs no waking.
-            None => _ = errand.finish("SERVER_ERROR TLS is not enabled"),
+            None => _ = command.finish("SERVER_ERROR TLS is not enabled"),
         }
     }
 

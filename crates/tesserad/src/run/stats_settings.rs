@@ -8,26 +8,26 @@ use tessera_reactor::{Protocol, SteeringMode};
 
 use super::listeners::Listeners;
 use crate::config::{Config, STEERING_MODES, name_of};
-use crate::plan::Setup;
+use crate::plan::Plan;
 
 /// Under memcached's names.
-type Settings = Vec<(&'static str, String)>;
+type Lines = Vec<(&'static str, String)>;
 
 const NOT_POISONED: &str = "a panic ends the process";
 
-pub struct ShownSettings {
-    fixed: Settings,
+pub struct StatsSettings {
+    fixed: Lines,
     /// As of the last reload.
     config: Mutex<Config>,
 }
 
-impl ShownSettings {
-    pub fn new(setup: &Setup, backend: Backend, listeners: &Listeners) -> Arc<Self> {
-        let config = setup.config.clone().into();
-        Arc::new(Self { fixed: fixed_settings(setup, backend, listeners), config })
+impl StatsSettings {
+    pub fn new(plan: &Plan, backend: Backend, listeners: &Listeners) -> Arc<Self> {
+        let config = plan.config.clone().into();
+        Arc::new(Self { fixed: fixed_settings(plan, backend, listeners), config })
     }
 
-    pub fn all(&self) -> Settings {
+    pub fn all(&self) -> Lines {
         let live = live_settings(&self.config.lock().expect(NOT_POISONED));
         self.fixed.iter().cloned().chain(live).collect()
     }
@@ -36,16 +36,16 @@ impl ShownSettings {
         self.config.lock().expect(NOT_POISONED).steering == SteeringMode::BusyPoll
     }
 
-    pub fn renew(&self, config: &Config) {
+    pub fn update(&self, config: &Config) {
         *self.config.lock().expect(NOT_POISONED) = config.clone();
     }
 }
 
-fn fixed_settings(setup: &Setup, backend: Backend, listeners: &Listeners) -> Settings {
-    let (config, tls) = (&setup.config, &setup.config.tls);
+fn fixed_settings(plan: &Plan, backend: Backend, listeners: &Listeners) -> Lines {
+    let (config, tls) = (&plan.config, &plan.config.tls);
     let port = |addresses: &[SocketAddr]| addresses.first().map_or(0, SocketAddr::port).to_string();
     let interfaces: Vec<_> = config.listen.iter().map(ToString::to_string).collect();
-    let protocol = match setup.protocol {
+    let protocol = match plan.protocol {
         Protocol::Either => "auto-negotiate",
         Protocol::Text => "ascii",
         Protocol::Binary => "binary",
@@ -62,7 +62,7 @@ fn fixed_settings(setup: &Setup, backend: Backend, listeners: &Listeners) -> Set
         ("auth_enabled_sasl", yes_or_no(config.sasl)),
         ("ssl_enabled", yes_or_no(tls.enabled)),
         ("ssl_verify_mode", (tls.client_certs as u8).to_string()),
-        ("ssl_wbuf_size", setup.source.tls_buffer_bytes.unwrap_or(16 << 10).to_string()),
+        ("ssl_wbuf_size", plan.command_line.tls_buffer_bytes.unwrap_or(16 << 10).to_string()),
         ("ssl_kernel_tls", yes_or_no(false)),
         ("memory_file", or(&config.restart_file, "NULL")),
         ("cores_elastic", yes_or_no(config.cores.is_elastic)),
@@ -71,7 +71,7 @@ fn fixed_settings(setup: &Setup, backend: Backend, listeners: &Listeners) -> Set
     ]
 }
 
-fn live_settings(config: &Config) -> Settings {
+fn live_settings(config: &Config) -> Lines {
     let tls = &config.tls;
     vec![
         ("auth_enabled_ascii", or(&config.auth_file, "no")),

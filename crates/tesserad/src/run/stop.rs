@@ -1,4 +1,5 @@
-//! Ends the server, once it accepts no more: answers what was received, and saves the cache.
+//! Stops a server that no longer accepts connections: answers what it has received, and saves
+//! the cache.
 
 use std::time::{Duration, Instant};
 
@@ -7,27 +8,27 @@ use tessera_drivers::Wakers;
 use tessera_host::Failure;
 use tessera_reactor::ControlHandle;
 
-use super::restart::{self, RestartFile, Site};
-use super::threads::Running;
-use crate::os::systemd::Supervisor;
-use crate::plan::layout::Plan;
+use super::restart::{self, Environment, RestartFile};
+use super::threads::RunningReactors;
+use crate::os::systemd::Systemd;
+use crate::plan::layout::Layout;
 
 /// For clients that do not read their replies, or never stop sending.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
 const DRAIN_EVERY: Duration = Duration::from_millis(5);
 const HALT_WITHIN: Duration = Duration::from_secs(10);
 
-pub struct Serving {
-    pub running: Running,
-    pub remote: ControlHandle,
+pub struct Server {
+    pub running: RunningReactors,
+    pub control: ControlHandle,
     pub wakers: Wakers,
     pub file: Option<RestartFile>,
 }
 
-impl Serving {
-    pub fn stop(self, signal: Signal, plan: &Plan, supervisor: &Supervisor) -> Result<(), Failure> {
+impl Server {
+    pub fn stop(self, signal: Signal, layout: &Layout, systemd: &Systemd) -> Result<(), Failure> {
         self.drain();
-        let Self { running, remote, wakers, file } = self;
+        let Self { running, control, wakers, file } = self;
         let Some(file) = file else { return Ok(()) };
         if signal == Signal::SIGINT {
             tracing::warn!(
@@ -35,11 +36,11 @@ impl Serving {
             );
             return Ok(());
         }
-        wakers.wake_any(remote.halt());
+        wakers.wake_any(control.halt());
         let mut reactors = running.await_halt(Instant::now() + HALT_WITHIN)?;
         let mut contents = tessera_reactor::take_contents(&mut reactors, wakers.now_ns());
-        let site = Site { plan, supervisor, wakers: &wakers };
-        let saved = restart::save(&file, &mut contents, remote.started(), site);
+        let environment = Environment { layout, systemd, wakers: &wakers };
+        let saved = restart::save(&file, &mut contents, control.started(), environment);
         // Exiting frees them far sooner.
         std::mem::forget((reactors, contents));
         saved
@@ -49,13 +50,13 @@ impl Serving {
         let deadline = Instant::now() + DRAIN_WITHIN;
         // At least once, since datagrams are not counted.
         loop {
-            self.wakers.wake_any(self.remote.drain());
+            self.wakers.wake_any(self.control.drain());
             std::thread::sleep(DRAIN_EVERY);
-            if self.remote.connections() == 0 || Instant::now() >= deadline {
+            if self.control.connections() == 0 || Instant::now() >= deadline {
                 break;
             }
         }
-        if let left @ 1.. = self.remote.connections() {
+        if let left @ 1.. = self.control.connections() {
             tracing::warn!(
                 "closing connections that have not finished in {DRAIN_WITHIN:?}: {left}"
             );

@@ -13,19 +13,20 @@ use tessera_reactor::{Reactor, ReactorBuilder};
 
 use crate::config::Config;
 use crate::os::realtime;
-use crate::plan::layout::Plan;
+use crate::plan::layout::Layout;
 
-pub struct Threads(Vec<Thread>);
+pub struct ReactorThreads(Vec<ReactorThread>);
 
-/// By reactor: where it comes when it has halted.
-pub struct Running(Vec<Receiver<Reactor>>);
+/// A channel for each reactor, through which its thread returns it once it has halted.
+pub struct RunningReactors(Vec<Receiver<Reactor>>);
 
-struct Thread {
-    orders: Sender<Order>,
+struct ReactorThread {
+    steps: Sender<Step>,
     outcomes: Receiver<io::Result<()>>,
 }
 
-enum Order {
+/// One step of a thread's start-up, carried out on that thread.
+enum Step {
     Pin(usize),
     Confine(Cpus),
     EnterRealtime,
@@ -34,23 +35,23 @@ enum Order {
     Run(ReactorBuilder, Wakers, Sender<Reactor>),
 }
 
-impl Threads {
-    pub fn spawn(config: &Config, plan: &Plan) -> Result<Self, Failure> {
+impl ReactorThreads {
+    pub fn spawn(config: &Config, layout: &Layout) -> Result<Self, Failure> {
         let mut threads = Vec::new();
-        for (number, cpu) in plan.reactor_cpus().into_iter().enumerate() {
+        for (number, cpu) in layout.reactor_cpus().into_iter().enumerate() {
             let what = format!("cannot start reactor {number}");
-            let thread = Thread::spawn(number).map_err(Failure::system(what))?;
-            let (order, cpus) = match cpu {
-                Some(cpu) => (Order::Pin(cpu), cpu.to_string()),
-                None => (Order::Confine(plan.cpus.clone()), plan.cpus.to_string()),
+            let thread = ReactorThread::spawn(number).map_err(Failure::system(what))?;
+            let (step, cpus) = match cpu {
+                Some(cpu) => (Step::Pin(cpu), cpu.to_string()),
+                None => (Step::Confine(layout.cpus.clone()), layout.cpus.to_string()),
             };
             let what = format!("cannot put reactor {number} on CPU {cpus}; see reactors.cpus");
-            thread.order(order).map_err(Failure::system(what))?;
+            thread.perform(step).map_err(Failure::system(what))?;
             threads.push(thread);
         }
         if config.sched_fifo {
             realtime::enter(realtime::ACCEPTOR_PRIORITY)
-                .and_then(|()| threads.iter().try_for_each(|one| one.order(Order::EnterRealtime)))
+                .and_then(|()| threads.iter().try_for_each(|one| one.perform(Step::EnterRealtime)))
                 .map_err(Failure::system(
                     "reactors.sched_fifo needs CAP_SYS_NICE or an RLIMIT_RTPRIO of 2, and a \
                      cgroup with real-time runtime",
@@ -62,7 +63,7 @@ impl Threads {
     /// Gives the backend that all threads now have.
     pub fn prepare(&self, wanted: Option<Backend>) -> Result<Backend, Failure> {
         let prepare = |backend| {
-            self.0.iter().try_for_each(|one| one.order(Order::Prepare(backend))).map(|()| backend)
+            self.0.iter().try_for_each(|one| one.perform(Step::Prepare(backend))).map(|()| backend)
         };
         match wanted {
             None => prepare(Backend::IoUring).or_else(|cause| {
@@ -83,21 +84,21 @@ impl Threads {
 
     pub fn occupy(&self, seats: &[Seat]) {
         for (thread, seat) in self.0.iter().zip(seats) {
-            thread.order(Order::Occupy(seat.clone())).expect("taking a seat cannot fail");
+            thread.perform(Step::Occupy(seat.clone())).expect("taking a seat cannot fail");
         }
     }
 
-    pub fn run(self, seeds: Vec<ReactorBuilder>, wakers: &Wakers) -> Running {
-        let run = |(thread, seed): (Thread, _)| {
+    pub fn run(self, builders: Vec<ReactorBuilder>, wakers: &Wakers) -> RunningReactors {
+        let run = |(thread, builder): (ReactorThread, _)| {
             let (halts, halted) = bounded(1);
-            thread.orders.send(Order::Run(seed, wakers.clone(), halts)).expect(IS_ALIVE);
+            thread.steps.send(Step::Run(builder, wakers.clone(), halts)).expect(IS_ALIVE);
             halted
         };
-        Running(self.0.into_iter().zip(seeds).map(run).collect())
+        RunningReactors(self.0.into_iter().zip(builders).map(run).collect())
     }
 }
 
-impl Running {
+impl RunningReactors {
     pub fn await_halt(self, deadline: Instant) -> Result<Vec<Reactor>, Failure> {
         let late =
             |number| Failure::System(format!("reactor {number} does not stop; nothing is saved"));
@@ -107,39 +108,39 @@ impl Running {
     }
 }
 
-const IS_ALIVE: &str = "a thread takes orders until it runs";
+const IS_ALIVE: &str = "a thread accepts steps until it runs";
 
-impl Thread {
+impl ReactorThread {
     fn spawn(number: usize) -> io::Result<Self> {
-        let ((orders, inbox), (outbox, outcomes)) = (bounded(1), bounded(1));
+        let ((steps, inbox), (outbox, outcomes)) = (bounded(1), bounded(1));
         let builder = std::thread::Builder::new().name(format!("reactor-{number}"));
-        builder.spawn(move || obey(&inbox, &outbox))?;
-        Ok(Self { orders, outcomes })
+        builder.spawn(move || run_steps(&inbox, &outbox))?;
+        Ok(Self { steps, outcomes })
     }
 
-    fn order(&self, order: Order) -> io::Result<()> {
-        self.orders.send(order).expect(IS_ALIVE);
+    fn perform(&self, step: Step) -> io::Result<()> {
+        self.steps.send(step).expect(IS_ALIVE);
         self.outcomes.recv().expect(IS_ALIVE)
     }
 }
 
-fn obey(orders: &Receiver<Order>, outcomes: &Sender<io::Result<()>>) {
+fn run_steps(steps: &Receiver<Step>, outcomes: &Sender<io::Result<()>>) {
     let mut driver = None;
-    for order in orders {
-        let outcome = match order {
-            Order::Pin(id) if core_affinity::set_for_current(CoreId { id }) => Ok(()),
-            Order::Pin(_) => Err(io::Error::last_os_error()),
-            Order::Confine(cpus) if Cpus::of_this_thread().is_ok_and(|now| now == cpus) => Ok(()),
-            Order::Confine(cpus) => cpus.confine_this_thread(),
-            Order::EnterRealtime => realtime::enter(realtime::REACTOR_PRIORITY),
-            Order::Occupy(seat) => {
+    for step in steps {
+        let outcome = match step {
+            Step::Pin(id) if core_affinity::set_for_current(CoreId { id }) => Ok(()),
+            Step::Pin(_) => Err(io::Error::last_os_error()),
+            Step::Confine(cpus) if Cpus::of_this_thread().is_ok_and(|now| now == cpus) => Ok(()),
+            Step::Confine(cpus) => cpus.confine_this_thread(),
+            Step::EnterRealtime => realtime::enter(realtime::REACTOR_PRIORITY),
+            Step::Occupy(seat) => {
                 seat.occupy();
                 Ok(())
             }
-            Order::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
-            Order::Run(seed, wakers, halts) => {
+            Step::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
+            Step::Run(builder, wakers, halts) => {
                 let driver = driver.expect("a driver is prepared before it runs");
-                let reactor = driver.run(seed.build(), &wakers).unwrap_or_else(|cause| {
+                let reactor = driver.run(builder.build(), &wakers).unwrap_or_else(|cause| {
                     tracing::error!(
                         "stopping, because the kernel failed a reactor's loop: {cause}"
                     );
@@ -150,6 +151,6 @@ fn obey(orders: &Receiver<Order>, outcomes: &Sender<io::Result<()>>) {
                 return;
             }
         };
-        outcomes.send(outcome).expect("whoever gives an order awaits its outcome");
+        outcomes.send(outcome).expect("whoever sends a step awaits its outcome");
     }
 }

@@ -3,13 +3,14 @@
 use tessera_host::Failure;
 
 use super::print;
-use crate::plan::{Setup, memory};
+use crate::plan::{Plan, memory};
 use crate::preflight;
 
-pub fn run(setup: &Setup) -> Result<(), Failure> {
-    let Setup { config, plan, notices, .. } = setup;
-    let (memory, doubts) = (memory::check(config, plan)?, preflight::judge(preflight::all(setup))?);
-    let notes = notices.iter().chain(&memory).chain(&doubts);
-    let notes: String = notes.map(|note| format!("Note: {note}.\n")).collect();
-    print(&format!("{notes}The configuration is valid: {plan}.\n"))
+pub fn run(plan: &Plan) -> Result<(), Failure> {
+    let Plan { config, layout, notices, .. } = plan;
+    let (memory, obstacles) =
+        (memory::check(config, layout)?, preflight::fail_if_certain(preflight::all(plan))?);
+    let lines = notices.iter().chain(&memory).chain(&obstacles);
+    let lines: String = lines.map(|line| format!("Note: {line}.\n")).collect();
+    print(&format!("{lines}The configuration is valid: {layout}.\n"))
 }

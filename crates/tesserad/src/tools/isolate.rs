@@ -4,33 +4,33 @@ use std::fmt::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tessera_host::isolation::{Error, Isolation, Report, Row, Split, ThisKernel};
+use tessera_host::isolation::{CpuSplit, Error, Isolation, Report, Row, ThisKernel};
 use tessera_host::{Failure, Host};
 
 use super::print;
-use crate::cli::Verb;
-use crate::os::systemd::Supervisor;
+use crate::cli::IsolateCommand;
+use crate::os::systemd::Systemd;
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
-pub fn run(verb: &Verb) -> Result<ExitCode, Failure> {
-    let (Verb::Plan(target)
-    | Verb::Apply { target, .. }
-    | Verb::Check(target)
-    | Verb::Revert(target)) = verb;
+pub fn run(command: &IsolateCommand) -> Result<ExitCode, Failure> {
+    let (IsolateCommand::Plan(args)
+    | IsolateCommand::Apply { args, .. }
+    | IsolateCommand::Check(args)
+    | IsolateCommand::Revert(args)) = command;
     let isolation = Isolation {
         host: &Host::new("/"),
         kernel: &ThisKernel,
-        interface: &target.interface,
-        network_cpus: target.irq_cpus.as_ref(),
-        records: &target.state_dir,
+        interface: &args.interface,
+        network_cpus: args.irq_cpus.as_ref(),
+        records: &args.state_dir,
     };
-    let faults = match verb {
-        Verb::Plan(_) => plan(&isolation.plan()?),
-        Verb::Apply { watch: true, .. } => watch(&isolation),
-        Verb::Apply { .. } => changes(&isolation.apply()?),
-        Verb::Check(_) => drift(&isolation.check()?),
-        Verb::Revert(_) => changes(&isolation.revert()?),
+    let faults = match command {
+        IsolateCommand::Plan(_) => plan(&isolation.plan()?),
+        IsolateCommand::Apply { watch: true, .. } => watch(&isolation),
+        IsolateCommand::Apply { .. } => changes(&isolation.apply()?),
+        IsolateCommand::Check(_) => drift(&isolation.check()?),
+        IsolateCommand::Revert(_) => changes(&isolation.revert()?),
     };
     Ok(if faults? == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -40,38 +40,38 @@ fn watch(isolation: &Isolation<'_>) -> Result<usize, Failure> {
     // Taken first, so that a flap during an apply leads to another look.
     let mut history = isolation.link_history();
     let mut last = isolation.apply().map_err(|error| match error {
-        // These may mend themselves, so systemd must be able to tell them from a mistyped option.
+        // These may resolve themselves, so systemd must be able to tell them from a mistyped option.
         Error::UnknownInterface { .. } | Error::NoMembers(_) => Failure::System(error.to_string()),
         _ => error.into(),
     })?;
     let faults = changes(&last)?;
-    Supervisor::connect().ready(&format!("watching {}; {faults} refused", isolation.interface));
+    Systemd::connect().ready(&format!("watching {}; {faults} refused", isolation.interface));
     // From here on it keeps what was last applied, by anybody.
-    let (isolation, mut complaint) = (Isolation { network_cpus: None, ..*isolation }, None);
+    let (isolation, mut last_error) = (Isolation { network_cpus: None, ..*isolation }, None);
     loop {
         std::thread::sleep(WATCH_EVERY);
         let now = isolation.link_history();
         if now == history || !isolation.host.is_up(isolation.interface) {
             continue;
         }
-        match mend(&isolation, &last) {
-            Ok(None) => (history, complaint) = (now, None),
+        match reapply_if_drifted(&isolation, &last) {
+            Ok(None) => (history, last_error) = (now, None),
             Ok(Some(report)) => {
                 print("\nThe link has changed, so the settings were applied again.\n")?;
                 changes(&report)?;
-                (history, complaint, last) = (now, None, report);
+                (history, last_error, last) = (now, None, report);
             }
-            Err(cause) if complaint == Some(cause.to_string()) => {}
+            Err(cause) if last_error == Some(cause.to_string()) => {}
             Err(cause) => {
                 print(&format!("Cannot apply again yet: {cause}.\n"))?;
-                complaint = Some(cause.to_string());
+                last_error = Some(cause.to_string());
             }
         }
     }
 }
 
 /// What was refused before is no reason to apply, since the very attempt may flap the link.
-fn mend(isolation: &Isolation<'_>, last: &Report) -> Result<Option<Report>, Error> {
+fn reapply_if_drifted(isolation: &Isolation<'_>, last: &Report) -> Result<Option<Report>, Error> {
     let was_refused = |row: &Row| {
         last.rows.iter().any(|old| {
             (&old.setting, &old.wanted) == (&row.setting, &row.wanted) && old.problem.is_some()
@@ -135,9 +135,9 @@ fn show<'a>(
         }
         text.push('\n');
     }
-    report.notes.iter().for_each(|note| _ = writeln!(text, "Note: {note}."));
+    report.notices.iter().for_each(|notice| _ = writeln!(text, "Note: {notice}."));
     let _ = writeln!(text, "{summary}");
-    if let Some(Split { network, reactors, unused }) = &report.split {
+    if let Some(CpuSplit { network, reactors, unused }) = &report.split {
         let _ = writeln!(text, "\nNetwork work belongs on CPUs {network}.");
         if let Some(unused) = unused {
             let _ = writeln!(text, "CPUs {unused} share their cores, and are left unused.");

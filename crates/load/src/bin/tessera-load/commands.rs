@@ -12,7 +12,7 @@ use tessera_load::{
 use crate::Failure;
 use crate::args::{ClientArgs, Command, MixArgs, SweepArgs};
 use crate::class_setup;
-use crate::driver::{self, Driver, ONCE};
+use crate::runner::{self, ONCE, Runner};
 use crate::setup::DEFAULT_CONNECTIONS;
 use crate::values::MAX_CONNECTIONS;
 
@@ -25,7 +25,7 @@ pub struct Report {
 }
 
 /// What the commands with drawn keys have in common.
-struct Study<'a> {
+struct Experiment<'a> {
     servers: &'a [Target],
     clients: Clients,
     mix: &'a MixArgs,
@@ -35,10 +35,10 @@ struct Study<'a> {
 }
 
 pub fn execute(command: &Command, clients: &ClientArgs) -> Result<Report, Failure> {
-    let study = |servers, mix, rate, limit, rounds| {
+    let experiment = |servers, mix, rate, limit, rounds| {
         let (clients, workload) =
             (clients.clients(DEFAULT_CONNECTIONS)?, MixArgs::workload(mix, rate)?);
-        Ok::<_, Failure>(Study { servers, clients, mix, workload, limit, rounds })
+        Ok::<_, Failure>(Experiment { servers, clients, mix, workload, limit, rounds })
     };
     match command {
         Command::Run { server, time, classes, rate, mix, .. } if !classes.is_empty() => {
@@ -50,24 +50,24 @@ pub fn execute(command: &Command, clients: &ClientArgs) -> Result<Report, Failur
         }
         Command::Run { server, time, requests, rate, mix, .. } => {
             let limit = requests.map_or(Limit::Time(*time), Limit::Requests);
-            let all = study(from_ref(server), mix, rate.rate, limit, ONCE)?.compare()?;
+            let all = experiment(from_ref(server), mix, rate.rate, limit, ONCE)?.compare()?;
             Ok(at_one_load(text::run(&all[0]), &all))
         }
         Command::Compare { servers, rounds, round, rate, mix } => {
             let (limit, rounds) = (Limit::Time(round.time), round.rounds(*rounds));
-            let all = study(servers, mix, rate.rate, limit, rounds)?.compare()?;
+            let all = experiment(servers, mix, rate.rate, limit, rounds)?.compare()?;
             Ok(at_one_load(text::comparison(&all), &all))
         }
         Command::Sweep { servers, over, percentile, rounds, round, rate, mix } => {
             let rate = over.rates.as_ref().map(|rates| rates.0[0]).or(rate.rate);
             let (limit, rounds) = (Limit::Time(round.time), round.rounds(*rounds));
-            let (varied, points) = study(servers, mix, rate, limit, rounds)?.sweep(over)?;
+            let (varied, points) = experiment(servers, mix, rate, limit, rounds)?.sweep(over)?;
             Ok(at_several_loads(varied, &points, *percentile))
         }
         Command::Search { server, objective, rounds, round, mix } => {
             let (limit, rounds) = (Limit::Time(round.time), round.rounds(*rounds));
             let any_rate = Some(1);
-            study(from_ref(server), mix, any_rate, limit, rounds)?.search(*objective)
+            experiment(from_ref(server), mix, any_rate, limit, rounds)?.search(*objective)
         }
         Command::Replay { server, trace, format, first, rate, requests } => {
             let trace = Trace::read(trace, *format, first.map_or(usize::MAX, |n| n as usize))?;
@@ -75,18 +75,18 @@ pub fn execute(command: &Command, clients: &ClientArgs) -> Result<Report, Failur
                 format!("{} keys, read as {:?}", whole(trace.length as u64), trace.format);
             let workload = requests.workload(trace.keys, trace.value_sizes, rate.rate)?;
             let workload = Workload { sets_after_miss: true, ..workload };
-            let mut driver = Driver::connect(from_ref(server), clients.clients(1)?)?;
-            let all = driver.measure("Replaying", &workload, Limit::None, ONCE)?;
+            let mut runner = Runner::connect(from_ref(server), clients.clients(1)?)?;
+            let all = runner.measure("Replaying", &workload, Limit::None, ONCE)?;
             Ok(at_one_load(format!("{}\n\n{}", heading.to_lowercase(), text::run(&all[0])), &all))
         }
     }
 }
 
-impl<'a> Study<'a> {
+impl<'a> Experiment<'a> {
     fn compare(&self) -> Result<Vec<Series>, Failure> {
         self.fill()?;
-        let mut driver = self.connect(self.clients.connections)?;
-        Ok(driver.measure("Measuring", &self.workload, self.limit, self.rounds)?)
+        let mut runner = self.connect(self.clients.connections)?;
+        Ok(runner.measure("Measuring", &self.workload, self.limit, self.rounds)?)
     }
 
     fn sweep(&self, over: &SweepArgs) -> Result<(Varied, Vec<Point>), Failure> {
@@ -98,14 +98,14 @@ impl<'a> Study<'a> {
         }
         self.fill()?;
         if let Some(rates) = &over.rates {
-            let mut driver = self.connect(self.clients.connections)?;
-            let points = rates.0.iter().map(|&rate| self.at_rate(&mut driver, rate as f64));
+            let mut runner = self.connect(self.clients.connections)?;
+            let points = rates.0.iter().map(|&rate| self.at_rate(&mut runner, rate as f64));
             return Ok((Varied::Rate, points.collect::<Result<_, _>>()?));
         }
         let point = |&count: &u64| {
-            let (title, mut driver) =
+            let (title, mut runner) =
                 (format!("{count} connections"), self.connect(count as usize)?);
-            let servers = driver.measure(&title, &self.workload, self.limit, self.rounds)?;
+            let servers = runner.measure(&title, &self.workload, self.limit, self.rounds)?;
             Ok(Point { value: count as f64, servers })
         };
         Ok((Varied::Connections, counts.iter().map(point).collect::<Result<_, Failure>>()?))
@@ -114,11 +114,11 @@ impl<'a> Study<'a> {
     fn search(mut self, objective: Objective) -> Result<Report, Failure> {
         self.workload.pace = Pace::Closed;
         self.fill()?;
-        let mut driver = self.connect(self.clients.connections)?;
-        let peak = driver.measure("Finding the peak", &self.workload, self.limit, ONCE)?;
+        let mut runner = self.connect(self.clients.connections)?;
+        let peak = runner.measure("Finding the peak", &self.workload, self.limit, ONCE)?;
         let mut points = Vec::new();
         let found = highest_rate(peak[0].total().per_second().max(1.0), |rate| {
-            let point = self.at_rate(&mut driver, rate)?;
+            let point = self.at_rate(&mut runner, rate)?;
             let is_met = objective.is_met(&point.servers[0]);
             points.push(point);
             Ok::<_, Failure>(is_met)
@@ -135,10 +135,10 @@ impl<'a> Study<'a> {
         Ok(report)
     }
 
-    fn at_rate(&self, driver: &mut Driver<'_>, rate: f64) -> Result<Point, Failure> {
+    fn at_rate(&self, runner: &mut Runner<'_>, rate: f64) -> Result<Point, Failure> {
         let workload = Workload { pace: self.mix.requests.pace(rate), ..self.workload.clone() };
         let title = format!("{} a second", number(rate));
-        let servers = driver.measure(&title, &workload, self.limit, self.rounds)?;
+        let servers = runner.measure(&title, &workload, self.limit, self.rounds)?;
         Ok(Point { value: rate, servers })
     }
 
@@ -146,23 +146,23 @@ impl<'a> Study<'a> {
         if self.mix.no_fill {
             return Ok(());
         }
-        Ok(driver::fill(self.servers, self.clients, &self.workload)?)
+        Ok(runner::fill(self.servers, self.clients, &self.workload)?)
     }
 
-    fn connect(&self, connections: usize) -> Result<Driver<'a>, Failure> {
-        let mut driver = Driver::connect(self.servers, Clients { connections, ..self.clients })?;
+    fn connect(&self, connections: usize) -> Result<Runner<'a>, Failure> {
+        let mut runner = Runner::connect(self.servers, Clients { connections, ..self.clients })?;
         if matches!(self.limit, Limit::Time(_)) {
-            driver.warm_up(&self.workload, self.mix.warmup)?;
+            runner.warm_up(&self.workload, self.mix.warmup)?;
         }
-        Ok(driver)
+        Ok(runner)
     }
 }
 
 fn run_classes(classes: &[Class], mix: &MixArgs, time: Duration) -> Result<Report, Failure> {
     if !mix.no_fill {
-        driver::fill_classes(classes)?;
+        runner::fill_classes(classes)?;
     }
-    let outcomes = driver::measure_classes(classes, mix.warmup, time)?;
+    let outcomes = runner::measure_classes(classes, mix.warmup, time)?;
     let verdict = classes.iter().zip(&outcomes.each).try_for_each(|(class, outcome)| {
         outcome.check(&class.target.name).map_err(|cause| class.blame(cause).into())
     });

@@ -4,7 +4,7 @@ mod args;
 mod class_setup;
 mod class_spec;
 mod commands;
-mod driver;
+mod runner;
 mod setup;
 mod values;
 

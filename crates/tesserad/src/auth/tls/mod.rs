@@ -28,14 +28,14 @@ const MODES: [ClientCerts; 3] = [ClientCerts::None, ClientCerts::Optional, Clien
 
 pub struct Certificates {
     /// Held while files are read, so no reactor may ask for it.
-    settings: Mutex<Settings>,
+    loader: Mutex<Loader>,
     /// By [`ClientCerts`].
     slots: [TlsSlot; 3],
     /// When, and whether with a session cache.
     loaded: Mutex<(Instant, bool)>,
 }
 
-struct Settings {
+struct Loader {
     config: TlsConfig,
     provider: Arc<CryptoProvider>,
     folder: PathBuf,
@@ -53,21 +53,21 @@ impl Certificates {
             if *tls == Config::default().tls {
                 return Ok(None);
             }
-            return Err(config.objection(
+            return Err(config.key_error(
                 "tls.enabled",
                 "is false, though other TLS settings are given; add -Z",
             ));
         }
         let cipher_suites = ciphers::select(&tls.ciphers)
-            .map_err(|problem| config.objection("tls.ciphers", problem))?;
+            .map_err(|problem| config.key_error("tls.ciphers", problem))?;
         #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds")]
         let provider =
             Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() });
-        let settings = Settings { config: tls.clone(), provider, folder: config.folder.clone() };
-        let configs = settings.read().map_err(|(key, problem)| config.objection(key, problem))?;
+        let loader = Loader { config: tls.clone(), provider, folder: config.folder.clone() };
+        let configs = loader.read().map_err(|(key, problem)| config.key_error(key, problem))?;
         let slots = configs.map(|config| Arc::new(RwLock::new(config)));
         let loaded = Mutex::new((Instant::now(), tls.session_cache));
-        Ok(Some(Self { settings: settings.into(), slots, loaded }))
+        Ok(Some(Self { loader: loader.into(), slots, loaded }))
     }
 
     pub fn slot(&self, client_certs: ClientCerts) -> TlsSlot {
@@ -76,18 +76,18 @@ impl Certificates {
 
     /// On an error, the old ones stay.
     pub fn reload(&self) -> Result<(), String> {
-        let settings = self.settings.lock().expect(NOT_POISONED);
-        let files = settings.config.files().map(|file| settings.folder.join(file));
+        let loader = self.loader.lock().expect(NOT_POISONED);
+        let files = loader.config.files().map(|file| loader.folder.join(file));
         files.into_iter().try_for_each(|file| check_rereadable(&file))?;
-        let configs = settings.read().map_err(|(key, problem)| format!("{key} {problem}"))?;
-        self.install(configs, &settings);
+        let configs = loader.read().map_err(|(key, problem)| format!("{key} {problem}"))?;
+        self.install(configs, &loader);
         Ok(())
     }
 
     pub fn replace(&self, other: Self) {
-        let mut settings = self.settings.lock().expect(NOT_POISONED);
-        *settings = other.settings.into_inner().expect(NOT_POISONED);
-        self.install(other.slots.map(|slot| slot.read().expect(NOT_POISONED).clone()), &settings);
+        let mut loader = self.loader.lock().expect(NOT_POISONED);
+        *loader = other.loader.into_inner().expect(NOT_POISONED);
+        self.install(other.slots.map(|slot| slot.read().expect(NOT_POISONED).clone()), &loader);
     }
 
     pub fn caches_sessions(&self) -> bool {
@@ -98,17 +98,17 @@ impl Certificates {
         self.loaded.lock().expect(NOT_POISONED).0.elapsed().as_secs()
     }
 
-    fn install(&self, configs: [Arc<ServerConfig>; 3], settings: &Settings) {
+    fn install(&self, configs: [Arc<ServerConfig>; 3], loader: &Loader) {
         for (slot, config) in self.slots.iter().zip(configs) {
             *slot.write().expect(NOT_POISONED) = config;
         }
-        *self.loaded.lock().expect(NOT_POISONED) = (Instant::now(), settings.config.session_cache);
+        *self.loaded.lock().expect(NOT_POISONED) = (Instant::now(), loader.config.session_cache);
     }
 }
 
 const NOT_POISONED: &str = "a panic ends the process";
 
-impl Settings {
+impl Loader {
     fn read(&self) -> Result<[Arc<ServerConfig>; 3], Problem> {
         let (identity, authorities) = (Arc::new(self.identity()?), Arc::new(self.authorities()?));
         let [none, optional, required] =

@@ -1,4 +1,4 @@
-//! How many cores the server uses, and who lends them.
+//! How many cores the server uses, and the arbiter that grants them.
 
 use super::{Key, integer, one, or_auto, switch, text};
 use crate::config::values::{ReactorCount, auto_or, number};

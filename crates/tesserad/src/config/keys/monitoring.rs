@@ -13,7 +13,7 @@ pub const KEYS: &[Key] = &[
         name: "metrics.listen",
         allowed: "off, or a host name or address with a port, such as \"127.0.0.1:9150\"",
         set: |config, text| {
-            let is_plain = |one: &Address| {
+            let is_host_and_port = |one: &Address| {
                 one.port.is_some()
                     && one.tls.is_none()
                     && one.protocol.is_none()
@@ -21,7 +21,7 @@ pub const KEYS: &[Key] = &[
             };
             config.metrics = match text {
                 "" | "off" | "false" => None,
-                _ => Some(Address::parse(text).filter(is_plain)?),
+                _ => Some(Address::parse(text).filter(is_host_and_port)?),
             };
             Some(())
         },

@@ -21,7 +21,7 @@ use crate::plan::restart_file::lock_path;
 
 pub struct RestartFile {
     path: PathBuf,
-    /// On a file beside it, since it comes and goes itself.
+    /// Held on a separate file, because the restart file is removed once it has been loaded.
     lock: Flock<File>,
 }
 
@@ -48,10 +48,10 @@ impl RestartFile {
             _ => Failure::system(format_args!("cannot lock {name}.lock"))(cause),
         })?;
         // A server that was killed while it saved has left one.
-        let draft = with_suffix(&path, ".saving");
-        _ = fs::remove_file(&draft);
+        let temporary = with_suffix(&path, ".saving");
+        _ = fs::remove_file(&temporary);
         let file = Self { path, lock };
-        let tried = create(&draft, true).and_then(|_| fs::remove_file(&draft));
+        let tried = create(&temporary, true).and_then(|_| fs::remove_file(&temporary));
         tried.and_then(|()| file.sync_folder()).map_err(unwritable())?;
         Ok(file)
     }
@@ -67,7 +67,7 @@ impl RestartFile {
         }
     }
 
-    pub fn use_up(&self) -> Result<(), Failure> {
+    pub fn remove(&self) -> Result<(), Failure> {
         let removed = fs::remove_file(&self.path).and_then(|()| self.sync_folder());
         removed.map_err(Failure::system(format_args!("cannot remove {self}, which would go stale")))
     }
@@ -83,15 +83,15 @@ impl RestartFile {
 
     /// It appears whole or not at all.
     pub fn replace<T>(&self, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T, Failure> {
-        let draft = with_suffix(&self.path, ".saving");
-        let replaced = create(&draft, true).and_then(|file| {
+        let temporary = with_suffix(&self.path, ".saving");
+        let replaced = create(&temporary, true).and_then(|file| {
             let outcome = write(&file)?;
             file.sync_data()?;
             self.check_lock()?;
-            fs::rename(&draft, &self.path)?;
+            fs::rename(&temporary, &self.path)?;
             self.sync_folder().map(|()| outcome)
         });
-        replaced.inspect_err(|_| _ = fs::remove_file(&draft)).map_err(Failure::system(
+        replaced.inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(Failure::system(
             format_args!("the next start will be cold, because {self} cannot be saved"),
         ))
     }
@@ -106,7 +106,7 @@ impl RestartFile {
         }
     }
 
-    /// Or a power cut could bring back a file that has been used.
+    /// Otherwise a power cut could bring back a file that has been used.
     fn sync_folder(&self) -> io::Result<()> {
         File::open(self.path.parent().unwrap_or(Path::new("/")))?.sync_all()
     }

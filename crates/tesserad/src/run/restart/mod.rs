@@ -15,17 +15,17 @@ use tessera_restart::{Flaw, Loaded, Moment, Workers};
 
 pub use self::file::RestartFile;
 use crate::os::signals;
-use crate::os::systemd::Supervisor;
-use crate::plan::layout::Plan;
+use crate::os::systemd::Systemd;
+use crate::plan::layout::Layout;
 
 /// Gathers a large value's blocks into fewer writes.
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
 
-/// Where the work runs, who hears of it, and its clock.
+/// What loading and saving need from the server: its CPUs, systemd for progress, and its clock.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
-    pub plan: &'a Plan,
-    pub supervisor: &'a Supervisor,
+pub struct Environment<'a> {
+    pub layout: &'a Layout,
+    pub systemd: &'a Systemd,
     pub wakers: &'a Wakers,
 }
 
@@ -34,7 +34,7 @@ pub fn load(
     file: &RestartFile,
     contents: &mut Contents,
     options: &Options,
-    site: Site<'_>,
+    environment: Environment<'_>,
 ) -> Result<(), Failure> {
     let Some(opened) = file.open().transpose() else {
         tracing::info!("starting cold, because there is no {file}");
@@ -42,23 +42,23 @@ pub fn load(
     };
     tracing::info!("loading {file}");
     let (limits, moment, began) =
-        (options.limits(contents), site.now(options.started), Instant::now());
+        (options.limits(contents), environment.now(options.started), Instant::now());
     let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
-    let heed_signals = || {
-        if let Some(signal) = signals::waiting_stop() {
+    let exit_if_signalled = || {
+        if let Some(signal) = signals::pending_stop() {
             tracing::info!("stopping on {signal}; {file} stays as it is");
             std::process::exit(0);
         }
     };
     let loaded = opened.map_err(Flaw::from).and_then(|source| {
-        site.with_workers("loading", heed_signals, |workers| {
+        environment.with_workers("loading", exit_if_signalled, |workers| {
             tessera_restart::load(&source, moment, &fits, contents, workers)
         })
     });
-    heed_signals();
+    exit_if_signalled();
     match loaded {
         Ok(Loaded { kept, expired, too_large, without_room, downtime }) => {
-            file.use_up()?;
+            file.remove()?;
             tracing::info!(
                 "loaded {kept} items in {:.3} s, saved {} s ago; left out: {expired} expired or \
                  flushed, {too_large} above -I, {without_room} beyond -m",
@@ -83,13 +83,13 @@ pub fn save(
     file: &RestartFile,
     contents: &mut Contents,
     started: Duration,
-    site: Site<'_>,
+    environment: Environment<'_>,
 ) -> Result<(), Failure> {
     tracing::info!("saving to {file}");
-    let (moment, began) = (site.now(started), Instant::now());
-    let items = file.replace(|draft| {
-        let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, draft);
-        site.with_workers(
+    let (moment, began) = (environment.now(started), Instant::now());
+    let items = file.replace(|temporary| {
+        let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, temporary);
+        environment.with_workers(
             "saving",
             || {},
             |workers| tessera_restart::save(contents, moment, &mut out, workers),
@@ -99,7 +99,7 @@ pub fn save(
     Ok(())
 }
 
-impl Site<'_> {
+impl Environment<'_> {
     /// One for each reactor, on its CPU.
     fn with_workers<T>(
         self,
@@ -107,16 +107,16 @@ impl Site<'_> {
         each_second: impl Fn(),
         work: impl FnOnce(&Workers<'_>) -> T,
     ) -> T {
-        let (plan, cpus) = (self.plan, self.plan.reactor_cpus());
+        let (layout, cpus) = (self.layout, self.layout.reactor_cpus());
         // If that CPU is not to be had, any other will do.
         let settle = |number: usize| match cpus[number] {
             Some(id) => _ = core_affinity::set_for_current(CoreId { id }),
-            None => _ = plan.cpus.confine_this_thread(),
+            None => _ = layout.cpus.confine_this_thread(),
         };
         let report = |share: f64| {
             let status = format!("{doing}: {:.0}%", 100.0 * share);
             tracing::info!("{status}");
-            self.supervisor.ask_for_time(&status);
+            self.systemd.extend_timeout(&status);
             each_second();
         };
         work(&Workers { count: cpus.len(), settle: &settle, report: &report })

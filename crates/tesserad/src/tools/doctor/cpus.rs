@@ -1,12 +1,12 @@
 use tessera_reactor::SteeringMode;
 
-use super::{Finding, Patient, Status, ok};
+use super::{Context, Finding, Status, ok};
 
 /// About what a light request costs, from socket to socket. C1 and C1E are within it.
 const TOLERABLE_WAKEUP_US: u64 = 20;
 
-pub fn governor(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    let cpus = setup.plan.used_cpus();
+pub fn governor(&Context { plan, host, .. }: &Context<'_>) -> Finding {
+    let cpus = plan.layout.used_cpus();
     let scaled = |cpu| host.governor(cpu).filter(|name| name != "performance");
     match cpus.filter(|cpu| scaled(cpu).is_some()).zip(cpus.iter().find_map(scaled)) {
         Some((slow, name)) => Status::Warn.because(
@@ -20,11 +20,11 @@ pub fn governor(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
     }
 }
 
-pub fn sleep_states(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    if setup.config.steering == SteeringMode::BusyPoll {
+pub fn sleep_states(&Context { plan, host, .. }: &Context<'_>) -> Finding {
+    if plan.config.steering == SteeringMode::BusyPoll {
         return ok("the reactors poll, so their CPUs never sleep");
     }
-    let cpus = setup.plan.used_cpus();
+    let cpus = plan.layout.used_cpus();
     let states = cpus.iter().filter_map(|cpu| host.deepest_sleep(cpu));
     let Some(state) = states.max_by_key(|state| state.wakeup_us) else {
         return ok("the kernel has no sleep states for the reactors' CPUs");
@@ -38,18 +38,18 @@ pub fn sleep_states(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
     Status::Warn.because(detail, format!("run `{command}`, or set steering.mode to busy-poll"))
 }
 
-pub fn limit(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    let (reactors, cpus) = (setup.plan.reactors, setup.plan.cpus.count());
+pub fn limit(&Context { plan, host, .. }: &Context<'_>) -> Finding {
+    let (reactors, cpus) = (plan.layout.reactors, plan.layout.cpus.count());
     match host.cpu_quota() {
         Some(quota) if quota < reactors => Status::Warn.because(
             format!("-t is {reactors}, but the cgroup's CPU quota is {quota} at most"),
             format!("use -t {quota}, or raise the quota: a throttled reactor holds up all clients"),
         ),
         _ if cpus < reactors => Status::Warn.because(
-            format!("-t is {reactors}, but only CPUs {} may be used", setup.plan.cpus),
+            format!("-t is {reactors}, but only CPUs {} may be used", plan.layout.cpus),
             format!("use -t {cpus}, or widen reactors.cpus or the cpuset"),
         ),
-        Some(quota) if quota == reactors && setup.config.steering == SteeringMode::BusyPoll => {
+        Some(quota) if quota == reactors && plan.config.steering == SteeringMode::BusyPoll => {
             Status::Warn.because(
                 format!("polling uses up the cgroup's CPU quota of {quota} at most"),
                 "set steering.mode to adaptive, or remove the quota",

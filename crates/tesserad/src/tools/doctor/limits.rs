@@ -1,16 +1,16 @@
 use nix::sys::resource::RLIM_INFINITY;
 
-use super::{Finding, Patient, Status, ok};
+use super::{Context, Finding, Status, ok};
 
 const CAP_IPC_LOCK: u32 = 14;
 const CAP_SYS_RESOURCE: u32 = 24;
 
-pub fn open_files(patient: &Patient<'_>) -> Finding {
-    let (clients, host) = (patient.setup.config.max_connections, patient.host);
-    let needed = clients + patient.setup.own_descriptors();
+pub fn open_files(context: &Context<'_>) -> Finding {
+    let (clients, host) = (context.plan.config.max_connections, context.host);
+    let needed = clients + context.plan.own_descriptors();
     let ceiling = host.sysctl("fs.nr_open").and_then(|number| number.parse().ok());
     let raised = ceiling.filter(|_| host.has_capability(CAP_SYS_RESOURCE));
-    let limit = patient.max_open_files.max(raised.unwrap_or_default());
+    let limit = context.max_open_files.max(raised.unwrap_or_default());
     let detail = format!("-c {clients} needs {needed} open files, and the server can have {limit}");
     if needed <= limit {
         return ok(detail);
@@ -19,14 +19,14 @@ pub fn open_files(patient: &Patient<'_>) -> Finding {
         .because(detail, format!("lower -c, or raise `ulimit -Hn` or LimitNOFILE to {needed}"))
 }
 
-pub fn locked_memory(patient: &Patient<'_>) -> Finding {
-    let limit = match patient.max_locked_bytes {
+pub fn locked_memory(context: &Context<'_>) -> Finding {
+    let limit = match context.max_locked_bytes {
         RLIM_INFINITY => "there is no limit".into(),
         bytes => format!("the limit is {} KiB", bytes >> 10),
     };
-    match patient.setup.config.locks_memory {
+    match context.plan.config.locks_memory {
         false => ok(format!("-k is not given; {limit}")),
-        true if patient.may_lock() => ok("-k can lock all memory"),
+        true if context.may_lock() => ok("-k can lock all memory"),
         true => Status::Warn.because(
             format!("-k will have no effect: {limit}"),
             "set `ulimit -l unlimited` or LimitMEMLOCK=infinity",
@@ -34,10 +34,10 @@ pub fn locked_memory(patient: &Patient<'_>) -> Finding {
     }
 }
 
-impl Patient<'_> {
+impl Context<'_> {
     pub(super) fn may_lock(&self) -> bool {
         self.max_locked_bytes == RLIM_INFINITY
             || self.host.has_capability(CAP_SYS_RESOURCE)
-            || self.host.has_capability(CAP_IPC_LOCK) && self.setup.config.user == "root"
+            || self.host.has_capability(CAP_IPC_LOCK) && self.plan.config.user == "root"
     }
 }

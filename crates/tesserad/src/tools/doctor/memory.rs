@@ -1,7 +1,7 @@
-use super::{Finding, Patient, Status, ok};
-use crate::plan::memory::{Mapped, Resident};
+use super::{Context, Finding, Status, ok};
+use crate::plan::memory::{AddressSpace, ResidentMemory};
 
-pub fn huge_pages(&Patient { host, .. }: &Patient<'_>) -> Finding {
+pub fn huge_pages(&Context { host, .. }: &Context<'_>) -> Finding {
     let cost = "so a large cache misses the TLB on most requests";
     match host.huge_page_mode().as_deref() {
         Some("never") => Status::Warn.because(
@@ -16,12 +16,12 @@ pub fn huge_pages(&Patient { host, .. }: &Patient<'_>) -> Finding {
     }
 }
 
-pub fn swap(patient: &Patient<'_>) -> Finding {
-    match patient.host.swap_bytes() {
+pub fn swap(context: &Context<'_>) -> Finding {
+    match context.host.swap_bytes() {
         None => Status::Warn.because("cannot tell: /proc/meminfo is unreadable", "mount /proc"),
         Some(0) => ok("there is no swap"),
-        Some(_) if patient.host.cgroup_forbids_swap() => ok("the cgroup forbids swapping"),
-        Some(_) if patient.setup.config.locks_memory && patient.may_lock() => {
+        Some(_) if context.host.cgroup_forbids_swap() => ok("the cgroup forbids swapping"),
+        Some(_) if context.plan.config.locks_memory && context.may_lock() => {
             ok("-k keeps the cache from being swapped out")
         }
         Some(bytes) => Status::Warn.because(
@@ -31,8 +31,8 @@ pub fn swap(patient: &Patient<'_>) -> Finding {
     }
 }
 
-pub fn limit(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    match Resident::new(&setup.config, &setup.plan, host) {
+pub fn limit(&Context { plan, host, .. }: &Context<'_>) -> Finding {
+    match ResidentMemory::new(&plan.config, &plan.layout, host) {
         None => Status::Warn.because("cannot tell: /proc/meminfo is unreadable", "mount /proc"),
         Some(need) if need.holds_peak() => ok(need.detail()),
         Some(need) if need.holds_full_cache() => Status::Warn.because(need.detail(), need.remedy()),
@@ -40,8 +40,8 @@ pub fn limit(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
     }
 }
 
-pub fn address_space(&Patient { setup, mapping_limit, .. }: &Patient<'_>) -> Finding {
-    match mapping_limit.map(|limit| Mapped::new(&setup.config, &setup.plan, limit)) {
+pub fn address_space(&Context { plan, mapping_limit, .. }: &Context<'_>) -> Finding {
+    match mapping_limit.map(|limit| AddressSpace::new(&plan.config, &plan.layout, limit)) {
         None => ok("neither `ulimit -v` nor `ulimit -d` is set"),
         Some(need) if need.holds_peak() => ok(need.detail()),
         Some(need) if need.holds_full_cache() => Status::Warn.because(need.detail(), need.remedy()),

@@ -18,10 +18,10 @@ use serde_json::json;
 use tessera_host::{Failure, Host};
 
 use super::print;
-use crate::plan::Setup;
+use crate::plan::Plan;
 use crate::plan::memory::MappingLimit;
 
-type Check = fn(&Patient<'_>) -> Finding;
+type Check = fn(&Context<'_>) -> Finding;
 
 /// Scripts rely on the names.
 const CHECKS: &[(&str, Check)] = &[
@@ -44,8 +44,8 @@ const CHECKS: &[(&str, Check)] = &[
 ];
 
 /// What the checks go by, so that tests can make up a host.
-struct Patient<'a> {
-    setup: &'a Setup,
+struct Context<'a> {
+    plan: &'a Plan,
     host: &'a Host,
     uring: io::Result<()>,
     /// Hard limits, since the server raises its soft ones.
@@ -69,45 +69,45 @@ struct Finding {
     remedy: Option<String>,
 }
 
-pub fn run(setup: Result<Setup, Failure>, as_json: bool) -> Result<ExitCode, Failure> {
-    if let (Err(failure), true) = (&setup, as_json) {
+pub fn run(plan: Result<Plan, Failure>, as_json: bool) -> Result<ExitCode, Failure> {
+    if let (Err(failure), true) = (&plan, as_json) {
         print(&format!("{:#}\n", json!({ "status": "fail", "error": failure.to_string() })))?;
     }
-    let setup = &setup?;
+    let plan = &plan?;
     let hard_limit = |resource| {
         getrlimit(resource).map(|(_, hard)| hard).map_err(Failure::system("cannot read a limit"))
     };
-    let patient = Patient {
-        setup,
+    let context = Context {
+        plan,
         host: &Host::new("/"),
-        uring: uring::probe(setup.config.backend),
+        uring: uring::probe(plan.config.backend),
         max_open_files: hard_limit(Resource::RLIMIT_NOFILE)?,
         max_locked_bytes: hard_limit(Resource::RLIMIT_MEMLOCK)?,
         mapping_limit: MappingLimit::of_this_process(),
     };
-    let findings = Vec::from_iter(CHECKS.iter().map(|(name, check)| (*name, check(&patient))));
+    let findings = Vec::from_iter(CHECKS.iter().map(|(name, check)| (*name, check(&context))));
     let worst = findings.iter().map(|(_, finding)| finding.status).max().unwrap_or(Status::Ok);
-    print(&if as_json { json(setup, &findings, worst) } else { text(setup, &findings) })?;
+    print(&if as_json { json(plan, &findings, worst) } else { text(plan, &findings) })?;
     Ok(if worst == Status::Fail { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn text(setup: &Setup, findings: &[(&str, Finding)]) -> String {
-    let mut text = format!("For {}:\n\n", setup.plan);
+fn text(plan: &Plan, findings: &[(&str, Finding)]) -> String {
+    let mut text = format!("For {}:\n\n", plan.layout);
     for (name, Finding { status, detail, remedy }) in findings {
         let _ = writeln!(text, "{:4}  {name:14}  {detail}", status.name());
         remedy.iter().for_each(|remedy| _ = writeln!(text, "{:22}Remedy: {remedy}", ""));
     }
-    setup.notices.iter().for_each(|notice| _ = writeln!(text, "Note: {notice}."));
+    plan.notices.iter().for_each(|notice| _ = writeln!(text, "Note: {notice}."));
     text
 }
 
-fn json(setup: &Setup, findings: &[(&str, Finding)], worst: Status) -> String {
+fn json(plan: &Plan, findings: &[(&str, Finding)], worst: Status) -> String {
     let checks = findings.iter().map(|(name, Finding { status, detail, remedy })| {
         json!({ "name": name, "status": status.name(), "detail": detail, "remedy": remedy })
     });
-    let (plan, checks) = (setup.plan.to_string(), Vec::from_iter(checks));
+    let (layout, checks) = (plan.layout.to_string(), Vec::from_iter(checks));
     let report =
-        json!({ "status": worst.name(), "plan": plan, "checks": checks, "notes": setup.notices });
+        json!({ "status": worst.name(), "plan": layout, "checks": checks, "notes": plan.notices });
     format!("{report:#}\n")
 }
 

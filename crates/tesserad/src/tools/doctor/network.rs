@@ -2,14 +2,14 @@ use std::collections::BTreeSet;
 
 use tessera_host::Host;
 
-use super::{Finding, Patient, Status, ok};
-use crate::plan::Setup;
+use super::{Context, Finding, Status, ok};
+use crate::plan::Plan;
 
 const ISOLATE: &str = "run `tesserad irq-isolate plan --interface";
 const IS_LOCAL: &str = "clients are on this host, so no NIC carries their requests";
 
-fn is_local(setup: &Setup) -> bool {
-    setup.addresses.iter().all(|wanted| wanted.public().next().is_none())
+fn is_local(plan: &Plan) -> bool {
+    plan.addresses.iter().all(|address| address.public().next().is_none())
 }
 
 /// The interfaces that are up and have interrupts, with those.
@@ -19,11 +19,11 @@ fn nics(host: &Host) -> Vec<(String, Vec<u32>)> {
     up.map(|name| (name.clone(), irqs(&name))).filter(|(_, irqs)| !irqs.is_empty()).collect()
 }
 
-pub fn irqs(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    if is_local(setup) {
+pub fn irqs(&Context { plan, host, .. }: &Context<'_>) -> Finding {
+    if is_local(plan) {
         return ok(IS_LOCAL);
     }
-    let (nics, cpus) = (nics(host), setup.plan.used_cpus());
+    let (nics, cpus) = (nics(host), plan.layout.used_cpus());
     let intrudes = |irq: &&u32| host.irq_affinity(**irq).is_some_and(|on| on.intersects(&cpus));
     let counts = nics.iter().map(|(name, irqs)| (name, irqs.iter().filter(intrudes).count()));
     let counts = Vec::from_iter(counts.filter(|(_, count)| *count > 0));
@@ -40,8 +40,8 @@ pub fn irqs(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
     )
 }
 
-pub fn irqbalance(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
-    if is_local(setup) {
+pub fn irqbalance(&Context { plan, host, .. }: &Context<'_>) -> Finding {
+    if is_local(plan) {
         return ok(IS_LOCAL);
     }
     let Some(daemon) = host.irqbalance() else { return ok("irqbalance is not running") };
@@ -55,11 +55,11 @@ pub fn irqbalance(&Patient { setup, host, .. }: &Patient<'_>) -> Finding {
     }
 }
 
-pub fn authentication(&Patient { setup, .. }: &Patient<'_>) -> Finding {
-    if setup.secrets.logins.is_some() {
+pub fn authentication(&Context { plan, .. }: &Context<'_>) -> Finding {
+    if plan.secrets.logins.is_some() {
         return ok("clients have to log in");
     }
-    let open = setup.addresses.iter().flat_map(|wanted| wanted.open_to_strangers());
+    let open = plan.addresses.iter().flat_map(|address| address.unauthenticated());
     match Vec::from_iter(BTreeSet::from_iter(open)).join(", ") {
         open if open.is_empty() => ok("clients are on this host, or need a certificate"),
         open => Status::Warn.because(

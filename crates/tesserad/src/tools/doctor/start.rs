@@ -1,32 +1,32 @@
 //! What would keep the server from starting.
 
-use super::{Finding, Patient, Status, ok};
-use crate::preflight::{self, Gravity, Obstacle};
+use super::{Context, Finding, Status, ok};
+use crate::preflight::{self, Obstacle, Severity};
 
-pub fn ports(&Patient { setup, .. }: &Patient<'_>) -> Finding {
-    sum_up(preflight::ports(setup), "the server can listen on each of its addresses")
+pub fn ports(&Context { plan, .. }: &Context<'_>) -> Finding {
+    sum_up(preflight::ports(plan), "the server can listen on each of its addresses")
 }
 
-pub fn files(&Patient { setup, .. }: &Patient<'_>) -> Finding {
-    sum_up(preflight::files(setup), "the server can create the files that it is to write")
+pub fn files(&Context { plan, .. }: &Context<'_>) -> Finding {
+    sum_up(preflight::files(plan), "the server can create the files that it is to write")
 }
 
-pub fn rights(&Patient { setup, .. }: &Patient<'_>) -> Finding {
-    sum_up(preflight::rights(&setup.config), "the settings need no right that is lacking")
+pub fn rights(&Context { plan, .. }: &Context<'_>) -> Finding {
+    sum_up(preflight::rights(&plan.config), "the settings need no right that is lacking")
 }
 
-/// Names all obstacles, the gravest first.
+/// Names all obstacles, the most severe first.
 fn sum_up(mut obstacles: Vec<Obstacle>, if_none: &str) -> Finding {
-    obstacles.sort_by_key(|one| std::cmp::Reverse(one.gravity));
-    let Some(worst) = obstacles.first().map(|one| one.gravity) else { return ok(if_none) };
-    obstacles.retain(|one| one.gravity > Gravity::Remark || worst == Gravity::Remark);
+    obstacles.sort_by_key(|one| std::cmp::Reverse(one.severity));
+    let Some(worst) = obstacles.first().map(|one| one.severity) else { return ok(if_none) };
+    obstacles.retain(|one| one.severity > Severity::Info || worst == Severity::Info);
     let (details, mut remedies): (Vec<_>, Vec<_>) =
         obstacles.into_iter().map(|one| (one.detail, one.remedy)).unzip();
     remedies.dedup();
     let (detail, remedy) = (details.join("; "), remedies.join("; "));
     match worst {
-        Gravity::Remark => ok(detail),
-        Gravity::Doubt => Status::Warn.because(detail, remedy),
-        Gravity::Likely | Gravity::Certain => Status::Fail.because(detail, remedy),
+        Severity::Info => ok(detail),
+        Severity::Possible => Status::Warn.because(detail, remedy),
+        Severity::Likely | Severity::Certain => Status::Fail.because(detail, remedy),
     }
 }

@@ -6,7 +6,7 @@ use tessera_host::Cpus;
 use super::Status::{Fail, Ok, Warn};
 use super::*;
 use crate::cli;
-use crate::plan::layout::Machine;
+use crate::plan::layout::AvailableCpus;
 
 type Files = &'static [(&'static str, &'static str)];
 
@@ -40,14 +40,14 @@ fn examine(flags: &str, files: Files, uring: Option<Errno>) -> Vec<(&'static str
         std::fs::write(path, text).unwrap();
     }
     let words = format!("tesserad doctor -l 127.0.0.1 -m 1g --set reactors.cpus=2-3 {flags}");
-    let source = cli::parse(words.split_whitespace().map(Into::into)).unwrap().source;
+    let command_line = cli::parse(words.split_whitespace().map(Into::into)).unwrap().command_line;
     let mask = Cpus::parse("0-3").unwrap();
-    let machine = Machine { online: mask.clone(), mask, isolated: None, quota: None };
+    let available = AvailableCpus { online: mask.clone(), mask, isolated: None, quota: None };
     let host = &Host::new(root.path());
-    let setup = &Setup::on(source, host, &machine).unwrap();
+    let plan = &Plan::on(command_line, host, &available).unwrap();
     let uring = uring.map_or(Result::Ok(()), |errno| Err(errno.into()));
-    let patient = Patient {
-        setup,
+    let context = Context {
+        plan,
         host,
         uring,
         max_open_files: 4096,
@@ -56,7 +56,7 @@ fn examine(flags: &str, files: Files, uring: Option<Errno>) -> Vec<(&'static str
     };
     // These look at the real machine, and are tried on the program.
     let checks = CHECKS.iter().filter(|(name, _)| !["ports", "files", "rights"].contains(name));
-    let findings = checks.map(|(name, check)| (*name, check(&patient)));
+    let findings = checks.map(|(name, check)| (*name, check(&context)));
     let faults = findings.filter(|(_, finding)| finding.status != Ok);
     faults.map(|(name, f)| (name, f.status, f.detail + ": " + &f.remedy.unwrap())).collect()
 }

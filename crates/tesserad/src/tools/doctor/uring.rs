@@ -2,7 +2,7 @@ use std::io;
 
 use tessera_drivers::{Backend, Driver};
 
-use super::{Finding, Patient, Status, ok};
+use super::{Context, Finding, Status, ok};
 
 const LEAST_KERNEL: [u32; 2] = [6, 1];
 
@@ -14,13 +14,13 @@ pub fn probe(chosen: Option<Backend>) -> io::Result<()> {
     thread.join().expect("a probe does not panic")
 }
 
-pub fn works(patient: &Patient<'_>) -> Finding {
-    let backend = patient.setup.config.backend;
-    let Err(error) = &patient.uring else {
+pub fn works(context: &Context<'_>) -> Finding {
+    let backend = context.plan.config.backend;
+    let Err(error) = &context.uring else {
         let unused = if backend == Some(Backend::Epoll) { ", but io.backend is epoll" } else { "" };
         return ok(format!("io_uring works{unused}"));
     };
-    let (why, remedy) = explain(patient, error);
+    let (why, remedy) = explain(context, error);
     let detail = format!("io_uring does not work: {why}");
     match backend {
         Some(Backend::Epoll) => ok(format!("io.backend is epoll; {detail}")),
@@ -29,7 +29,7 @@ pub fn works(patient: &Patient<'_>) -> Finding {
     }
 }
 
-fn explain(Patient { host, .. }: &Patient<'_>, error: &io::Error) -> (String, &'static str) {
+fn explain(Context { host, .. }: &Context<'_>, error: &io::Error) -> (String, &'static str) {
     let release = host.sysctl("kernel.osrelease").unwrap_or_default();
     let version = Vec::from_iter(release.split(['.', '-']).map_while(|n| n.parse::<u32>().ok()));
     let is_refused =

@@ -9,14 +9,14 @@ use fastrand::Rng;
 
 use crate::support::Client;
 
-type Nuisance = fn(Client, &mut Rng);
+type BadClient = fn(Client, &mut Rng);
 
-pub const ALL: [Nuisance; 6] = [never_read, stop_in_a_value, trickle, reset, babble, watch];
+pub const ALL: [BadClient; 6] = [never_read, stop_in_a_value, trickle, reset, send_garbage, watch];
 
-pub fn repeat(nuisance: Nuisance, address: SocketAddr, goes_on: &dyn Fn() -> bool) {
+pub fn repeat(bad_client: BadClient, address: SocketAddr, goes_on: &dyn Fn() -> bool) {
     let mut rng = Rng::with_seed(1);
     while goes_on() {
-        nuisance(Client::connect(address), &mut rng);
+        bad_client(Client::connect(address), &mut rng);
         sleep(Duration::from_millis(20));
     }
 }
@@ -58,7 +58,7 @@ fn reset(client: Client, rng: &mut Rng) {
     socket2::SockRef::from(client.stream()).set_linger(Some(Duration::ZERO)).unwrap();
 }
 
-fn babble(client: Client, rng: &mut Rng) {
+fn send_garbage(client: Client, rng: &mut Rng) {
     let mut bytes = vec![0; rng.usize(1..5000)];
     rng.fill(&mut bytes);
     // That would begin a binary request, which could be a flush.
@@ -66,7 +66,7 @@ fn babble(client: Client, rng: &mut Rng) {
     offer(&client, bytes);
 }
 
-/// Seldom, because watchers switch the copies of hot keys off.
+/// Seldom, because watchers switch the replicas of hot keys off.
 fn watch(client: Client, rng: &mut Rng) {
     offer(&client, "watch mutations evictions\r\n");
     linger(rng);

@@ -15,12 +15,12 @@ use crate::setup::DEFAULT_CONNECTIONS;
 const BAR_STEPS: f64 = 1000.0;
 
 /// A session with each server.
-pub struct Driver<'a> {
+pub struct Runner<'a> {
     targets: &'a [Target],
     sessions: Vec<Session>,
 }
 
-impl<'a> Driver<'a> {
+impl<'a> Runner<'a> {
     pub fn connect(targets: &'a [Target], clients: Clients) -> Result<Self, Error> {
         let sessions = targets.iter().map(|target| Session::connect(target, clients));
         Ok(Self { targets, sessions: sessions.collect::<Result<_, _>>()? })
@@ -62,7 +62,7 @@ impl<'a> Driver<'a> {
 pub fn fill(targets: &[Target], clients: Clients, workload: &Workload) -> Result<(), Error> {
     // The depth stays as given, because some servers cannot take a pipeline.
     let connections = clients.connections.max(DEFAULT_CONNECTIONS);
-    let sessions = Driver::connect(targets, Clients { connections, ..clients })?.sessions;
+    let sessions = Runner::connect(targets, Clients { connections, ..clients })?.sessions;
     targets.iter().zip(sessions).try_for_each(|(target, mut session)| {
         session.fill(workload, &progress(format!("Filling {}", target.name)))
     })

@@ -12,12 +12,12 @@ use crate::error::excerpt;
 use crate::workload::KeyBuffer;
 
 #[derive(Default)]
-pub(super) struct Dialogue {
+pub(super) struct Pipeline {
     /// Requests that the socket has yet to take.
     pub output: Vec<u8>,
     pending: VecDeque<Pending>,
     /// The keys of the pending gets.
-    asked: VecDeque<Asked>,
+    asked: VecDeque<AskedKey>,
     /// Where among them the next hit is likely to be.
     next_hit: usize,
     /// The oldest request has had an error.
@@ -31,13 +31,13 @@ struct Pending {
     keys: usize,
 }
 
-struct Asked {
+struct AskedKey {
     id: u64,
     was_hit: bool,
 }
 
 /// What a thread's connections share.
-pub(super) struct Desk<'a> {
+pub(super) struct ThreadState<'a> {
     pub run: &'a Run<'a>,
     pub rng: &'a mut SmallRng,
     pub outcome: Outcome,
@@ -45,39 +45,39 @@ pub(super) struct Desk<'a> {
     missed: HashSet<u64>,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> ThreadState<'a> {
     pub fn new(run: &'a Run<'a>, rng: &'a mut SmallRng) -> Self {
         Self { run, rng, outcome: <_>::default(), key: <_>::default(), missed: HashSet::new() }
     }
 }
 
-impl Dialogue {
+impl Pipeline {
     pub fn in_flight(&self) -> usize {
         self.pending.len()
     }
 
     /// Writes one burst. False once the requests or the keys have run out.
-    pub fn ask(&mut self, due_ns: u64, desk: &mut Desk<'_>) -> bool {
-        let Run { workload, cursor, clients, .. } = desk.run;
-        let requests = desk.run.claim(workload.depth);
+    pub fn write_burst(&mut self, due_ns: u64, state: &mut ThreadState<'_>) -> bool {
+        let Run { workload, cursor, clients, .. } = state.run;
+        let requests = state.run.claim(workload.depth);
         for _ in 0..requests {
-            let is_set = desk.rng.random_bool(workload.set_share);
-            let mut draw = || workload.keys.draw(desk.rng, cursor);
+            let is_set = state.rng.random_bool(workload.set_share);
+            let mut draw = || workload.keys.draw(state.rng, cursor);
             if is_set {
                 let Some(id) = draw() else { return false };
-                self.pending.push_back(write_set(id, due_ns, &mut self.output, desk));
+                self.pending.push_back(write_set(id, due_ns, &mut self.output, state));
                 continue;
             }
             let first = self.asked.len();
             let ids = std::iter::from_fn(draw).take(workload.keys_per_get);
-            self.asked.extend(ids.map(|id| Asked { id, was_hit: false }));
+            self.asked.extend(ids.map(|id| AskedKey { id, was_hit: false }));
             let keys = self.asked.len() - first;
             if keys == 0 {
                 return false;
             }
             for (number, asked) in self.asked.range(first..).enumerate() {
                 let place = Place { is_first: number == 0, is_last: number + 1 == keys };
-                let key = workload.items.key(asked.id, &mut desk.key);
+                let key = workload.items.key(asked.id, &mut state.key);
                 clients.protocol.write_get(&mut self.output, key, place);
             }
             self.pending.push_back(Pending { due_ns, keys });
@@ -86,33 +86,33 @@ impl Dialogue {
     }
 
     /// Gives the bytes that were whole replies, or what is wrong with one.
-    pub fn hear(
+    pub fn read_replies(
         &mut self,
         input: &[u8],
         now_ns: u64,
-        desk: &mut Desk<'_>,
+        state: &mut ThreadState<'_>,
     ) -> Result<usize, String> {
-        let (protocol, mut rest) = (desk.run.clients.protocol, input);
-        let max_value_bytes = desk.run.workload.items.max_value_bytes();
+        let (protocol, mut rest) = (state.run.clients.protocol, input);
+        let max_value_bytes = state.run.workload.items.max_value_bytes();
         while let Some((reply, bytes)) = protocol.parse(rest, max_value_bytes)? {
             let misplaced = |asked| format!("\"{}\" came when {asked}", excerpt(&rest[..bytes]));
             let request = *self.pending.front().ok_or_else(|| misplaced("nothing was asked"))?;
             match (reply, request.keys) {
                 (Reply::Hit { key, value }, keys @ 1..) => {
-                    self.check_hit(key, value, keys, desk)?
+                    self.check_hit(key, value, keys, state)?
                 }
-                (Reply::Miss { key }, 1) => self.check_miss(key, desk)?,
+                (Reply::Miss { key }, 1) => self.check_miss(key, state)?,
                 (Reply::End, 1..) | (Reply::Stored, 0) => {}
                 (Reply::Error(message), _) => {
                     self.has_failed = true;
-                    desk.outcome.errors += 1;
-                    desk.outcome.first_error.get_or_insert_with(|| excerpt(message));
+                    state.outcome.errors += 1;
+                    state.outcome.first_error.get_or_insert_with(|| excerpt(message));
                 }
                 (_, 0) => return Err(misplaced("a set was to be answered")),
                 (_, 1..) => return Err(misplaced("a get was to be answered")),
             }
             if request.keys == 0 || protocol.ends_get(reply, request.keys) {
-                self.finish(request, now_ns, desk);
+                self.finish(request, now_ns, state);
             }
             rest = &rest[bytes..];
         }
@@ -125,12 +125,12 @@ impl Dialogue {
         key: &[u8],
         value: &[u8],
         keys: usize,
-        desk: &mut Desk<'_>,
+        state: &mut ThreadState<'_>,
     ) -> Result<(), String> {
-        let items = &desk.run.workload.items;
+        let items = &state.run.workload.items;
         // Hits usually come in the order of asking, but the protocol does not promise that.
         let place = (self.next_hit..keys).chain(0..self.next_hit).find(|&place| {
-            !self.asked[place].was_hit && items.key(self.asked[place].id, &mut desk.key) == key
+            !self.asked[place].was_hit && items.key(self.asked[place].id, &mut state.key) == key
         });
         let place = place.ok_or_else(|| unasked("a value", key))?;
         self.next_hit = place + 1;
@@ -149,36 +149,41 @@ impl Dialogue {
         ))
     }
 
-    fn check_miss(&self, key: &[u8], desk: &mut Desk<'_>) -> Result<(), String> {
-        let asked = desk.run.workload.items.key(self.asked[0].id, &mut desk.key);
+    fn check_miss(&self, key: &[u8], state: &mut ThreadState<'_>) -> Result<(), String> {
+        let asked = state.run.workload.items.key(self.asked[0].id, &mut state.key);
         if key == asked { Ok(()) } else { Err(unasked("a miss", key)) }
     }
 
     #[inline]
-    fn finish(&mut self, Pending { due_ns, keys }: Pending, now_ns: u64, desk: &mut Desk<'_>) {
+    fn finish(
+        &mut self,
+        Pending { due_ns, keys }: Pending,
+        now_ns: u64,
+        state: &mut ThreadState<'_>,
+    ) {
         self.pending.pop_front();
         self.next_hit = 0;
-        desk.outcome.answered += 1;
+        state.outcome.answered += 1;
         let has_failed = std::mem::take(&mut self.has_failed);
         if has_failed {
             // Neither a miss nor a latency: a server must not look fast for failing fast.
             return drop(self.asked.drain(..keys));
         }
-        let latencies = if keys == 0 { &mut desk.outcome.sets } else { &mut desk.outcome.gets };
+        let latencies = if keys == 0 { &mut state.outcome.sets } else { &mut state.outcome.gets };
         latencies.record(now_ns - due_ns, 1);
-        desk.outcome.sets_stored += u64::from(keys == 0);
-        for Asked { id, was_hit } in self.asked.drain(..keys) {
+        state.outcome.sets_stored += u64::from(keys == 0);
+        for AskedKey { id, was_hit } in self.asked.drain(..keys) {
             // An application fills a gap once, so only a key's first miss in a get is one.
             let is_miss =
-                !was_hit && (!desk.run.workload.sets_after_miss || desk.missed.insert(id));
-            desk.outcome.hits += u64::from(!is_miss);
-            desk.outcome.misses += u64::from(is_miss);
-            if is_miss && desk.run.workload.sets_after_miss {
-                desk.outcome.refills += 1;
-                self.pending.push_back(write_set(id, now_ns, &mut self.output, desk));
+                !was_hit && (!state.run.workload.sets_after_miss || state.missed.insert(id));
+            state.outcome.hits += u64::from(!is_miss);
+            state.outcome.misses += u64::from(is_miss);
+            if is_miss && state.run.workload.sets_after_miss {
+                state.outcome.refills += 1;
+                self.pending.push_back(write_set(id, now_ns, &mut self.output, state));
             }
         }
-        desk.missed.clear();
+        state.missed.clear();
     }
 }
 
@@ -186,10 +191,10 @@ fn unasked(reply: &str, key: &[u8]) -> String {
     format!("{reply} came for \"{}\", which this get did not ask for", excerpt(key))
 }
 
-fn write_set(id: u64, due_ns: u64, output: &mut Vec<u8>, desk: &mut Desk<'_>) -> Pending {
-    let Run { workload, clients, .. } = desk.run;
-    let (key, value) = (workload.items.key(id, &mut desk.key), workload.items.value(id));
-    let ttl_seconds = desk.rng.random_range(workload.ttl_seconds.clone());
+fn write_set(id: u64, due_ns: u64, output: &mut Vec<u8>, state: &mut ThreadState<'_>) -> Pending {
+    let Run { workload, clients, .. } = state.run;
+    let (key, value) = (workload.items.key(id, &mut state.key), workload.items.value(id));
+    let ttl_seconds = state.rng.random_range(workload.ttl_seconds.clone());
     clients.protocol.write_set(output, key, value, ttl_seconds);
     Pending { due_ns, keys: 0 }
 }
