@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tessera_store::{Contents, Hasher, Key, KeyHash, NewItem, Pool, ValueBuilder};
+use tessera_store::{Contents, Hasher, Key, KeyHash, Liveness, NewItem, Now, Pool, ValueBuilder};
 
 use crate::filling::Filling;
 use crate::frame::{self, Frame, Frames, ReclaimSource, field};
@@ -58,12 +58,12 @@ pub fn load<S: ReclaimSource + ?Sized>(
         filling: Filling::new(pool, partitions, nodes, unix_seconds),
         frames: Mutex::new(Some(frames)),
         outsize: Mutex::new(()),
-        is_flushed: flush_at.is_some_and(|at| at <= unix_seconds),
+        started: pool.now(unix_seconds),
         counts: Counts::default(),
         hasher: *hasher,
         pool,
         shift,
-        unix_seconds,
+        flush_at,
         fits,
     };
     let share_done = || lock(&loading.frames).as_ref().map_or(1.0, Frames::share_done);
@@ -94,8 +94,9 @@ struct Loading<'a, S: ?Sized> {
     partitions: NonZeroU16,
     outsize: Mutex<()>,
     shift: Shift,
-    unix_seconds: u32,
-    is_flushed: bool,
+    started: Now,
+    /// The Unix second of a flush that was pending when the file was saved.
+    flush_at: Option<u32>,
     fits: Fits<'a>,
     counts: Counts,
 }
@@ -181,7 +182,7 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
     }
 
     fn reason_to_skip(&self, record: &Record) -> Option<&AtomicU64> {
-        if self.is_flushed || record.expiry.has_passed(self.unix_seconds) {
+        if !Liveness::of_saved(&record.item(None, &[]), self.flush_at, self.started).is_live() {
             return Some(&self.counts.expired);
         }
         let fits = (self.fits)(record.key_bytes, record.flags, record.value_bytes);
@@ -230,7 +231,8 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
         id: usize,
         items: impl Iterator<Item = (Key<'i>, NewItem<'i>, &'i Record)> + Clone,
     ) {
-        let (mut partition, now) = (self.filling.lock(id), self.pool.now(self.unix_seconds));
+        let (mut partition, now) =
+            (self.filling.lock(id), self.pool.now(self.started.unix_seconds));
         items.clone().for_each(|(key, ..)| partition.prefetch(key.hash));
         for (key, item, record) in items {
             while let Err(lack) = partition.restore(key, item, record.history, now) {

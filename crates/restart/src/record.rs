@@ -20,7 +20,7 @@ pub struct Record {
     pub key_bytes: usize,
     pub value_bytes: usize,
     pub flags: u32,
-    pub expiry: Expiry,
+    expiry: Expiry,
     cas: Option<NonZeroU64>,
     marks: Marks,
     pub history: History,

@@ -7,6 +7,7 @@ use crate::block::Node;
 use crate::entry::{Item, NewItem};
 use crate::eviction::Protection;
 use crate::hash::{Hasher, Key, KeyHash, PartitionId};
+use crate::liveness::Liveness;
 use crate::log::Queue;
 use crate::partition::Partition;
 use crate::pool::{NoRoom, Now, Pool};
@@ -73,7 +74,7 @@ impl Partition {
         now: Now,
     ) -> impl Iterator<Item = (Item<'_>, History)> {
         let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
-        items.filter(move |item| !item.expiry().has_passed(now.unix_seconds)).map(move |item| {
+        items.filter(move |item| Liveness::of(item.head, now).is_live()).map(move |item| {
             let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
             // A smaller cache should keep these too, though their reads have come too soon to count.
             let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);

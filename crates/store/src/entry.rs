@@ -10,6 +10,7 @@ use crate::counts::SizeClass;
 use crate::eviction::Eviction;
 use crate::hash::Key;
 use crate::index::{Position, Surroundings};
+use crate::liveness::Liveness;
 use crate::log::{Address, Queue};
 use crate::lookahead::Hint;
 use crate::partition::{Departure, Partition};
@@ -77,7 +78,7 @@ impl Partition {
         let mut found = self.index.find(key.hash, |address| {
             let head = self.log.head(address);
             let is_ours = head.key() == key.bytes;
-            had_expired = is_ours && head.expiry().has_passed(now.unix_seconds);
+            had_expired = is_ours && !Liveness::of(head, now).is_live();
             is_ours
         });
         if let Some((position, address)) = found.take_if(|_| had_expired) {
@@ -97,7 +98,7 @@ impl Partition {
         let head = Head::new(bytes);
         let header = head.header;
         let is_whole = !header.has_blob() && header.record_bytes() <= bytes.len();
-        if !is_whole || head.expiry().has_passed(now.unix_seconds) || head.key() != key {
+        if !is_whole || !Liveness::of(head, now).is_live() || head.key() != key {
             return None;
         }
         let is_hit = self.protection.counts_hit(head.serial_low(), self.next_serial);
@@ -106,10 +107,11 @@ impl Partition {
         Some(Item { head: Head { header, bytes }, value: Value { blob: None, inline } })
     }
 
-    /// The key's item, even if it has expired. Nothing is changed.
-    pub fn peek(&self, key: Key<'_>) -> Option<Item<'_>> {
+    /// The key's item, even if it is no longer live. Nothing is changed.
+    pub fn peek(&self, key: Key<'_>, now: Now) -> Option<(Item<'_>, Liveness)> {
         let found = self.index.find(key.hash, |address| self.log.head(address).key() == key.bytes);
-        found.map(|(_, address)| self.item_at(address))
+        let item = self.item_at(found?.1);
+        Some((item, Liveness::of(item.head, now)))
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ use crate::entry::Item;
 use crate::eviction::Eviction;
 use crate::hash::KeyHash;
 use crate::index::Surroundings;
+use crate::liveness::Liveness;
 use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
 use crate::partition::{Departure, Partition};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
@@ -186,12 +187,12 @@ impl Partition {
         self.log.live_records(block, None, &mut expired);
         let mut dates = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
         expired.retain(|&mut address| {
-            let expiry = self.log.head(address).expiry();
-            let has_passed = expiry.has_passed(now.unix_seconds);
-            if !has_passed && expiry != Expiry::NEVER {
-                dates.push(expiry);
+            let head = self.log.head(address);
+            let is_live = Liveness::of(head, now).is_live();
+            if is_live && head.expiry() != Expiry::NEVER {
+                dates.push(head.expiry());
             }
-            has_passed
+            !is_live
         });
         if !dates.is_empty() {
             // Coming back for each record would read the block again and again.
@@ -225,7 +226,7 @@ impl Partition {
         for (&address, &hash) in records.iter().zip(&hashes) {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
-            if head.expiry().has_passed(now.unix_seconds) {
+            if !Liveness::of(head, now).is_live() {
                 dropped_bytes += self.drop_record(address, hash, Departure::Expired, now);
                 continue;
             }

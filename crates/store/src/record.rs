@@ -25,17 +25,12 @@ pub(crate) const MAX_HEAD_BYTES: usize = FIXED_BYTES + 255 + 20;
 const APART: usize = 3;
 pub(crate) const MAX_HITS: u8 = 3;
 
-/// The Unix second from which an item is gone.
+/// The Unix second from which an item is gone. Ask [`crate::Liveness`] whether it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Expiry(pub u32);
 
 impl Expiry {
     pub const NEVER: Self = Self(u32::MAX);
-
-    #[inline(always)]
-    pub fn has_passed(self, unix_seconds: u32) -> bool {
-        self.0 <= unix_seconds
-    }
 }
 
 /// Facts about an item that clients can see and the store only keeps.

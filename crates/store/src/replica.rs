@@ -3,13 +3,14 @@
 //! Whatever changes or removes an item first withdraws its copy, and a reader looks at that flag
 //! for each read. So a copy is never read after a change that anybody could have seen.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 
 use crate::block::Block;
 use crate::entry::{Item, Value};
 use crate::hash::{Key, KeyHash};
+use crate::liveness::Liveness;
 use crate::partition::Partition;
 use crate::pool::{Now, Pool, Purpose};
 use crate::record::{Head, Marks};
@@ -26,9 +27,11 @@ const MAX_ACCOUNTS: usize = 32;
 const FREE_CHANGES: u32 = 8;
 const ASKS_PER_CHANGE: u32 = 8;
 
-/// Immutable but for its flag, so each reader's CPU keeps it in its own cache.
+/// Only its flag and its epoch change, and rarely, so each reader's CPU keeps it in its own cache.
 pub struct Replica {
     is_withdrawn: AtomicBool,
+    /// The latest in which the item was seen in its partition.
+    flush_epoch: AtomicU32,
     /// Holds the record. `None` only while it is dropped.
     block: Option<Block>,
     pool: Arc<Pool>,
@@ -47,13 +50,25 @@ struct Account {
 }
 
 impl Replica {
-    /// `None` once the item has changed, left or expired.
+    /// `None` once the item has changed or left, or is no longer live. `flush_epoch` is the
+    /// reader's.
     #[inline]
-    pub fn item(&self, unix_seconds: u32) -> Option<Item<'_>> {
+    pub fn item(&self, now: Now, flush_epoch: u32) -> Option<Item<'_>> {
         let head = self.head();
-        let is_current = !self.is_withdrawn.load(SeqCst) && !head.expiry().has_passed(unix_seconds);
+        let is_current = !self.is_withdrawn.load(SeqCst)
+            && Liveness::of_replica(head, self.flush_epoch.load(Relaxed), now, flush_epoch)
+                .is_live();
         let value = &head.bytes[head.header.head_bytes()..head.header.record_bytes()];
         is_current.then_some(Item { head, value: Value { blob: None, inline: [value, &[]] } })
+    }
+
+    /// A shared partition may have been flushed by another reactor than the one that made the
+    /// replica, which then gave it an epoch that was already over. Only the partition's user calls
+    /// this, so there is one writer.
+    fn advance_epoch(&self, flush_epoch: u32) {
+        if flush_epoch.wrapping_sub(self.flush_epoch.load(Relaxed)) as i32 > 0 {
+            self.flush_epoch.store(flush_epoch, Relaxed);
+        }
     }
 
     #[inline]
@@ -107,8 +122,14 @@ impl Account {
 
 impl Partition {
     /// A copy of an item that has been read, lies wholly in its record, and seldom changes.
-    /// `is_forced` waives the last.
-    pub fn replicate(&mut self, key: Key<'_>, is_forced: bool) -> Option<Arc<Replica>> {
+    /// `is_forced` waives the last. The partition must have followed every flush up to
+    /// `flush_epoch`.
+    pub fn replicate(
+        &mut self,
+        key: Key<'_>,
+        is_forced: bool,
+        flush_epoch: u32,
+    ) -> Option<Arc<Replica>> {
         let (_, address) = self.index.find(key.hash, |at| self.log.head(at).key() == key.bytes)?;
         let (head, pool) = (self.log.head(address), &self.pool);
         if head.header.has_blob() || !head.header.marks().contains(Marks::FETCHED) {
@@ -117,6 +138,7 @@ impl Partition {
         let account = self.accounts.open(key.hash)?;
         account.asks[1] += 1;
         if let Some(replica) = account.replica.upgrade() {
+            replica.advance_epoch(flush_epoch);
             return (replica.head().key() == key.bytes).then_some(replica);
         }
         let [changes, asks] = [account.changes, account.asks].map(|[last, this]| last + this);
@@ -136,8 +158,12 @@ impl Partition {
         let [first, second] = self.log.parts(address, head, 0);
         block[..first.len()].copy_from_slice(first);
         block[first.len()..][..second.len()].copy_from_slice(second);
-        let replica =
-            Replica { is_withdrawn: false.into(), block: Some(block), pool: Arc::clone(pool) };
+        let replica = Replica {
+            is_withdrawn: false.into(),
+            flush_epoch: flush_epoch.into(),
+            block: Some(block),
+            pool: Arc::clone(pool),
+        };
         let replica = Arc::new(replica);
         account.replica = Arc::downgrade(&replica);
         Some(replica)

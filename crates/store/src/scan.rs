@@ -4,6 +4,7 @@
 //! throughout is met exactly once.
 
 use crate::entry::Item;
+use crate::liveness::Liveness;
 use crate::partition::Partition;
 use crate::pool::Now;
 
@@ -26,7 +27,7 @@ impl Partition {
             for &address in group {
                 let head = self.log.head(address);
                 if (from.0..end).contains(&self.hasher.hash(head.key()).page_path())
-                    && !head.expiry().has_passed(now.unix_seconds)
+                    && Liveness::of(head, now).is_live()
                 {
                     show(self.item_at(address));
                 }

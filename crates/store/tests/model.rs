@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use tessera_store::{
-    Cursor, Effort, Expiry, Hasher, Item, Lookahead, MAX_LOOKAHEAD, Marks, NewItem, NoRoom, Now,
-    Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, ReclaimSource, Replica,
-    ValueBuilder,
+    Cursor, Effort, Expiry, Hasher, Item, Liveness, Lookahead, MAX_LOOKAHEAD, Marks, NewItem,
+    NoRoom, Now, Partition, PartitionId, Pool, PoolOptions, Pressure, Queue, ReclaimSource,
+    Replica, ValueBuilder,
 };
 
 /// Marks the items that are written during a scan.
@@ -146,7 +146,7 @@ impl Subject {
                 assert_eq!(self.read(key).as_ref(), self.model.get(&key), "key {key}");
                 let bytes = key_bytes(key);
                 self.partition.entry(self.hasher.key(&bytes), now).note_use(Marks::FETCHED);
-                let replica = self.partition.replicate(self.hasher.key(&bytes), true);
+                let replica = self.partition.replicate(self.hasher.key(&bytes), true, 0);
                 self.replicas.extend(replica.map(|replica| (key, replica)));
             }),
             Step::RenewCas { key: first, cas } => (first..first + 50).for_each(|key| {
@@ -166,9 +166,10 @@ impl Subject {
                 self.model.clear();
             }
         }
-        self.model.retain(|_, item| !item.expiry.has_passed(self.unix_seconds));
+        let now = self.now();
+        self.model.retain(|_, item| item.expiry.0 > now.unix_seconds);
         self.replicas.retain(|(key, replica)| {
-            let copy = replica.item(self.unix_seconds).map(Expected::from);
+            let copy = replica.item(now, 0).map(Expected::from);
             copy.inspect(|copy| assert_eq!(Some(copy), self.model.get(key), "copy of {key}"))
                 .is_some()
         });
@@ -235,6 +236,36 @@ impl Subject {
         assert_eq!([evicted as usize, witnessed], [items_before - model.len(); 2]);
         self.model = model;
     }
+}
+
+#[test]
+fn a_replica_is_read_only_in_the_latest_flush_epoch_that_it_was_asked_for_in() {
+    let mut subject = Subject::new(4 << 20, 1);
+    subject.write(7, 10, None).unwrap();
+    let (bytes, now) = (key_bytes(7), subject.now());
+    let key = subject.hasher.key(&bytes);
+    subject.partition.entry(key, now).note_use(Marks::FETCHED);
+    let replica = subject.partition.replicate(key, true, u32::MAX).unwrap();
+    let is_read = || [u32::MAX, 0].map(|epoch| replica.item(now, epoch).is_some());
+    assert_eq!(is_read(), [true, false]);
+    for epoch in [0, u32::MAX] {
+        subject.partition.replicate(key, true, epoch).unwrap();
+        assert_eq!(is_read(), [false, true], "asked for in {epoch}");
+    }
+}
+
+#[test]
+fn a_peek_tells_whether_the_item_is_live_and_leaves_it_there() {
+    let mut subject = Subject::new(4 << 20, 1);
+    subject.write(7, 10, Some(2)).unwrap();
+    let peek = |key, unix_seconds| {
+        let (bytes, now) = (key_bytes(key), subject.pool.now(unix_seconds));
+        subject.partition.peek(subject.hasher.key(&bytes), now).map(|(_, liveness)| liveness)
+    };
+    assert_eq!(
+        [peek(7, 1002), peek(7, 1001), peek(8, 1001)],
+        [Some(Liveness::Expired), Some(Liveness::Live), None]
+    );
 }
 
 proptest! {

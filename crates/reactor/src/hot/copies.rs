@@ -13,8 +13,6 @@ const FILTER_WORDS: usize = 64;
 pub(crate) struct Lent {
     pub hash: KeyHash,
     pub replica: Arc<Replica>,
-    /// An owner that is asleep does not notice a flush, so readers look for themselves.
-    pub flush_epoch: u32,
 }
 
 pub(crate) struct Copies {

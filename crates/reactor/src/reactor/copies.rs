@@ -21,9 +21,8 @@ impl Reactor {
         let Some((lent, under_way)) = self.lanes.copies.find(key.hash) else { return Ok(false) };
         let now = self.shard.catch_up(self.clock.unix_seconds);
         // Watchers and prefix counts hear only of what owners do.
-        let is_usable =
-            lent.flush_epoch == self.shard.flush_epoch() && !self.shard.observer.is_active();
-        let item = lent.replica.item(now.unix_seconds).filter(|&item| {
+        let is_usable = !self.shard.observer.is_active();
+        let item = lent.replica.item(now, self.shard.flush_epoch()).filter(|&item| {
             is_usable
                 && item.key() == key.bytes
                 && self.shard.operations.can_read_copy(&command.operation, item, now)
@@ -55,7 +54,8 @@ impl Reactor {
         let (now, lanes) = (self.shard.catch_up(self.clock.unix_seconds), &mut self.lanes);
         lanes.sketch.age();
         lanes.copies.retain(|lent| {
-            lanes.sketch.is_hot(lent.hash) && lent.replica.item(now.unix_seconds).is_some()
+            lanes.sketch.is_hot(lent.hash)
+                && lent.replica.item(now, self.shard.flush_epoch()).is_some()
         });
         self.shard.holdings.each(now, |partition| partition.review_replicas(now));
     }

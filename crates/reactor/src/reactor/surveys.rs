@@ -14,7 +14,7 @@ impl Reactor {
         let (now, lanes) = (self.shard.catch_up(self.clock.unix_seconds), &self.lanes);
         let is_copied = |hash| {
             let copy = lanes.copies.find(hash);
-            copy.is_some_and(|(lent, _)| lent.replica.item(now.unix_seconds).is_some())
+            copy.is_some_and(|(lent, _)| lent.replica.item(now, self.shard.flush_epoch()).is_some())
         };
         let hot_keys = || lanes.sketch.hot_keys(&self.clock, is_copied);
         let prefixes = &self.shard.observer.prefixes;

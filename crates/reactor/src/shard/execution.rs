@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tessera_protocol::Reply;
 use tessera_steering::ReactorId;
-use tessera_store::{Lookahead, NoRoom, Now};
+use tessera_store::{Liveness, Lookahead, NoRoom, Now};
 
 use super::holdings::{AtHand, NOT_OURS};
 use crate::batch::{Destination, Job, Requests};
@@ -97,8 +97,8 @@ impl Execution<'_> {
         for (done, number) in numbers.clone().enumerate() {
             let (job, task) = (&requests.jobs[number], requests.task(number));
             let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
-            let before = match partition.peek(task.key) {
-                Some(item) if !item.expiry().has_passed(now.unix_seconds) => Before {
+            let before = match partition.peek(task.key, now) {
+                Some((item, Liveness::Live)) => Before {
                     class: item.size_class().number(),
                     value_bytes: item.value.bytes(),
                     had_expired: false,

@@ -88,9 +88,10 @@ impl Shard {
     ) -> Option<Lent> {
         let (key, now) = (requests.task(number).key, self.catch_up(unix_seconds));
         let (id, is_forced) = (requests.jobs[number].partition, self.server.options.churn);
+        let epoch = self.flush_epoch();
         let replica =
-            self.holdings.with(id, now, |partition| partition.replicate(key, is_forced))?;
-        Some(Lent { hash: key.hash, replica, flush_epoch: self.flush_epoch() })
+            self.holdings.with(id, now, |partition| partition.replicate(key, is_forced, epoch))?;
+        Some(Lent { hash: key.hash, replica })
     }
 
     /// Shows those items of one slice of a partition that are of `classes`, and gives where to go

@@ -47,7 +47,7 @@ impl Calendar {
     }
 
     pub fn is_due(&self, unix_seconds: u32) -> bool {
-        self.earliest.has_passed(unix_seconds)
+        self.earliest <= Expiry(unix_seconds)
     }
 
     /// Looks through a slice of the dates. A block that it gives has no date until the next note.
@@ -59,7 +59,7 @@ impl Calendar {
                 return None;
             };
             self.cursor += 1;
-            if date.has_passed(unix_seconds) {
+            if *date <= Expiry(unix_seconds) {
                 *date = Expiry::NEVER;
                 return Some(BlockId(self.cursor as u32 - 1));
             }

@@ -1,0 +1,63 @@
+//! Decides whether an item may still be seen. Nothing else does.
+//!
+//! Lookups, scans, eviction, replicas and the restart file all ask here, so a new reason for an
+//! item to be gone belongs in this module.
+
+use crate::entry::NewItem;
+use crate::pool::Now;
+use crate::record::{Expiry, Head};
+
+/// Whether an item may still be seen, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Live,
+    Expired,
+    /// A flush empties a partition at once, so this is only said of an item outside one.
+    Flushed,
+}
+
+impl Liveness {
+    /// Of a record in a partition. Every lookup runs this.
+    #[inline(always)]
+    pub(crate) fn of(record: Head<'_>, now: Now) -> Self {
+        Self::by_expiry(record.expiry(), now)
+    }
+
+    /// Of a replica's record, which was last known to be in its partition in `replica_epoch`.
+    ///
+    /// An owner that is asleep does not notice a flush, so the reader supplies the current epoch.
+    #[inline(always)]
+    pub(crate) fn of_replica(
+        record: Head<'_>,
+        replica_epoch: u32,
+        now: Now,
+        flush_epoch: u32,
+    ) -> Self {
+        if replica_epoch == flush_epoch { Self::of(record, now) } else { Self::Flushed }
+    }
+
+    /// Of an item that was saved from a cache whose next flush was due in the Unix second
+    /// `flush_at`. Its value is not looked at.
+    #[inline]
+    pub fn of_saved(item: &NewItem<'_>, flush_at: Option<u32>, now: Now) -> Self {
+        match flush_at {
+            Some(at) if has_passed(at, now) => Self::Flushed,
+            _ => Self::by_expiry(item.expiry, now),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_live(self) -> bool {
+        self == Self::Live
+    }
+
+    #[inline(always)]
+    fn by_expiry(expiry: Expiry, now: Now) -> Self {
+        if has_passed(expiry.0, now) { Self::Expired } else { Self::Live }
+    }
+}
+
+#[inline(always)]
+fn has_passed(unix_seconds: u32, now: Now) -> bool {
+    unix_seconds <= now.unix_seconds
+}
