@@ -1,8 +1,8 @@
 //! Keeps irqbalance from undoing the isolation.
 
 use super::knob::DeviceState;
-use super::record::replace_file;
 use super::{CpuSplit, Isolation, Row};
+use crate::files::Replacement;
 use crate::irqbalance::Ban;
 
 const NO_BAN: &str = "none";
@@ -27,8 +27,8 @@ impl Isolation<'_> {
         if let (Some(settings), Some(row)) = (self.host.irqbalance_settings(), &mut settings_row)
             && let Some(text) = settings.with(self.interface, wanted)
         {
-            row.problem =
-                replace_file(&settings.path, &text).err().map(|e| format!("refused: {e}"));
+            let written = Replacement::durable(&settings.path).and_then(|new| new.commit(&text));
+            row.problem = written.err().map(|e| format!("refused: {e}"));
             has_written = row.problem.is_none();
         }
         let mut daemon_row = self.daemon_row(wanted);

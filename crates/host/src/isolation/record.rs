@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::knob::{DeviceState, Knob, Values};
 use super::{Error, Row};
 use crate::Host;
+use crate::files::{Replacement, read_table};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -104,7 +105,8 @@ impl Records<'_> {
     pub fn save(&self, record: &Record) -> Result<(), Error> {
         let path = self.path(&record.interface);
         let text = serde_json::to_string(record).expect("a record is plain data");
-        replace_file(&path, &text).map_err(|cause| Error::Unwritable { path, cause })
+        let saved = Replacement::durable(&path).and_then(|new| new.commit(&text));
+        saved.map_err(|cause| Error::Unwritable { path, cause })
     }
 
     pub fn remove(&self, interface: &str) -> Result<(), Error> {
@@ -114,7 +116,7 @@ impl Records<'_> {
 
     fn read(&self, path: &Path) -> Result<Option<Record>, Error> {
         let unreadable = |cause| Error::BadRecord { path: path.into(), cause };
-        let text = match crate::files::read_table(path) {
+        let text = match read_table(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             text => text.map_err(unreadable)?,
         };
@@ -136,16 +138,4 @@ impl Records<'_> {
         let namespace = self.host.path("proc/self/ns/net").metadata().map_or(0, |ns| ns.ino());
         self.folder.join(format!("{interface}@{namespace}.json"))
     }
-}
-
-/// Whole or not at all, and with the permissions that it had.
-pub(super) fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let draft = path.with_extension("tessera-draft");
-    std::fs::write(&draft, text)?;
-    if let Ok(old) = path.metadata() {
-        std::fs::set_permissions(&draft, old.permissions())?;
-    }
-    File::open(&draft)?.sync_all()?;
-    std::fs::rename(draft, path)
 }

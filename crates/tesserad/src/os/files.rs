@@ -1,22 +1,19 @@
 //! The small files that operators name.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use tessera_host::files::Replacement;
 pub use tessera_host::files::read_small;
 
-/// Whoever waits for the file never sees it half written.
-pub fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    let mut temporary = path.as_os_str().to_owned();
-    temporary.push(format!(".{}", std::process::id()));
+/// For pid and port files. Where possible, whoever waits for one never sees it half written.
+pub fn replace_or_overwrite(path: &Path, text: &str) -> io::Result<()> {
     let may_replace = path.symlink_metadata().is_err() || is_regular_file(path);
-    // The file may be ours though its folder is not.
-    let Some(Ok(mut file)) = may_replace.then(|| File::create_new(&temporary)) else {
-        return std::fs::write(path, text);
-    };
-    let renamed = file.write_all(text.as_bytes()).and_then(|()| std::fs::rename(&temporary, path));
-    renamed.inspect_err(|_| _ = std::fs::remove_file(&temporary))
+    match may_replace.then(|| Replacement::create(path)) {
+        Some(Ok(replacement)) => replacement.commit(text),
+        // The file may be ours though its folder is not.
+        _ => std::fs::write(path, text),
+    }
 }
 
 /// A pipe may serve at the start. Reading it again would block, or find it empty.

@@ -176,6 +176,6 @@ fn write_pid_file(config: &Config) -> Option<PathBuf> {
 
 /// memcached goes on without these files too.
 fn write_or_warn(path: &Path, text: &str) -> bool {
-    let written = files::write_whole(path, text);
+    let written = files::replace_or_overwrite(path, text);
     written.inspect_err(|cause| tracing::warn!("cannot write {}: {cause}", path.display())).is_ok()
 }
