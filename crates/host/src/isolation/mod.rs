@@ -35,9 +35,17 @@ pub struct Isolation<'a> {
     pub records: &'a Path,
 }
 
+/// What a command works from.
+struct Inspection<'a> {
+    goal: Goal<'a>,
+    states: Vec<DeviceState<'a>>,
+    /// Empty before the first `apply`.
+    record: Record,
+}
+
 impl<'a> Isolation<'a> {
     pub fn plan(&self) -> Result<Report, Error> {
-        let (goal, states) = self.inspect()?;
+        let Inspection { goal, states, .. } = self.inspect()?;
         let mut report = self.compare(&goal, &states, |state| goal.predicted_values(state));
         let is_resized = |state: &&DeviceState<'_>| {
             goal.values(state).get(&Knob::Queues).is_some_and(|n| *n != state.values[&Knob::Queues])
@@ -52,25 +60,24 @@ impl<'a> Isolation<'a> {
     }
 
     pub fn check(&self) -> Result<Report, Error> {
-        let (goal, states) = self.inspect()?;
+        let Inspection { goal, states, record } = self.inspect()?;
         let mut report = self.compare(&goal, &states, |state| goal.values(state));
-        let record = self.records().load(self.interface)?.unwrap_or_default();
         report.rows.extend(states.iter().flat_map(|state| record.unreadable(state)));
         self.check_delivery(states.iter(), &mut report);
         Ok(report)
     }
 
     pub fn apply(&self) -> Result<Report, Error> {
-        // Bad input is named before the lock is created. What counts is read again under it.
+        // Bad input must not create the lock file. The machine may change while we wait for the
+        // lock, so it is inspected again afterwards.
         self.inspect()?;
         self.check_rights()?;
         let (records, _lock) = (self.records(), self.records().lock()?);
-        let (goal, states) = self.inspect()?;
+        let Inspection { goal, states, mut record } = self.inspect()?;
         states.iter().try_for_each(|state| self.check_files(state, &goal.values(state)))?;
         states
             .iter()
             .try_for_each(|state| self.check_not_isolated_elsewhere(&state.device.name))?;
-        let mut record = records.load(self.interface)?.unwrap_or_default();
         (record.interface, record.network_cpus) =
             (self.interface.into(), goal.split.network.to_string());
         let save = |changes: &[Change<'_>], record: &mut Record| {
@@ -148,7 +155,7 @@ impl<'a> Isolation<'a> {
     }
 
     /// Finds all that can be wrong with the command, and changes nothing.
-    fn inspect(&self) -> Result<(Goal<'a>, Vec<DeviceState<'a>>), Error> {
+    fn inspect(&self) -> Result<Inspection<'a>, Error> {
         self.check_interface()?;
         let devices = self.host.devices_of(self.interface);
         if devices.iter().all(|device| device.is_stacked) {
@@ -156,13 +163,14 @@ impl<'a> Isolation<'a> {
         }
         let nodes =
             Vec::from_iter(devices.iter().filter_map(|d| self.host.node_of_device(&d.name)));
-        let record = self.records().load(self.interface)?;
-        let recorded = record.and_then(|record| Cpus::parse(&record.network_cpus));
+        let record = self.records().load(self.interface)?.unwrap_or_default();
+        let recorded = Cpus::parse(&record.network_cpus);
         let split = CpuSplit::new(self.host, self.network_cpus.or(recorded.as_ref()), &nodes)?;
         self.check_ethtool()?;
         let states =
             devices.into_iter().map(|device| DeviceState::read(self.host, self.kernel, device));
-        Ok((Goal { host: self.host, split, nodes }, states.collect()))
+        let goal = Goal { host: self.host, split, nodes };
+        Ok(Inspection { goal, states: states.collect(), record })
     }
 
     fn compare(
