@@ -5,5 +5,5 @@ mod secrets;
 mod tls;
 
 pub use self::logins::Logins;
-pub use self::secrets::Secrets;
+pub use self::secrets::{Replaced, Secrets};
 pub use self::tls::Certificates;

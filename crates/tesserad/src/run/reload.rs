@@ -12,7 +12,7 @@ use tessera_reactor::ControlHandle;
 
 use super::reload_reply::Outcome;
 use super::stats_settings::StatsSettings;
-use crate::auth::{Certificates, Logins, Secrets};
+use crate::auth::{Certificates, Logins, Replaced, Secrets};
 use crate::config::{Config, Size};
 use crate::os::files::check_rereadable;
 use crate::os::logging::VERBOSITY;
@@ -30,17 +30,20 @@ pub struct Reloader {
 impl Reloader {
     /// An error if anything was refused. The outcome has been logged too.
     pub fn reload(&self, plan: &mut Plan) -> Outcome {
-        let outcome = (self.reload_file(plan))
+        let reloaded = self.reload_file(plan);
+        let replaced = reloaded.as_ref().map_or(Replaced::default(), |(_, replaced)| *replaced);
+        let outcome = (reloaded.map(|(line, _)| line))
             .map_err(|failure| format!("keeping the old configuration: {failure}"))
             .inspect(|line| tracing::info!("{line}"))
             .inspect_err(|line| tracing::warn!("{line}"));
-        let secrets = plan.secrets.reload();
+        let secrets = plan.secrets.reload(replaced);
         outcome.and_then(|line| secrets.map(|()| line))
     }
 
-    fn reload_file(&self, plan: &mut Plan) -> Result<String, Failure> {
+    /// Gives a line for the log, and the secrets that it has read because their keys changed.
+    fn reload_file(&self, plan: &mut Plan) -> Result<(String, Replaced), Failure> {
         let Some(path) = plan.command_line.file.as_ref().map(|path| plan.config.path(path)) else {
-            return Ok("there is no --config file to reload".into());
+            return Ok(("there is no --config file to reload".into(), Replaced::default()));
         };
         check_rereadable(&path).map_err(Failure::Usage)?;
         let running = &plan.config;
@@ -70,7 +73,7 @@ impl Reloader {
         let certificates =
             changes("tls.").then(|| Certificates::load(&next)).transpose()?.flatten();
 
-        plan.secrets.replace(Secrets { logins, certificates });
+        let replaced = plan.secrets.replace(Secrets { logins, certificates });
         self.control.set_eviction(next.eviction);
         if changes("memory.limit") {
             self.control.set_memory(next.memory.0);
@@ -92,7 +95,7 @@ impl Reloader {
         plan.config = next;
         let applied =
             if reloadable.is_empty() { "nothing to apply".into() } else { applied.join(", ") };
-        Ok(format!("reloaded {}: {applied}", path.display()))
+        Ok((format!("reloaded {}: {applied}", path.display()), replaced))
     }
 
     fn check_memory(&self, wanted: &Config) -> Result<(), Failure> {
