@@ -4,12 +4,16 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use crate::Flushes;
 use crate::dialect::{Dialect, Reply, Request};
 use crate::support::Client;
 
 const KEYS: u32 = 2000;
+/// The server closes only a client that has made no progress for two seconds. A busy machine makes
+/// that wait longer, never shorter.
+const EARLIEST_CLOSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Counts {
@@ -40,8 +44,15 @@ impl<'a> Checker<'a> {
         while goes_on() {
             let mut client = Client::connect(self.address);
             let mut bursts = (0..self.rng.u32(1..200)).take_while(|_| goes_on());
-            if let Err(cause) = bursts.try_for_each(|_| self.burst(&mut client)) {
+            let mut burst_began = Instant::now();
+            let outcome = bursts.try_for_each(|_| {
+                burst_began = Instant::now();
+                self.burst(&mut client)
+            });
+            if let Err(cause) = outcome {
                 assert!(cause.kind() != ErrorKind::WouldBlock, "a connection is stuck");
+                let waited = burst_began.elapsed();
+                assert!(waited >= EARLIEST_CLOSE, "closed {waited:?} into a burst: {cause}");
                 // What was under way may still happen, so it goes on with other keys.
                 self.counts.closes += 1;
                 self.model.clear();
