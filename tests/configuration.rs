@@ -107,6 +107,16 @@ fn a_bad_setting_gets_one_line_that_says_where_and_what_is_allowed() {
             "--set listener.address=127.0.0.1:2",
             &["a.toml:4: listener.address", "another priority or reactor"],
         ),
+        (
+            "[[listener]]\naddress = '127.0.0.1:1'\n[[listener]]\naddress = 'proto[binary]:127.0.0.1:1'",
+            "--set listener.address=127.0.0.1:2",
+            &["a.toml:4: listener.address", "other prefixes"],
+        ),
+        (
+            "[[listener]]\naddress = '127.0.0.1:1'",
+            "--set listener.address=127.0.0.1:1 --set listener.priority=high",
+            &["--set: listener.address", "another priority or reactor"],
+        ),
         ("[[listener]]\npriority = 'high'", "", &["a.toml:1: ", "listener.address"]),
         (
             "[[listener]]\naddress = 'a:1'\nreactor = 2",

@@ -23,22 +23,32 @@ impl Host {
         }
     }
 
-    /// Those of `among` that are nearest to a CPU: itself, or else those on its core, its L2 or L3
-    /// cache or its node. If none is, all of them.
-    pub fn nearest_cpus(&self, cpu: usize, among: &Cpus) -> Cpus {
-        let node = || {
-            let node = self.domain_of(cpu, Domain::NumaNode)?;
-            Cpus::parse(&self.read(format!("sys/devices/system/node/node{node}/cpulist"))?)
-        };
-        let circles: [&dyn Fn() -> Option<Cpus>; 5] = [
-            &|| Cpus::of([cpu]),
-            &|| Some(self.siblings(cpu)),
-            &|| self.cache_sharers(cpu, 2),
-            &|| self.cache_sharers(cpu, 3),
-            &node,
+    /// For each of `cpus`, those of `among` that are nearest to it: itself, or else those on its
+    /// core, its L2 or L3 cache or its node. If none is, all of them.
+    pub fn nearest_cpus(
+        &self,
+        cpus: impl Iterator<Item = usize>,
+        among: &Cpus,
+    ) -> impl Iterator<Item = Cpus> {
+        let levels: [fn(&Self, usize) -> Option<Cpus>; 5] = [
+            |_, cpu| Cpus::of([cpu]),
+            |host, cpu| Some(host.siblings(cpu)),
+            |host, cpu| host.cache_sharers(cpu, 2),
+            |host, cpu| host.cache_sharers(cpu, 3),
+            Self::node_sharers,
         ];
-        let within = |circle: Cpus| Cpus::of(among.iter().filter(|&one| circle.contains(one)));
-        circles.iter().find_map(|circle| within(circle()?)).unwrap_or_else(|| among.clone())
+        // The CPUs of a core, cache or node all have the same list, so it is read only once.
+        let mut levels = levels.map(|read| (read, Vec::<Cpus>::new()));
+        cpus.map(move |cpu| {
+            let nearest = levels.iter_mut().find_map(|(read, groups)| {
+                if !groups.iter().any(|group| group.contains(cpu)) {
+                    groups.extend(read(self, cpu));
+                }
+                let group = groups.iter().find(|group| group.contains(cpu))?;
+                among.filter(|one| group.contains(one))
+            });
+            nearest.unwrap_or_else(|| among.clone())
+        })
     }
 
     pub fn has_several_nodes(&self) -> bool {
@@ -73,6 +83,11 @@ impl Host {
     pub fn siblings(&self, cpu: usize) -> Cpus {
         let siblings = self.cpu_list(&format!("cpu{cpu}/topology/thread_siblings_list"));
         siblings.or(Cpus::of([cpu])).expect("there is the CPU itself")
+    }
+
+    fn node_sharers(&self, cpu: usize) -> Option<Cpus> {
+        let node = self.domain_of(cpu, Domain::NumaNode)?;
+        Cpus::parse(&self.read(format!("sys/devices/system/node/node{node}/cpulist"))?)
     }
 
     fn cache_sharers(&self, cpu: usize, level: u8) -> Option<Cpus> {

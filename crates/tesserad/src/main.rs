@@ -42,7 +42,7 @@ fn perform(Invocation { task, command_line }: Invocation) -> Result<ExitCode, Fa
         Task::Generate(folder) => cli::generate_manuals(&folder)
             .map_err(Failure::system(format_args!("cannot write in {}", folder.display())))?,
         Task::PrintLicence => print(include_str!("../../../LICENSE"))?,
-        Task::PrintConfig => print(&Plan::new(command_line)?.config.to_toml())?,
+        Task::PrintConfig => print(&config::to_toml(&Plan::new(command_line)?.config))?,
         Task::CheckConfig => check_config::run(&Plan::checked(command_line)?)?,
     }
     Ok(ExitCode::SUCCESS)

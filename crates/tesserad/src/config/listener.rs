@@ -1,9 +1,5 @@
-use std::fmt::{self, Display};
-
 use tessera_reactor::Priority;
-use toml::Value;
 
-use super::values::{PRIORITIES, name_of};
 use super::{Address, Origin};
 
 /// Begins a table, so these add up. The other keys of a listener belong to the latest.
@@ -23,13 +19,5 @@ pub struct ListenerTable {
 impl ListenerTable {
     pub fn new(address: Address) -> Self {
         Self { address, origin: None, priority: Priority::Normal, pin: None, pin_origin: None }
-    }
-}
-
-impl Display for ListenerTable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "[[listener]]\naddress = {}", Value::from(self.address.to_string()))?;
-        writeln!(f, "priority = {}", Value::from(name_of(self.priority, PRIORITIES)))?;
-        self.pin.map_or(Ok(()), |reactor| writeln!(f, "reactor = {reactor}"))
     }
 }

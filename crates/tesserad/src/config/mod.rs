@@ -5,10 +5,11 @@ mod address;
 mod file;
 mod keys;
 mod listener;
+mod print;
 mod values;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use tessera_drivers::Backend;
@@ -20,6 +21,7 @@ use tessera_reactor::{
 pub use self::address::{Address, TlsPrefix};
 pub use self::file::flag_text;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
+pub use self::print::to_toml;
 pub use self::values::{ClientCerts, Group, ReactorCount, STEERING_MODES, Size, name_of};
 
 pub struct Setting {
@@ -68,9 +70,7 @@ pub struct Config {
     pub steering: SteeringMode,
     pub spin_us: u32,
     pub ring_slots: usize,
-    /// What depends on the machine is left at its default, and so is `stealing`.
-    pub scheduling: Scheduling,
-    pub stealing: Option<bool>,
+    pub scheduler: SchedulerConfig,
     pub cores: CoresConfig,
     pub user: String,
     pub is_daemon: bool,
@@ -90,6 +90,23 @@ pub struct Config {
     /// Keys to which the file gives one value and a flag another, with that flag.
     pub overridden: BTreeMap<&'static str, Origin>,
     origins: HashMap<&'static str, Origin>,
+}
+
+#[derive(Clone)]
+pub struct SchedulerConfig {
+    pub policy: Policy,
+    pub stealing: Option<bool>,
+    pub napi_ids: u16,
+    pub rtshare: u8,
+    pub rtfreq: u32,
+    pub churn: bool,
+}
+
+impl Default for SchedulerConfig {
+    fn default() -> Self {
+        let Scheduling { policy, napi_ids, rtshare, rtfreq, churn, .. } = Scheduling::default();
+        Self { policy, stealing: None, napi_ids, rtshare, rtfreq, churn }
+    }
 }
 
 #[derive(Clone)]
@@ -168,8 +185,7 @@ impl Default for Config {
             steering: SteeringMode::Adaptive,
             spin_us: 50,
             ring_slots: 16,
-            scheduling: Scheduling::default(),
-            stealing: None,
+            scheduler: SchedulerConfig::default(),
             cores: CoresConfig::default(),
             user: String::new(),
             is_daemon: false,
@@ -209,8 +225,8 @@ impl Config {
         if config.udp_port != 0 && !config.is_given("network.port") {
             config.port = config.udp_port;
         }
-        if config.scheduling.napi_ids > 0 && !config.is_given("scheduler.policy") {
-            config.scheduling.policy = Policy::CpuAffinity;
+        if config.scheduler.napi_ids > 0 && !config.is_given("scheduler.policy") {
+            config.scheduler.policy = Policy::CpuAffinity;
         }
         Ok(config)
     }
@@ -266,24 +282,6 @@ impl Config {
         self.origins.remove(key.name);
         self.origins.extend(other.origins.get(key.name).map(|origin| (key.name, origin.clone())));
         format!("{name} = {value}")
-    }
-
-    /// Loading the result gives the same settings.
-    pub fn to_toml(&self) -> String {
-        let (mut text, mut current_section) = (String::new(), "");
-        for key in keys::all() {
-            let (section, name) = key.name.split_once('.').expect("a key has a section");
-            if key.name == LISTENER_ADDRESS {
-                self.listeners.iter().for_each(|table| _ = write!(text, "\n{table}"));
-            }
-            for value in (key.show)(self).into_iter().filter(|_| section != "listener") {
-                if std::mem::replace(&mut current_section, section) != section {
-                    let _ = writeln!(text, "\n[{section}]");
-                }
-                let _ = writeln!(text, "{name} = {value}");
-            }
-        }
-        text.trim_start().into()
     }
 
     fn apply(&mut self, Setting { key: name, text, origin }: &Setting) -> Result<(), Failure> {

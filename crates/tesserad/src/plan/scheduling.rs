@@ -1,10 +1,10 @@
 //! Settles the `[scheduler]` keys and the listeners' pins for this machine.
 
-use tessera_host::{Failure, Host};
+use tessera_host::{Cpus, Failure, Host};
 use tessera_reactor::{Policy, Scheduling};
 
 use super::layout::Layout;
-use crate::config::Config;
+use crate::config::{Config, SchedulerConfig};
 
 /// Adds a notice for each setting that does less than one might expect.
 pub fn resolve(
@@ -14,28 +14,31 @@ pub fn resolve(
     notices: &mut Vec<String>,
 ) -> Result<Scheduling, Failure> {
     check_pins(config, layout)?;
-    let Scheduling { policy, napi_ids, churn, .. } = config.scheduling;
+    let SchedulerConfig { policy, stealing, napi_ids, rtshare, rtfreq, churn } = config.scheduler;
     let goes_by_cpu = policy.uses_nearest() && napi_ids == 0 && layout.reactors > 1;
     let scheduling = Scheduling {
-        stealing: config.stealing.unwrap_or(policy.balances()),
+        stealing: stealing.unwrap_or(policy.balances()),
         napi_ids: napi_ids.min(layout.reactors as u16),
         nearest_reactors: if goes_by_cpu && layout.pinned {
             nearest_reactors(layout, host)
         } else {
             Vec::new()
         },
-        ..config.scheduling.clone()
+        policy,
+        rtshare,
+        rtfreq,
+        churn,
+        ..Scheduling::default()
     };
-    let default = Scheduling::default();
-    let has_time_budget =
-        (scheduling.rtshare, scheduling.rtfreq) != (default.rtshare, default.rtfreq);
+    let default = SchedulerConfig::default();
+    let has_time_budget = (rtshare, rtfreq) != (default.rtshare, default.rtfreq);
     let candidates = [
         (
             policy == Policy::CpuAffinity && goes_by_cpu && !layout.pinned,
             "cpu-affinity has no effect on unpinned reactors; name their CPUs in reactors.cpus",
         ),
         (
-            layout.reactors == 1 && (policy != default.policy || config.stealing.is_some()),
+            layout.reactors == 1 && (policy != default.policy || stealing.is_some()),
             "scheduler.policy and stealing have no effect on one reactor",
         ),
         (
@@ -82,14 +85,13 @@ pub fn check_pins(config: &Config, layout: &Layout) -> Result<(), Failure> {
 fn nearest_reactors(layout: &Layout, host: &Host) -> Vec<Vec<u16>> {
     let (used, reactor_cpus) = (layout.used_cpus(), layout.reactor_cpus());
     let last = host.online_cpus().iter().flat_map(|online| online.iter()).chain(used.iter()).max();
-    let nearest = |cpu| {
-        let cpus = host.nearest_cpus(cpu, &used);
+    let reactors_on = |cpus: Cpus| {
         let is_near = |&reactor: &u16| {
             reactor_cpus[usize::from(reactor)].is_some_and(|one| cpus.contains(one))
         };
         (0..layout.reactors as u16).filter(is_near).collect()
     };
-    (0..=last.unwrap_or(0)).map(nearest).collect()
+    host.nearest_cpus(0..=last.unwrap_or(0), &used).map(reactors_on).collect()
 }
 
 #[cfg(test)]

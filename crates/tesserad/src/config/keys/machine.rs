@@ -87,7 +87,7 @@ pub const KEYS: &[Key] = &[
     integer!("steering.ring_slots", ring_slots, 1..=4096, "1 to 4096"),
     one_of!(
         "scheduler.policy",
-        scheduling.policy,
+        scheduler.policy,
         Policy::NAMED,
         "hybrid, queue-affinity, cpu-affinity, best-of-two"
     ),
@@ -95,9 +95,9 @@ pub const KEYS: &[Key] = &[
         name: "scheduler.stealing",
         allowed: "auto, true, false",
         set: |config, text| {
-            auto_or(text, |text| text.parse().ok()).map(|is_on| config.stealing = is_on)
+            auto_or(text, |text| text.parse().ok()).map(|is_on| config.scheduler.stealing = is_on)
         },
-        show: |config| or_auto(config.stealing),
+        show: |config| or_auto(config.scheduler.stealing),
     },
     Key {
         name: "scheduler.napi_ids",
@@ -105,13 +105,13 @@ pub const KEYS: &[Key] = &[
         set: |config, text| {
             let count = text.parse::<f64>().ok().filter(|&count| count >= 0.0);
             // -N takes any number above zero, and the cast saturates.
-            count.map(|count| config.scheduling.napi_ids = count.ceil() as u16)
+            count.map(|count| config.scheduler.napi_ids = count.ceil() as u16)
         },
-        show: |config| one(i64::from(config.scheduling.napi_ids)),
+        show: |config| one(i64::from(config.scheduler.napi_ids)),
     },
-    integer!("scheduler.rtshare", scheduling.rtshare, 1..=100, "1 to 100, in percent"),
-    integer!("scheduler.rtfreq", scheduling.rtfreq, 1..=100_000, "1 to 100000 turns a second"),
-    switch!("scheduler.churn", scheduling.churn),
+    integer!("scheduler.rtshare", scheduler.rtshare, 1..=100, "1 to 100, in percent"),
+    integer!("scheduler.rtfreq", scheduler.rtfreq, 1..=100_000, "1 to 100000 turns a second"),
+    switch!("scheduler.churn", scheduler.churn),
     text!("process.user", user, "the name of a user"),
     switch!("process.daemon", is_daemon),
     text!("process.pid_file", pid_file, "the path of a file, or \"\" for none"),

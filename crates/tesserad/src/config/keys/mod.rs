@@ -19,6 +19,12 @@ pub struct Key {
     pub show: fn(&Config) -> Vec<Value>,
 }
 
+impl Key {
+    pub fn section_and_name(&self) -> (&'static str, &'static str) {
+        self.name.split_once('.').expect("a key has a section")
+    }
+}
+
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
