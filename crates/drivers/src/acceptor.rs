@@ -4,7 +4,6 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -15,10 +14,11 @@ use nix::sys::socket::{MsgFlags, send};
 use socket2::Socket;
 use tessera_reactor::Admission;
 
+use crate::admission::{AcceptCounters, admit};
 use crate::tls::{Handshakers, TlsSlot};
-use crate::{Wakers, admit};
+use crate::wakeup::Wakers;
 
-/// From one listener, before the others and the signals get a look.
+/// The max_accepts from one listener before the other listeners and the signals are checked.
 const ACCEPTS_PER_ROUND: usize = 64;
 /// Enough for any backlog, but not for clients that never stop coming.
 const ACCEPTS_AT_CLOSE: usize = 1 << 16;
@@ -26,47 +26,44 @@ const ACCEPTS_AT_CLOSE: usize = 1 << 16;
 const BACKOFF_MS: u8 = 10;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
-/// A listening socket.
-pub struct Door {
+pub struct ListeningSocket {
     pub socket: Socket,
-    /// Its place among the listeners that the reactors know.
+    /// Its index among the listeners that the reactors know.
     pub number: usize,
     pub tls: Option<TlsSlot>,
 }
 
-/// What happens to clients before they reach a reactor.
-#[derive(Default)]
-pub struct DoorCounters {
-    pub is_paused: AtomicBool,
-    pub pauses: AtomicU64,
-    pub paused_us: AtomicU64,
-    pub failed_handshakes: AtomicU64,
-    pub new_sessions: AtomicU64,
-}
-
 pub struct Acceptor {
-    doors: Vec<Door>,
+    listeners: Vec<ListeningSocket>,
     /// At `-c`, tell further clients so. Otherwise they wait in the backlog.
     rejects_surplus: bool,
     admission: Admission,
     wakers: Wakers,
     handshakers: Handshakers,
-    counters: Arc<DoorCounters>,
+    counters: Arc<AcceptCounters>,
     warned: Option<Instant>,
 }
 
 impl Acceptor {
     pub fn new(
-        doors: Vec<Door>,
+        listeners: Vec<ListeningSocket>,
         rejects_surplus: bool,
         admission: Admission,
         wakers: Wakers,
-        counters: Arc<DoorCounters>,
+        counters: Arc<AcceptCounters>,
     ) -> io::Result<Self> {
-        let has_tls = doors.iter().any(|door| door.tls.is_some());
+        let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
         let threads = if has_tls { wakers.reactors().div_ceil(4) } else { 0 };
         let handshakers = Handshakers::spawn(threads, &admission, &wakers, &counters)?;
-        Ok(Self { doors, rejects_surplus, admission, wakers, handshakers, counters, warned: None })
+        Ok(Self {
+            listeners,
+            rejects_surplus,
+            admission,
+            wakers,
+            handshakers,
+            counters,
+            warned: None,
+        })
     }
 
     pub fn accept_until_signal(&mut self, signals: &SignalFd) -> io::Result<Signal> {
@@ -74,12 +71,12 @@ impl Acceptor {
             if let Some(received) = signals.read_signal()? {
                 return Ok(Signal::try_from(received.ssi_signo as i32)?);
             }
-            let accepted = (0..self.doors.len())
-                .try_for_each(|door| self.accept_some(door, ACCEPTS_PER_ROUND));
+            let accepted = (0..self.listeners.len())
+                .try_for_each(|index| self.accept_some(index, ACCEPTS_PER_ROUND));
             let was_paused = self.counters.is_paused.swap(accepted.is_err(), Relaxed);
             let sources = [signals.as_fd()]
                 .into_iter()
-                .chain(self.doors.iter().map(|door| door.socket.as_fd()));
+                .chain(self.listeners.iter().map(|listener| listener.socket.as_fd()));
             let mut sources: Vec<_> =
                 sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             let waited = match accepted {
@@ -104,16 +101,16 @@ impl Acceptor {
 
     /// Clients in the backlog may have sent requests already, so they are let in first.
     pub fn close(mut self) {
-        (0..self.doors.len()).for_each(|door| _ = self.accept_some(door, ACCEPTS_AT_CLOSE));
+        (0..self.listeners.len()).for_each(|index| _ = self.accept_some(index, ACCEPTS_AT_CLOSE));
     }
 
-    fn accept_some(&mut self, door: usize, most: usize) -> io::Result<()> {
-        let door = &self.doors[door];
-        for _ in 0..most {
+    fn accept_some(&mut self, index: usize, max_accepts: usize) -> io::Result<()> {
+        let listener = &self.listeners[index];
+        for _ in 0..max_accepts {
             if !self.rejects_surplus && self.admission.is_full() {
                 return Err(io::Error::other("the limit set by -c is reached"));
             }
-            let (stream, peer) = match door.socket.accept() {
+            let (stream, peer) = match listener.socket.accept() {
                 Ok((stream, address)) => (stream, address.as_socket()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
@@ -127,8 +124,8 @@ impl Acceptor {
                 continue;
             }
             tracing::trace!(?peer, "connected");
-            let client = self.admission.register(stream.as_raw_fd() as u32, door.number, peer);
-            match &door.tls {
+            let client = self.admission.register(stream.as_raw_fd() as u32, listener.number, peer);
+            match &listener.tls {
                 Some(slot) => self.handshakers.start(client, stream, slot),
                 None => admit(&mut self.admission, &self.wakers, client, stream, None),
             }

@@ -1,6 +1,6 @@
 //! UDP has two threads per socket: one hands datagrams to the reactors, one sends their replies.
 //!
-//! That costs two wakeups a request, but works alike under every driver, and a reply of hundreds
+//! That costs two wakeups a request, but works alike under every back end, and a reply of hundreds
 //! of datagrams delays no reactor.
 
 use std::io;
@@ -10,13 +10,13 @@ use std::thread::Builder;
 use crossbeam::channel::{Receiver, bounded, unbounded};
 use tessera_reactor::{Admission, Datagrams};
 
-use crate::Wakers;
+use crate::wakeup::Wakers;
 
 /// Beyond this, datagrams wait in the kernel, which drops them when it has too many.
 const MAX_IN_FLIGHT: usize = 64;
 const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 
-/// One of the places in flight, which is free again when this is dropped.
+/// Counts one request as in flight until it is dropped.
 struct Permit(Receiver<()>);
 
 impl Drop for Permit {
@@ -25,7 +25,7 @@ impl Drop for Permit {
     }
 }
 
-/// `listener` is the socket's place among the listeners that the reactors know.
+/// `listener` is the socket's index among the listeners that the reactors know.
 pub fn serve_datagrams(
     socket: UdpSocket,
     listener: usize,
@@ -40,9 +40,9 @@ pub fn serve_datagrams(
         }
     })?;
     Builder::new().name("udp-receive".into()).spawn(move || {
-        let ((taken, places), mut buffer) = (bounded(MAX_IN_FLIGHT), vec![0; MAX_DATAGRAM_BYTES]);
-        while taken.send(()).is_ok() {
-            let (permit, replies) = (Permit(places.clone()), replies.clone());
+        let ((issued, permits), mut buffer) = (bounded(MAX_IN_FLIGHT), vec![0; MAX_DATAGRAM_BYTES]);
+        while issued.send(()).is_ok() {
+            let (permit, replies) = (Permit(permits.clone()), replies.clone());
             if let Ok((bytes, client)) = socket.recv_from(&mut buffer) {
                 let responder = Box::new(move |reply| _ = replies.send((reply, client, permit)));
                 wakers.wake_any(admission.deliver(listener, &buffer[..bytes], responder));

@@ -5,7 +5,7 @@
 
 use tessera_reactor::ConnectionId;
 
-use crate::RECEIVE_BYTES;
+use crate::stream::RECEIVE_BYTES;
 
 /// The size of the buffers that receives fill.
 pub(crate) const BUFFER_BYTES: usize = 4 << 10;
@@ -23,7 +23,7 @@ pub(super) struct Overruns {
 
 impl Overruns {
     #[inline(always)]
-    pub fn note(&mut self, id: ConnectionId, bytes: usize) {
+    pub fn record(&mut self, id: ConnectionId, bytes: usize) {
         if bytes == BUFFER_BYTES {
             match self.runs.last_mut() {
                 Some((last, run_bytes)) if *last == id => *run_bytes += bytes,
@@ -67,7 +67,7 @@ mod tests {
     const EXCESS_BYTES: usize = 128 * BUFFER_BYTES - RECEIVE_BYTES;
 
     fn turn(overruns: &mut Overruns, buffers: usize, is_paused: bool) -> bool {
-        (0..buffers).for_each(|_| overruns.note(ConnectionId(1), BUFFER_BYTES));
+        (0..buffers).for_each(|_| overruns.record(ConnectionId(1), BUFFER_BYTES));
         overruns.end_turn(|_, _| is_paused)
     }
 

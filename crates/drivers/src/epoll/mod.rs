@@ -1,65 +1,49 @@
-//! The driver for where io_uring is blocked.
+//! The back end for where io_uring is blocked.
 
 mod sockets;
 
+use std::future::ready;
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use nix::sys::epoll::EpollTimeout;
 use tessera_reactor::{Reactor, Rest};
 
-pub(crate) use self::sockets::Sockets;
-use crate::express::Express;
-use crate::waking::{Alarm, Wakers};
+pub(crate) use self::sockets::EpollSockets;
+use crate::backend::IoBackend;
 
-pub(crate) struct Prepared {
-    sockets: Sockets,
-    alarm: Alarm,
-}
-
-impl Prepared {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { sockets: Sockets::new()?, alarm: Alarm::new()? })
+/// Without priorities, the call that waits also fetches the next turn's events. With them, events
+/// are fetched within the turn, once it is known how many reads it has time for.
+impl IoBackend for EpollSockets {
+    fn wake_on(&mut self, wakeup: BorrowedFd<'_>) -> io::Result<()> {
+        self.add_wakeup(wakeup)
     }
 
-    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Reactor> {
-        let Self { mut sockets, mut alarm } = self;
-        sockets.wake_on(wakers.bell(reactor.id()))?;
-        sockets.wake_on(&alarm)?;
-        let mut express = Express::new(&reactor, wakers)?;
-        express.iter().try_for_each(|express| sockets.wake_on(express))?;
-        let (mut actions, mut timeout) = (Vec::new(), EpollTimeout::ZERO);
-        while !reactor.is_halted() {
-            match &mut express {
-                None => {
-                    sockets.poll(usize::MAX, timeout)?;
-                    reactor.begin_turn(wakers.now_ns());
-                }
-                Some(express) => {
-                    // What ends the sleep is met below: a socket stays ready until it is read.
-                    if timeout != EpollTimeout::ZERO {
-                        sockets.poll(1, timeout)?;
-                    }
-                    reactor.begin_turn(wakers.now_ns());
-                    let reads = express.serve(&mut reactor, &mut actions)?;
-                    sockets.poll(reads, EpollTimeout::ZERO)?;
-                }
-            }
-            sockets.serve(&mut reactor);
-            reactor.finish_turn(&mut actions);
-            express.iter_mut().for_each(|express| express.take(&mut actions, &mut reactor));
-            actions.drain(..).for_each(|action| sockets.apply(action, &mut reactor, wakers));
-
-            let now_ns = wakers.now_ns();
-            timeout = EpollTimeout::ZERO;
-            match reactor.rest(now_ns) {
-                Rest::None | Rest::Spin => {}
-                Rest::Yield => std::thread::yield_now(),
-                Rest::Sleep { until_ns } => {
-                    alarm.set(until_ns, now_ns)?;
-                    timeout = EpollTimeout::NONE;
-                }
-            }
+    #[inline(always)]
+    fn report_events(&mut self, max_reads: Option<usize>, reactor: &mut Reactor) -> io::Result<()> {
+        if let Some(max_reads) = max_reads {
+            self.poll(max_reads, EpollTimeout::ZERO)?;
         }
-        Ok(reactor)
+        self.serve(reactor);
+        Ok(())
+    }
+
+    /// Each action has made its system calls already.
+    #[inline(always)]
+    fn finish_actions(&mut self, _: &mut Reactor) {}
+
+    #[inline(always)]
+    fn wait(&mut self, rest: Rest, has_priorities: bool) -> impl Future<Output = io::Result<()>> {
+        if rest == Rest::Yield {
+            std::thread::yield_now();
+        }
+        let sleeps = matches!(rest, Rest::Sleep { .. });
+        let timeout = if sleeps { EpollTimeout::NONE } else { EpollTimeout::ZERO };
+        ready(match (has_priorities, sleeps) {
+            (false, _) => self.poll(usize::MAX, timeout).map(drop),
+            // The turn's own poll finds this event again: a socket stays ready until it is read.
+            (true, true) => self.poll(1, timeout).map(drop),
+            (true, false) => Ok(()),
+        })
     }
 }

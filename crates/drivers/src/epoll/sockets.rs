@@ -9,40 +9,40 @@ use arrayvec::ArrayVec;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
-use tessera_reactor::{Action, ConnectionId, Outbound, Reactor};
+use tessera_reactor::{ConnectionId, Outbound, Reactor};
 
-use crate::inquiry::{inlet, is_delivered, queues};
-use crate::pulls::{Pulls, RECEIVE_BYTES_AFTER_PULL, pull};
-use crate::waking::Wakers;
-use crate::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, into_stream, place};
+use crate::backend::SocketSet;
+use crate::direct_receive::{DirectReceiveQueue, RECEIVE_BYTES_AFTER_DIRECT, receive_direct};
+use crate::stream::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, slot};
+use crate::wakeup::WakeupFd;
 
 const EVENTS_PER_TURN: usize = 256;
 /// The token of the descriptors that only end a sleep.
 const WAKEUP: u64 = u64::MAX;
 
-pub(crate) struct Sockets {
+pub(crate) struct EpollSockets {
     epoll: Epoll,
     events: Box<[EpollEvent]>,
     /// How many of them the last poll brought.
     ready: usize,
-    table: Vec<Option<Socket>>,
+    table: Vec<Option<EpollSocket>>,
     buffer: Box<[u8]>,
-    pulls: Pulls,
+    direct_receives: DirectReceiveQueue,
 }
 
-struct Socket {
+struct EpollSocket {
     stream: Stream,
     /// What epoll is watching for. With nothing, the socket is not registered, because a hangup
     /// would be reported regardless, again and again.
     watched: EpollFlags,
     is_paused: bool,
-    is_pulling: bool,
+    receives_direct: bool,
     next_receive_bytes: usize,
     input_ended: bool,
     unsent: Option<Box<Outbound>>,
 }
 
-impl Sockets {
+impl EpollSockets {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
@@ -50,22 +50,23 @@ impl Sockets {
             ready: 0,
             table: Vec::new(),
             buffer: vec![0; RECEIVE_BYTES].into(),
-            pulls: Pulls::default(),
+            direct_receives: DirectReceiveQueue::default(),
         })
     }
 
     /// From now on, each signal on this descriptor ends a wait.
-    pub fn wake_on(&self, wakeup: impl AsFd) -> io::Result<()> {
+    pub(super) fn add_wakeup(&self, wakeup: impl AsFd) -> io::Result<()> {
         Ok(self
             .epoll
             .add(wakeup, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKEUP))?)
     }
 
-    /// Gives the number of events, for [`Self::serve`]. Those beyond `most` come first next time.
+    /// Fetches events for [`Self::serve`], and gives their number. Those beyond `max_events` come
+    /// first next time.
     #[inline]
-    pub fn poll(&mut self, most: usize, timeout: EpollTimeout) -> io::Result<usize> {
-        let events = &mut self.events[..most.min(EVENTS_PER_TURN)];
-        self.ready = match (most > 0).then(|| self.epoll.wait(events, timeout)) {
+    pub fn poll(&mut self, max_events: usize, timeout: EpollTimeout) -> io::Result<usize> {
+        let events = &mut self.events[..max_events.min(EVENTS_PER_TURN)];
+        self.ready = match (max_events > 0).then(|| self.epoll.wait(events, timeout)) {
             None | Some(Err(Errno::EINTR)) => 0,
             Some(ready) => ready?,
         };
@@ -74,13 +75,13 @@ impl Sockets {
 
     #[inline]
     pub fn serve(&mut self, reactor: &mut Reactor) {
-        for place in 0..self.ready {
-            let event = self.events[place];
+        for index in 0..self.ready {
+            let event = self.events[index];
             if event.data() != WAKEUP {
                 self.serve_one(ConnectionId(event.data() as u32), event.events(), reactor);
             }
         }
-        self.pull(reactor);
+        self.serve_direct_receives(reactor);
     }
 
     #[inline]
@@ -93,7 +94,7 @@ impl Sockets {
         }
         if events != EpollFlags::EPOLLOUT
             && socket.watched.contains(EpollFlags::EPOLLIN)
-            && !socket.is_pulling
+            && !socket.receives_direct
         {
             let max_bytes = std::mem::replace(&mut socket.next_receive_bytes, RECEIVE_BYTES);
             match recv(
@@ -104,8 +105,8 @@ impl Sockets {
                 Ok(count @ 1..) => {
                     reactor.received(id, &self.buffer[..count]);
                     if count == max_bytes && reactor.can_receive_direct(id) {
-                        socket.is_pulling = true;
-                        self.pulls.push(id);
+                        socket.receives_direct = true;
+                        self.direct_receives.push(id);
                     }
                 }
                 Err(Errno::EAGAIN | Errno::EINTR) => {}
@@ -115,76 +116,34 @@ impl Sockets {
                 }
             }
         }
-        self.watch(id, reactor);
+        self.update_interest(id, reactor);
     }
 
     #[inline]
-    fn pull(&mut self, reactor: &mut Reactor) {
-        self.pulls.serve(reactor, |id, reactor| {
+    fn serve_direct_receives(&mut self, reactor: &mut Reactor) {
+        self.direct_receives.serve(reactor, |id, reactor| {
             let socket = self.table[id.index()].as_mut().expect(IS_OPEN);
-            let pulled = pull(id, &socket.stream, reactor);
-            socket.is_pulling = pulled.wants_more;
-            socket.next_receive_bytes = RECEIVE_BYTES_AFTER_PULL;
-            pulled
+            let received = receive_direct(id, &socket.stream, reactor);
+            socket.receives_direct = received.wants_more;
+            socket.next_receive_bytes = RECEIVE_BYTES_AFTER_DIRECT;
+            received
         });
-    }
-
-    #[inline]
-    pub fn apply(&mut self, action: Action, reactor: &mut Reactor, wakers: &Wakers) {
-        let id = match action {
-            Action::Send { id, outbound, .. } => {
-                self.socket(id).send(id, outbound, reactor);
-                id
-            }
-            Action::Open(id, socket) => {
-                *place(&mut self.table, id.index()) = Some(Socket::new(into_stream(socket)));
-                id
-            }
-            Action::Pause(id) | Action::Resume(id) => {
-                self.socket(id).is_paused = matches!(action, Action::Pause(_));
-                id
-            }
-            Action::Close(id) => {
-                drop(self.remove(id));
-                return reactor.closed(id);
-            }
-            Action::EndInput(id) => {
-                // Fails only if the connection is dead, which ends its input too.
-                _ = self.socket(id).stream.shutdown(Shutdown::Read);
-                id
-            }
-            Action::CheckDelivery(id) => {
-                is_delivered(&self.socket(id).stream).then(|| reactor.delivered(id));
-                return;
-            }
-            Action::Probe(id) => return reactor.probed(id, queues(&self.socket(id).stream)),
-            Action::Locate(id) => {
-                let inlet = inlet(&self.socket(id).stream, reactor.receive_path());
-                return reactor.located(id, inlet);
-            }
-            Action::Detach(id) => {
-                let stream = self.remove(id);
-                return reactor.detached(id, Box::new(stream));
-            }
-            Action::Wake(peer) => return wakers.wake(peer),
-        };
-        self.watch(id, reactor);
     }
 
     /// Closing alone would leave it in the set, and its events coming, for as long as anybody else
     /// holds the socket. A reader of `/proc/PID/fd` does, for a moment.
     fn remove(&mut self, id: ConnectionId) -> Stream {
-        let Socket { stream, watched, .. } = self.table[id.index()].take().expect(IS_OPEN);
+        let EpollSocket { stream, watched, .. } = self.table[id.index()].take().expect(IS_OPEN);
         if !watched.is_empty() {
             // This fails only if it is not in the set.
             _ = self.epoll.delete(&stream);
         }
-        self.pulls.forget(id);
+        self.direct_receives.remove(id);
         stream
     }
 
     #[inline]
-    fn watch(&mut self, id: ConnectionId, reactor: &mut Reactor) {
+    fn update_interest(&mut self, id: ConnectionId, reactor: &mut Reactor) {
         let socket = self.table[id.index()].as_mut().expect(IS_OPEN);
         let mut wanted = EpollFlags::empty();
         wanted.set(EpollFlags::EPOLLIN, !socket.is_paused && !socket.input_ended);
@@ -210,12 +169,54 @@ impl Sockets {
     }
 
     #[inline]
-    fn socket(&mut self, id: ConnectionId) -> &mut Socket {
+    fn socket(&mut self, id: ConnectionId) -> &mut EpollSocket {
         self.table[id.index()].as_mut().expect(IS_OPEN)
     }
 }
 
-impl AsFd for Sockets {
+impl SocketSet for EpollSockets {
+    fn open(&mut self, id: ConnectionId, stream: Stream, reactor: &mut Reactor) {
+        *slot(&mut self.table, id) = Some(EpollSocket::new(stream));
+        self.update_interest(id, reactor);
+    }
+
+    #[inline(always)]
+    fn send(&mut self, id: ConnectionId, outbound: Box<Outbound>, _: bool, reactor: &mut Reactor) {
+        self.socket(id).send(id, outbound, reactor);
+        self.update_interest(id, reactor);
+    }
+
+    fn set_paused(&mut self, id: ConnectionId, is_paused: bool, reactor: &mut Reactor) {
+        self.socket(id).is_paused = is_paused;
+        self.update_interest(id, reactor);
+    }
+
+    fn end_input(&mut self, id: ConnectionId, reactor: &mut Reactor) {
+        // Fails only if the connection is dead, which ends its input too.
+        _ = self.socket(id).stream.shutdown(Shutdown::Read);
+        self.update_interest(id, reactor);
+    }
+
+    fn detach(&mut self, id: ConnectionId, reactor: &mut Reactor) {
+        reactor.detached(id, Box::new(self.remove(id)));
+    }
+
+    fn close(&mut self, id: ConnectionId, reactor: &mut Reactor) {
+        drop(self.remove(id));
+        reactor.closed(id);
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, peer: &WakeupFd) {
+        peer.signal();
+    }
+
+    fn stream(&mut self, id: ConnectionId) -> &impl AsRawFd {
+        &self.socket(id).stream
+    }
+}
+
+impl AsFd for EpollSockets {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.0.as_fd()
     }
@@ -223,13 +224,13 @@ impl AsFd for Sockets {
 
 const IS_OPEN: &str = "neither epoll nor the reactor names a closed socket";
 
-impl Socket {
+impl EpollSocket {
     fn new(stream: Stream) -> Self {
         Self {
             stream,
             watched: EpollFlags::empty(),
             is_paused: false,
-            is_pulling: false,
+            receives_direct: false,
             next_receive_bytes: RECEIVE_BYTES,
             input_ended: false,
             unsent: None,
@@ -272,9 +273,11 @@ mod tests {
     #[test]
     fn a_closed_socket_brings_no_event_though_somebody_else_holds_it() {
         let (ours, client) = Stream::pair(Domain::UNIX, Type::STREAM, None).unwrap();
-        let (mut sockets, _held) = (Sockets::new().unwrap(), ours.try_clone().unwrap());
+        let (mut sockets, _held) = (EpollSockets::new().unwrap(), ours.try_clone().unwrap());
         sockets.epoll.add(&ours, EpollEvent::new(EpollFlags::EPOLLIN, 0)).unwrap();
-        sockets.table.push(Some(Socket { watched: EpollFlags::EPOLLIN, ..Socket::new(ours) }));
+        sockets
+            .table
+            .push(Some(EpollSocket { watched: EpollFlags::EPOLLIN, ..EpollSocket::new(ours) }));
         client.send(b"get a").unwrap();
         assert_eq!(sockets.poll(1, EpollTimeout::ZERO).unwrap(), 1);
         drop(sockets.remove(ConnectionId(0)));

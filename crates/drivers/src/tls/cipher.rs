@@ -15,12 +15,12 @@ impl TlsSession {
         Self(connection)
     }
 
-    fn take_plain(&mut self, plain: &mut Vec<u8>) -> io::Result<Flow> {
+    fn take_plaintext(&mut self, plaintext: &mut Vec<u8>) -> io::Result<Flow> {
         let mut reader = self.0.reader();
         loop {
             let count = match reader.fill_buf() {
                 Ok([]) => return Ok(Flow::Ended),
-                Ok(bytes) => plain.write(bytes)?,
+                Ok(bytes) => plaintext.write(bytes)?,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Open),
                 Err(error) => return Err(error),
             };
@@ -28,35 +28,35 @@ impl TlsSession {
         }
     }
 
-    fn take_sealed(&mut self, sealed: &mut Vec<u8>) {
+    fn take_ciphertext(&mut self, ciphertext: &mut Vec<u8>) {
         // A `Vec` takes everything, so only an empty queue ends this.
-        while let Ok(1..) = self.0.write_tls(sealed) {}
+        while let Ok(1..) = self.0.write_tls(ciphertext) {}
     }
 }
 
 impl Cipher for TlsSession {
-    fn decrypt(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<Flow> {
-        let mut flow = self.take_plain(plain)?;
-        while flow == Flow::Open && !sealed.is_empty() {
-            self.0.read_tls(&mut sealed)?;
+    fn decrypt(&mut self, mut ciphertext: &[u8], plaintext: &mut Vec<u8>) -> io::Result<Flow> {
+        let mut flow = self.take_plaintext(plaintext)?;
+        while flow == Flow::Open && !ciphertext.is_empty() {
+            self.0.read_tls(&mut ciphertext)?;
             let processed = self.0.process_new_packets();
-            // Sound records before a bad one count, however the network has cut them up.
-            flow = self.take_plain(plain)?;
+            // Valid records before a bad one count, however the network has cut them up.
+            flow = self.take_plaintext(plaintext)?;
             processed.map_err(io::Error::other)?;
         }
         Ok(flow)
     }
 
-    /// TLS 1.2 cannot change keys, so this fails when the key has sealed all that it safely can.
-    fn encrypt(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
-        self.0.writer().write_all(plain)?;
-        self.take_sealed(sealed);
+    /// TLS 1.2 cannot change keys, so this fails when the key has encrypted all that it safely can.
+    fn encrypt(&mut self, plaintext: &[u8], ciphertext: &mut Vec<u8>) -> io::Result<()> {
+        self.0.writer().write_all(plaintext)?;
+        self.take_ciphertext(ciphertext);
         Ok(())
     }
 
-    fn close(&mut self, sealed: &mut Vec<u8>) {
+    fn close(&mut self, ciphertext: &mut Vec<u8>) {
         // This adds nothing if an error has queued an alert of its own.
         self.0.send_close_notify();
-        self.take_sealed(sealed);
+        self.take_ciphertext(ciphertext);
     }
 }

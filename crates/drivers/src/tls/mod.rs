@@ -2,9 +2,9 @@
 //! of their own, and a connection reaches a reactor only when its handshake is done.
 
 mod cipher;
+mod failure_log;
 mod handshake;
-mod refusals;
-mod run_time;
+mod running_clock;
 
 use std::sync::{Arc, RwLock};
 

@@ -25,7 +25,7 @@ impl Buffers {
     pub fn register(submitter: &Submitter<'_>) -> io::Result<Self> {
         let mapping = MmapMut::map_anon(ENTRIES_BYTES + usize::from(COUNT) * STRIDE_BYTES)?;
         let start = std::mem::ManuallyDrop::new(mapping).as_mut_ptr();
-        // SAFETY: the mapping is page-aligned, begins with room for the entries, and stays.
+        // SAFETY: the mapping is page-aligned, begins with space for the entries, and stays.
         unsafe { submitter.register_buf_ring_with_flags(start as u64, COUNT, GROUP, 0)? };
         let data = start.wrapping_add(ENTRIES_BYTES);
         let mut buffers = Self { entries: start.cast(), data, tail: 0 };

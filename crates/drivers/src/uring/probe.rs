@@ -1,4 +1,5 @@
-//! Tries what the driver relies on. Sandboxes and old kernels may grant a ring and refuse the rest.
+//! Tries the operations that the back end relies on. A sandbox or an old kernel may grant a ring
+//! and refuse them.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -7,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use tessera_reactor::{ConnectionId, Outbound};
 
 use super::ring::Ring;
-use crate::completion::{Attempt, Event};
+use crate::completion::{Attempt, Completion};
+use crate::stream::RECEIVE_BYTES;
 
 const ID: ConnectionId = ConnectionId(0);
 
@@ -30,14 +32,14 @@ fn receives(ring: &mut Ring) -> io::Result<bool> {
     theirs.write_all(MESSAGE)?;
     drop(theirs);
     let (mut received, mut has_ended) = (Vec::new(), false);
-    ring.receive(ID, ours.as_fd(), crate::RECEIVE_BYTES);
+    ring.queue_receive(ID, ours.as_fd(), RECEIVE_BYTES);
 
     ring.submit_and_wait()?;
-    ring.cancel_receive(ID);
+    ring.queue_cancel_receive(ID);
     while !has_ended {
         ring.submit_and_wait()?;
-        ring.reap(usize::MAX, |event| match event {
-            Event::Received(_, bytes) => received.extend_from_slice(bytes),
+        ring.reap(usize::MAX, |completion| match completion {
+            Completion::Received(_, bytes) => received.extend_from_slice(bytes),
             _ => has_ended = true,
         })?;
     }
@@ -49,11 +51,11 @@ fn reports_short_sends(ring: &mut Ring) -> io::Result<bool> {
     let (ours, _theirs) = UnixStream::pair()?;
     socket2::SockRef::from(&ours).set_send_buffer_size(BYTES / 16)?;
     let outbound = Box::new(Outbound::from(vec![0; BYTES]));
-    ring.send(ID, ours.as_fd(), outbound, Attempt::First { report_promptly: true });
+    ring.queue_send(ID, ours.as_fd(), outbound, Attempt::First { report_promptly: true });
     ring.submit_and_wait()?;
     let mut is_reported = false;
-    ring.reap(usize::MAX, |event| {
-        is_reported |= matches!(event, Event::Sent(_, _, Some(1..BYTES)))
+    ring.reap(usize::MAX, |completion| {
+        is_reported |= matches!(completion, Completion::Sent(_, _, Some(1..BYTES)))
     })?;
     Ok(is_reported)
 }

@@ -1,6 +1,6 @@
-//! A safe face for one io_uring. Whatever the kernel may read stays in here until it is done.
+//! A safe wrapper for one io_uring. Whatever the kernel may read stays in here until it is done.
 //!
-//! A reply's first send is *quick*: it may not wait, and reports only if it falls short. The kernel
+//! A reply's first send is nonblocking, and reports only if it falls short. The kernel
 //! runs it within the call that submits it, so silence means success. That saves a completion per
 //! request, and lets the same call go on to wait for the next requests.
 
@@ -15,8 +15,8 @@ use nix::libc;
 use tessera_reactor::{ConnectionId, Outbound};
 
 use super::buffers::{self, Buffers};
-use crate::completion::{Attempt, BUFFER_BYTES, Event};
-use crate::{CHUNKS_PER_SEND, place};
+use crate::completion::{Attempt, BUFFER_BYTES, Completion};
+use crate::stream::{CHUNKS_PER_SEND, slot};
 
 /// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
 const SUBMISSION_ENTRIES: [u32; 2] = [1024, 64];
@@ -30,13 +30,13 @@ const SIGNAL: u32 = 4;
 const HANGUP: u32 = 5;
 
 /// It lives as long as the process: the kernel tears a ring down later, at a time of its choosing.
-pub(super) struct Ring {
+pub(crate) struct Ring {
     submitter: Submitter<'static>,
     submissions: SubmissionQueue<'static>,
     completions: CompletionQueue<'static>,
     /// Entries that found the submission queue full.
     backlog: Vec<Entry>,
-    /// Between turns, the receives that the last had no time for. They keep their buffers.
+    /// Between turns, the receives that the last turn had no time for. They keep their buffers.
     reaped: Vec<cqueue::Entry>,
     /// The next turn has enough to do, and more receives would only run out of buffers.
     holds_events_back: bool,
@@ -45,16 +45,17 @@ pub(super) struct Ring {
     left_in_round: usize,
     buffers: Buffers,
     /// By connection.
-    lent: ManuallyDrop<Vec<Option<Lent>>>,
-    quick_sends: Vec<ConnectionId>,
+    sends: ManuallyDrop<Vec<Option<InFlightSend>>>,
+    nonblocking_sends: Vec<ConnectionId>,
     owes_report: bool,
     limits_receives: bool,
     enter_flags: EnterFlags,
 }
 
-struct Lent {
+/// The memory that the kernel may read until a send has ended.
+struct InFlightSend {
     outbound: Box<Outbound>,
-    is_quick: bool,
+    is_nonblocking: bool,
     _message: Option<Box<(libc::msghdr, Vec<libc::iovec>)>>,
 }
 
@@ -81,8 +82,8 @@ impl Ring {
             holds_events_back: false,
             left_in_round: 0,
             buffers,
-            lent: ManuallyDrop::default(),
-            quick_sends: Vec::new(),
+            sends: ManuallyDrop::default(),
+            nonblocking_sends: Vec::new(),
             owes_report: false,
             limits_receives: true,
             enter_flags,
@@ -94,7 +95,7 @@ impl Ring {
         self.limits_receives = false;
     }
 
-    pub fn receive(&mut self, id: ConnectionId, socket: BorrowedFd<'_>, max_bytes: usize) {
+    pub fn queue_receive(&mut self, id: ConnectionId, socket: BorrowedFd<'_>, max_bytes: usize) {
         let fd = Fd(socket.as_raw_fd());
         let receive = if self.limits_receives {
             opcode::RecvMulti::new(fd, buffers::GROUP).total_len(max_bytes as u32).build()
@@ -108,23 +109,23 @@ impl Ring {
         unsafe { self.push(receive.user_data(token(RECEIVE, id.0))) };
     }
 
-    pub fn cancel_receive(&mut self, id: ConnectionId) {
+    pub fn queue_cancel_receive(&mut self, id: ConnectionId) {
         self.cancel(token(RECEIVE, id.0));
     }
 
-    /// Data does not wake it.
-    pub fn watch_hangup(&mut self, id: ConnectionId, socket: BorrowedFd<'_>) {
+    /// Arriving data does not complete this poll.
+    pub fn queue_hangup_poll(&mut self, id: ConnectionId, socket: BorrowedFd<'_>) {
         let poll = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLRDHUP as u32).build();
         // SAFETY: it refers to no memory.
         unsafe { self.push(poll.user_data(token(HANGUP, id.0))) };
     }
 
-    pub fn cancel_hangup_watch(&mut self, id: ConnectionId) {
+    pub fn queue_cancel_hangup_poll(&mut self, id: ConnectionId) {
         self.cancel(token(HANGUP, id.0));
     }
 
     #[inline]
-    pub fn send(
+    pub fn queue_send(
         &mut self,
         id: ConnectionId,
         socket: BorrowedFd<'_>,
@@ -132,11 +133,11 @@ impl Ring {
         how: Attempt,
     ) {
         let fd = Fd(socket.as_raw_fd());
-        let mut lent = Lent { outbound: data, is_quick: false, _message: None };
-        let entry = match (lent.outbound.unsent_slice(), how) {
+        let mut in_flight = InFlightSend { outbound: data, is_nonblocking: false, _message: None };
+        let entry = match (in_flight.outbound.unsent_slice(), how) {
             (Some(bytes), Attempt::First { report_promptly }) => {
-                lent.is_quick = true;
-                self.quick_sends.push(id);
+                in_flight.is_nonblocking = true;
+                self.nonblocking_sends.push(id);
                 self.owes_report |= report_promptly;
                 // With WAITALL, a short send counts as a failure, and so is reported.
                 let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | libc::MSG_WAITALL;
@@ -144,15 +145,15 @@ impl Ring {
                 send.flags(flags).build().flags(Flags::SKIP_SUCCESS)
             }
             _ => {
-                let message = lent._message.insert(message(&lent.outbound));
+                let message = in_flight._message.insert(message(&in_flight.outbound));
                 opcode::SendMsg::new(fd, &message.0).flags(libc::MSG_NOSIGNAL as u32).build()
             }
         };
-        let place = place(&mut self.lent, id.index());
-        assert!(place.is_none(), "a connection has one send at a time");
-        *place = Some(lent);
-        // SAFETY: all that it reads lies on the heap behind `lent`, which nothing touches until
-        // `reap` finds the send ended.
+        let slot = slot(&mut self.sends, id);
+        assert!(slot.is_none(), "a connection has one send at a time");
+        *slot = Some(in_flight);
+        // SAFETY: all that it reads lies on the heap behind `in_flight`, which nothing touches
+        // until `reap` finds the send ended.
         unsafe { self.push(entry.user_data(token(SEND, id.0))) };
     }
 
@@ -161,7 +162,7 @@ impl Ring {
         self.watch_raw(wakeup.as_raw_fd());
     }
 
-    pub fn signal(&mut self, eventfd: BorrowedFd<'_>) {
+    pub fn queue_signal(&mut self, eventfd: BorrowedFd<'_>) {
         self.signal_raw(eventfd.as_raw_fd());
     }
 
@@ -195,7 +196,7 @@ impl Ring {
     pub fn reap(
         &mut self,
         mut reads: usize,
-        mut report: impl FnMut(Event<'_>),
+        mut report: impl FnMut(Completion<'_>),
     ) -> io::Result<usize> {
         let (kept, granted) = (self.reaped.len(), reads);
         self.take_completions()?;
@@ -204,12 +205,13 @@ impl Ring {
             let (subject, result) = ((completion.user_data() >> 32) as u32, completion.result());
             match completion.user_data() as u32 {
                 SEND => {
-                    let lent = self.lent[subject as usize].take().expect("it was lent");
+                    let in_flight =
+                        self.sends[subject as usize].take().expect("a send is in flight");
                     let may_retry = matches!(-result, libc::EAGAIN | libc::EINTR);
                     let taken = usize::try_from(result).ok().or(may_retry.then_some(0));
-                    report(Event::Sent(ConnectionId(subject), lent.outbound, taken));
+                    report(Completion::Sent(ConnectionId(subject), in_flight.outbound, taken));
                 }
-                HANGUP => report(Event::HungUp(ConnectionId(subject))),
+                HANGUP => report(Completion::HungUp(ConnectionId(subject))),
                 WATCH | SIGNAL if result < 0 && !is_transient(-result) => {
                     return Err(io::Error::from_raw_os_error(-result));
                 }
@@ -218,7 +220,7 @@ impl Ring {
                 _ => {}
             }
         }
-        self.settle_quick_sends(&mut report);
+        self.report_nonblocking_sends(&mut report);
         let (mut done, mut last) = (0, None);
         // Cutting between two buffers of one socket would cost it a second send.
         while let Some(completion) =
@@ -232,8 +234,9 @@ impl Ring {
             let (result, flags) = (completion.result(), completion.flags());
             if let Some(number) = cqueue::buffer_select(flags) {
                 reads = reads.saturating_sub(1);
-                let (len, read) =
-                    (result.max(0) as usize, |bytes: &[u8]| report(Event::Received(id, bytes)));
+                let (len, read) = (result.max(0) as usize, |bytes: &[u8]| {
+                    report(Completion::Received(id, bytes))
+                });
                 // SAFETY: this completion named the buffer, and is looked at only once.
                 unsafe { self.buffers.consume(number, len, read) };
             }
@@ -241,8 +244,10 @@ impl Ring {
                 continue;
             }
             report(match -result {
-                libc::ENOBUFS | libc::ENOMEM => Event::Starved(id),
-                code => Event::ReceiveEnded { id, input_ended: code >= 0 && !is_transient(code) },
+                libc::ENOBUFS | libc::ENOMEM => Completion::OutOfBuffers(id),
+                code => {
+                    Completion::ReceiveEnded { id, input_ended: code >= 0 && !is_transient(code) }
+                }
             });
         }
         let in_round = if self.holds_events_back { self.left_in_round } else { reaped.len() };
@@ -254,23 +259,24 @@ impl Ring {
         Ok(reads)
     }
 
-    /// Quick sends that were submitted and have not reported went out whole.
+    /// Nonblocking sends that were submitted and have not reported went out whole.
     #[inline]
-    fn settle_quick_sends(&mut self, report: &mut impl FnMut(Event<'_>)) {
+    fn report_nonblocking_sends(&mut self, report: &mut impl FnMut(Completion<'_>)) {
         if !self.submissions.is_empty() || !self.backlog.is_empty() {
             return;
         }
         self.owes_report = false;
-        for id in self.quick_sends.drain(..) {
-            if let Some(Lent { outbound, .. }) = self.lent[id.index()].take_if(|lent| lent.is_quick)
+        for id in self.nonblocking_sends.drain(..) {
+            if let Some(InFlightSend { outbound, .. }) =
+                self.sends[id.index()].take_if(|send| send.is_nonblocking)
             {
                 let taken = outbound.unsent_bytes();
-                report(Event::Sent(id, outbound, Some(taken)));
+                report(Completion::Sent(id, outbound, Some(taken)));
             }
         }
     }
 
-    /// Takes every completion, including those that the queue had no room for.
+    /// Takes every completion, including those that the queue had no free for.
     #[inline]
     fn take_completions(&mut self) -> io::Result<()> {
         loop {
@@ -330,8 +336,8 @@ impl Ring {
             unsafe { self.submitter.enter::<libc::sigset_t>(count, wait_for, flags, None) };
         self.submissions.sync();
         if !self.backlog.is_empty() {
-            let room = self.submissions.capacity() - self.submissions.len();
-            let moved = self.backlog.len().min(room);
+            let free = self.submissions.capacity() - self.submissions.len();
+            let moved = self.backlog.len().min(free);
             // SAFETY: these entries came through `push`.
             unsafe { self.submissions.push_multiple(&self.backlog[..moved]) }.expect("they fit");
             self.backlog.drain(..moved);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
-use tessera_drivers::{Acceptor, Backend, DoorCounters, Wakers, serve_datagrams};
+use tessera_drivers::{AcceptCounters, Acceptor, Backend, Wakers, serve_datagrams};
 use tessera_host::{Cpus, Failure};
 use tessera_reactor::{PartitionMode, VERSION};
 
@@ -97,7 +97,7 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
     let no_thread = || Failure::system("cannot start a thread");
     let wakers = Wakers::new(layout.reactors).map_err(Failure::system("cannot create eventfds"))?;
     let options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
-    let counters = Arc::<DoorCounters>::default();
+    let counters = Arc::<AcceptCounters>::default();
     let settings = StatsSettings::new(plan, backend, &listeners);
     let services =
         Services::new(secrets.clone(), counters.clone(), settings.clone(), wakers.clone());

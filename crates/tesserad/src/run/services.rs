@@ -9,7 +9,7 @@ use crossbeam::channel::{Sender, unbounded};
 use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
-use tessera_drivers::{DoorCounters, Wakers};
+use tessera_drivers::{AcceptCounters, Wakers};
 use tessera_reactor::{DeferredCommand, Process};
 
 use super::stats_settings::StatsSettings;
@@ -19,7 +19,7 @@ use crate::os::process;
 
 pub struct Services {
     secrets: Arc<Secrets>,
-    counters: Arc<DoorCounters>,
+    counters: Arc<AcceptCounters>,
     settings: Arc<StatsSettings>,
     /// One moment, by both clocks.
     started: (SystemTime, Instant),
@@ -30,7 +30,7 @@ pub struct Services {
 impl Services {
     pub fn new(
         secrets: Arc<Secrets>,
-        counters: Arc<DoorCounters>,
+        counters: Arc<AcceptCounters>,
         settings: Arc<StatsSettings>,
         wakers: Wakers,
     ) -> io::Result<Self> {
@@ -103,7 +103,7 @@ impl Process for Services {
     }
 
     fn reset_stats(&self) {
-        let DoorCounters { pauses, paused_us, failed_handshakes, new_sessions, .. } =
+        let AcceptCounters { pauses, paused_us, failed_handshakes, new_sessions, .. } =
             &*self.counters;
         [pauses, paused_us, failed_handshakes, new_sessions]
             .iter()

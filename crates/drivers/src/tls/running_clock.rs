@@ -2,22 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-/// Its owner looks this often while it times anything. So a longer gap is a pause, of which no
-/// more than this counts.
+/// Its owner reads the clock this often while it times anything. So a longer gap is a pause, of
+/// which no more than this counts.
 pub(super) const TICK_MS: u16 = 100;
 
-pub(super) struct RunTime {
+pub(super) struct RunningClock {
     total: Duration,
-    looked: Instant,
+    last_read: Instant,
 }
 
-impl RunTime {
+impl RunningClock {
     pub fn new(now: Instant) -> Self {
-        Self { total: Duration::ZERO, looked: now }
+        Self { total: Duration::ZERO, last_read: now }
     }
 
     pub fn advance(&mut self, now: Instant) -> Duration {
-        let gap = now - std::mem::replace(&mut self.looked, now);
+        let gap = now - std::mem::replace(&mut self.last_read, now);
         self.total += gap.min(Duration::from_millis(TICK_MS.into()));
         self.total
     }
@@ -30,7 +30,7 @@ mod tests {
     #[test]
     fn a_pause_counts_as_one_tick() {
         let mut now = Instant::now();
-        let mut clock = RunTime::new(now);
+        let mut clock = RunningClock::new(now);
         for (gap_ms, total_ms) in [(3, 3), (100, 103), (3_600_000, 203), (0, 203), (40, 243)] {
             now += Duration::from_millis(gap_ms);
             assert_eq!(clock.advance(now), Duration::from_millis(total_ms));

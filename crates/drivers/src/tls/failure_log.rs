@@ -7,23 +7,23 @@ use std::time::{Duration, Instant};
 
 use rustls::{CertificateError, Error, InvalidMessage, PeerMisbehaved};
 
-/// For each kind of cause by itself, so that a port scanner cannot hide a client that matters.
+/// Counted for each kind of cause, so that a port scanner cannot hide a client that matters.
 const WARN_EVERY: Duration = Duration::from_secs(60);
 /// A cause may quote the client's certificate.
 const MAX_CAUSE_CHARS: usize = 300;
 
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(super) struct FailureLog {
     /// By advice, of which there is a fixed number.
-    kinds: HashMap<&'static str, Kind>,
+    limits: HashMap<&'static str, RateLimit>,
 }
 
-struct Kind {
+struct RateLimit {
     quiet_until: Instant,
     unreported: u64,
 }
 
-impl Refusals {
+impl FailureLog {
     /// `None` if there is nothing to remedy, or if such a warning was given lately.
     pub fn warning(
         &mut self,
@@ -32,13 +32,14 @@ impl Refusals {
         now: Instant,
     ) -> Option<String> {
         let advice = advice(cause)?;
-        let kind = self.kinds.entry(advice).or_insert(Kind { quiet_until: now, unreported: 0 });
-        if now < kind.quiet_until {
-            kind.unreported += 1;
+        let limit =
+            self.limits.entry(advice).or_insert(RateLimit { quiet_until: now, unreported: 0 });
+        if now < limit.quiet_until {
+            limit.unreported += 1;
             return None;
         }
-        kind.quiet_until = now + WARN_EVERY;
-        let others = match std::mem::take(&mut kind.unreported) {
+        limit.quiet_until = now + WARN_EVERY;
+        let others = match std::mem::take(&mut limit.unreported) {
             0 => String::new(),
             count => format!(" ({count} more since the last such warning)"),
         };
@@ -100,7 +101,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_cause_is_reported_once_a_minute() {
-        let (mut refusals, start) = (Refusals::default(), Instant::now());
+        let (mut log, start) = (FailureLog::default(), Instant::now());
         let absent = io::Error::other(Error::NoCertificatesPresented);
         for (seconds, cause, ending) in [
             (0, &absent, Some("requires a client certificate")),
@@ -111,7 +112,7 @@ mod tests {
             (60, &absent, Some("(2 more since the last such warning)")),
             (120, &absent, Some("requires a client certificate")),
         ] {
-            let warning = refusals.warning(None, cause, start + Duration::from_secs(seconds));
+            let warning = log.warning(None, cause, start + Duration::from_secs(seconds));
             assert_eq!(warning.is_some(), ending.is_some(), "at {seconds} s");
             assert!(warning.unwrap_or_default().ends_with(ending.unwrap_or("")), "at {seconds} s");
         }

@@ -1,4 +1,4 @@
-//! Questions about a socket that no safe library asks.
+//! Queries about a socket that no safe library offers.
 
 use std::os::fd::AsRawFd;
 
@@ -6,18 +6,18 @@ use nix::libc;
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getpeername};
 use tessera_reactor::{ReceivePath, SocketQueues};
 
-/// Where its latest packet came in. `None` if the kernel does not know, as of a unix socket, or of
-/// a queue on loopback.
-pub(crate) fn inlet(socket: &impl AsRawFd, kind: Option<ReceivePath>) -> Option<u32> {
+/// The CPU or receive queue at which the socket's latest packet came in. `None` if the kernel does
+/// not know, as for a unix socket, or for the queue on loopback.
+pub(crate) fn receive_source(socket: &impl AsRawFd, kind: Option<ReceivePath>) -> Option<u32> {
     let (option, unknown) = match kind? {
         ReceivePath::Cpu => (libc::SO_INCOMING_CPU, u32::MAX),
         ReceivePath::Queue => (libc::SO_INCOMING_NAPI_ID, 0),
     };
     let (mut value, mut length) = (unknown, size_of::<u32>() as libc::socklen_t);
-    let place = (&raw mut value).cast();
+    let pointer = (&raw mut value).cast();
     // SAFETY: the kernel writes at most `length` bytes, which is the size of `value`. If the call
     // fails, it writes none.
-    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, place, &mut length) };
+    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, pointer, &mut length) };
     (value != unknown).then_some(value)
 }
 
@@ -33,6 +33,7 @@ pub(crate) fn queues(socket: &impl AsRawFd) -> SocketQueues {
 
 /// Whether a close can lose nothing that was sent. A connection that is dead has no more to lose.
 pub(crate) fn is_delivered(socket: &impl AsRawFd) -> bool {
-    let is_remote = |peer: SockaddrStorage| peer.family() != Some(AddressFamily::Unix);
-    queues(socket).undelivered_bytes == 0 || !getpeername(socket.as_raw_fd()).is_ok_and(is_remote)
+    let is_network_peer = |peer: SockaddrStorage| peer.family() != Some(AddressFamily::Unix);
+    queues(socket).undelivered_bytes == 0
+        || !getpeername(socket.as_raw_fd()).is_ok_and(is_network_peer)
 }
