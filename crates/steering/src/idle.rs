@@ -27,49 +27,49 @@ pub enum Activity {
     Steered,
 }
 
-/// What ends a pause after steered work. The two are judged apart: an answer is sure to come, and
-/// comes soon even when requests are rare.
+/// What ends an idle period after steered work. The two are judged apart: an answer is sure to
+/// come, and comes soon even when requests are rare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
     Answer,
     Request,
 }
 
-/// Spinning goes on until this many pauses in a row have outlasted it.
+/// Spinning goes on until this many idle periods in a row have outlasted it.
 const FULL_CONFIDENCE: u8 = 4;
 
 pub struct Idler {
-    /// The one in force.
+    /// The mode that applies now.
     mode: Mode,
     mode_unless_parked: Mode,
     is_parked: bool,
     spin_ns: u64,
     /// There are more reactors than CPUs, so a spinner may keep out the very peer it waits for.
-    crowded: bool,
-    /// When the latest turn with work ended, if a peer has a part in what comes next.
-    pause: Option<(u64, Awaited)>,
-    /// By what is awaited.
+    oversubscribed: bool,
+    /// When the latest turn with work ended, if the next work depends on a peer.
+    idle_since: Option<(u64, Awaited)>,
+    /// Indexed by [`Awaited`].
     confidence: [u8; 2],
 }
 
 impl Idler {
-    pub fn new(mode: Mode, spin_us: u32, crowded: bool) -> Self {
+    pub fn new(mode: Mode, spin_us: u32, oversubscribed: bool) -> Self {
         let spin_ns = u64::from(spin_us) * 1000;
-        let (pause, confidence) = (None, [FULL_CONFIDENCE; 2]);
+        let (idle_since, confidence) = (None, [FULL_CONFIDENCE; 2]);
         Self {
             mode,
             mode_unless_parked: mode,
             is_parked: false,
             spin_ns,
-            crowded,
-            pause,
+            oversubscribed,
+            idle_since,
             confidence,
         }
     }
 
     pub fn set_mode(&mut self, mode: Mode, spin_us: u32) {
         let is_parked = self.is_parked;
-        *self = Self::new(mode, spin_us, self.crowded);
+        *self = Self::new(mode, spin_us, self.oversubscribed);
         self.set_parked(is_parked);
     }
 
@@ -87,9 +87,9 @@ impl Idler {
         turn_ns: Range<u64>,
     ) -> Idle {
         match self.mode {
-            Mode::BusyPoll if self.crowded => Idle::Yield,
+            Mode::BusyPoll if self.oversubscribed => Idle::Yield,
             Mode::BusyPoll => Idle::Spin,
-            Mode::Adaptive if !self.crowded => self.adapt(activity, awaited, turn_ns),
+            Mode::Adaptive if !self.oversubscribed => self.adapt(activity, awaited, turn_ns),
             Mode::Adaptive | Mode::Eventfd => Idle::Sleep,
         }
     }
@@ -97,8 +97,8 @@ impl Idler {
     /// Spins only around steered work, since the wakeup that it saves is a peer's.
     fn adapt(&mut self, activity: Activity, awaited: Awaited, turn_ns: Range<u64>) -> Idle {
         if activity != Activity::None {
-            // Pauses are judged while sleeping too, which is how spinning comes back.
-            if let Some((since_ns, awaited)) = self.pause {
+            // Idle periods are judged while sleeping too, which is how spinning comes back.
+            if let Some((since_ns, awaited)) = self.idle_since {
                 let paid = turn_ns.start.saturating_sub(since_ns) <= self.spin_ns;
                 let confidence = &mut self.confidence[awaited as usize];
                 *confidence = if paid {
@@ -108,12 +108,12 @@ impl Idler {
                 };
             }
             let has_peer = activity == Activity::Steered || awaited == Awaited::Answer;
-            self.pause = has_peer.then_some((turn_ns.end, awaited));
+            self.idle_since = has_peer.then_some((turn_ns.end, awaited));
         }
         let pays = |(since_ns, awaited): (u64, Awaited)| {
             self.confidence[awaited as usize] > 0 && turn_ns.end < since_ns + self.spin_ns
         };
-        if self.pause.is_some_and(pays) { Idle::Spin } else { Idle::Sleep }
+        if self.idle_since.is_some_and(pays) { Idle::Spin } else { Idle::Sleep }
     }
 }
 
@@ -127,15 +127,19 @@ mod tests {
 
     #[test]
     fn each_mode_after_steered_work() {
-        for (mode, crowded, expected) in [
+        for (mode, oversubscribed, expected) in [
             (Mode::Adaptive, false, Idle::Spin),
             (Mode::Adaptive, true, Idle::Sleep),
             (Mode::Eventfd, false, Idle::Sleep),
             (Mode::BusyPoll, false, Idle::Spin),
             (Mode::BusyPoll, true, Idle::Yield),
         ] {
-            let mut idler = Idler::new(mode, 50, crowded);
-            assert_eq!(at(&mut idler, Activity::Steered, 0), expected, "{mode:?}, {crowded}");
+            let mut idler = Idler::new(mode, 50, oversubscribed);
+            assert_eq!(
+                at(&mut idler, Activity::Steered, 0),
+                expected,
+                "{mode:?}, {oversubscribed}"
+            );
         }
     }
 

@@ -1,4 +1,4 @@
-//! How the ways between reactors are numbered.
+//! How the lanes between reactors are numbered.
 
 use crate::ReactorId;
 
@@ -9,7 +9,7 @@ pub enum Priority {
     Normal,
 }
 
-/// The way to one reactor at one priority. Those of high priority have the lower numbers.
+/// The rings to one reactor at one priority. Lanes of high priority have the lower numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LaneId(u32);
 

@@ -1,7 +1,10 @@
-//! Carries batches and notes between reactors, and decides when a reactor sleeps and who wakes it.
+//! Carries batches and control messages between reactors, and decides when a reactor sleeps and
+//! who wakes it.
 //!
 //! Nothing here knows what a message means or makes a system call: a wakeup is a [`ReactorId`]
 //! handed to the caller.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 

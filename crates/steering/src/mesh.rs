@@ -1,8 +1,8 @@
 //! Two SPSC rings for each lane from one reactor to another: one takes batches out, one brings
 //! them back.
 //!
-//! A reactor has at most a ring's worth of batches out on a lane. So the ring back always has
-//! room, an owner never waits to answer, and two reactors with full rings cannot deadlock.
+//! A reactor has at most a ring's worth of batches out on a lane. So the ring back is never
+//! full, an owner never waits to answer, and two reactors with full rings cannot deadlock.
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,22 +30,23 @@ impl fmt::Display for ReactorId {
     }
 }
 
-/// Connects the endpoints, which exchange batches `B` and occasional notes `N`.
-pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Mailboxes<N>, Vec<Endpoint<B, N>>) {
+/// Connects the endpoints, which exchange batches `B` and occasional control messages `M`.
+pub fn mesh<B, M>(layout: Layout, ring_slots: usize) -> (Mailboxes<M>, Vec<Endpoint<B, M>>) {
     let reactors = layout.reactors();
     let (senders, receivers): (Vec<_>, Vec<_>) =
         (0..reactors).map(|_| channel::unbounded()).unzip();
-    let addresses = senders.into_iter().map(|notes| Address { notes, doorbell: <_>::default() });
-    let mailboxes = Mailboxes(addresses.collect());
+    let mailboxes =
+        senders.into_iter().map(|messages| Mailbox { messages, doorbell: <_>::default() });
+    let mailboxes = Mailboxes(mailboxes.collect());
     let mut endpoints: Vec<_> = (0..reactors)
         .zip(receivers)
-        .map(|(id, notes)| Endpoint {
+        .map(|(id, messages)| Endpoint {
             id: ReactorId(id),
             ring_slots,
             batches_out: 0,
             layout,
-            links: layout.all().map(|_| None).collect(),
-            notes,
+            ring_ends: layout.all().map(|_| None).collect(),
+            messages,
             mailboxes: Mailboxes(Arc::clone(&mailboxes.0)),
             to_ring: Vec::with_capacity(reactors.into()),
             is_to_ring: vec![false; reactors.into()],
@@ -55,30 +56,30 @@ pub fn mesh<B, N>(layout: Layout, ring_slots: usize) -> (Mailboxes<N>, Vec<Endpo
         for (second, priority) in (0..first.0).flat_map(|id| Priority::BOTH.map(|one| (id, one))) {
             let (there, back) =
                 (layout.lane(ReactorId(second), priority), layout.lane(first, priority));
-            if endpoints[first.index()].links[there.index()].is_none() {
-                let (near, far) = Link::pair(ring_slots);
-                endpoints[first.index()].links[there.index()] = Some(near);
-                endpoints[usize::from(second)].links[back.index()] = Some(far);
+            if endpoints[first.index()].ring_ends[there.index()].is_none() {
+                let (near, far) = RingEnds::pair(ring_slots);
+                endpoints[first.index()].ring_ends[there.index()] = Some(near);
+                endpoints[usize::from(second)].ring_ends[back.index()] = Some(far);
             }
         }
     }
     (mailboxes, endpoints)
 }
 
-struct Address<N> {
-    /// Unbounded as a channel: each kind of note bounds how many of it are under way.
-    notes: Sender<N>,
+struct Mailbox<M> {
+    /// Unbounded as a channel: the sender of each kind of message bounds how many are under way.
+    messages: Sender<M>,
     doorbell: CachePadded<Doorbell>,
 }
 
-/// Lets a thread that is not a reactor send notes.
-pub struct Mailboxes<N>(Arc<[Address<N>]>);
+/// Lets a thread that is not a reactor send control messages.
+pub struct Mailboxes<M>(Arc<[Mailbox<M>]>);
 
-impl<N> Mailboxes<N> {
+impl<M> Mailboxes<M> {
     /// True if the caller must now wake the reactor.
     #[must_use]
-    pub fn post(&self, to: ReactorId, note: N) -> bool {
-        self.deliver(to, note);
+    pub fn post(&self, to: ReactorId, message: M) -> bool {
+        self.deliver(to, message);
         self.0[to.index()].doorbell.ring()
     }
 
@@ -87,13 +88,14 @@ impl<N> Mailboxes<N> {
         self.0[reactor.index()].doorbell.is_asleep()
     }
 
-    fn deliver(&self, to: ReactorId, note: N) {
+    fn deliver(&self, to: ReactorId, message: M) {
         // Fails only if the reactor is gone, and then the process is ending.
-        let _ = self.0[to.index()].notes.send(note);
+        let _ = self.0[to.index()].messages.send(message);
     }
 }
 
-struct Link<B> {
+/// One reactor's ends of the four rings that it shares with one peer at one priority.
+struct RingEnds<B> {
     ours_out: Producer<B>,
     ours_back: Consumer<B>,
     theirs_in: Consumer<B>,
@@ -101,56 +103,56 @@ struct Link<B> {
     batches_out: usize,
 }
 
-impl<B> Link<B> {
+impl<B> RingEnds<B> {
     fn pair(slots: usize) -> (Self, Self) {
         let [a_out, a_back, b_out, b_back] = [(); 4].map(|()| RingBuffer::new(slots));
-        let link = |ours_out, ours_back, theirs_in, theirs_back| Self {
+        let ends = |ours_out, ours_back, theirs_in, theirs_back| Self {
             ours_out,
             ours_back,
             theirs_in,
             theirs_back,
             batches_out: 0,
         };
-        (link(a_out.0, a_back.1, b_out.1, b_back.0), link(b_out.0, b_back.1, a_out.1, a_back.0))
+        (ends(a_out.0, a_back.1, b_out.1, b_back.0), ends(b_out.0, b_back.1, a_out.1, a_back.0))
     }
 }
 
 /// One reactor's ends of all its rings.
-pub struct Endpoint<B, N> {
+pub struct Endpoint<B, M> {
     id: ReactorId,
     ring_slots: usize,
-    /// Over all links.
+    /// Over all lanes.
     batches_out: usize,
     layout: Layout,
     /// By lane; `None` for those to this reactor.
-    links: Vec<Option<Link<B>>>,
-    notes: Receiver<N>,
-    mailboxes: Mailboxes<N>,
+    ring_ends: Vec<Option<RingEnds<B>>>,
+    messages: Receiver<M>,
+    mailboxes: Mailboxes<M>,
     to_ring: Vec<ReactorId>,
     /// By reactor: whether it is in that list.
     is_to_ring: Vec<bool>,
 }
 
-impl<B, N> Endpoint<B, N> {
+impl<B, M> Endpoint<B, M> {
     pub fn id(&self) -> ReactorId {
         self.id
     }
 
     /// Every other reactor.
-    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B, N> {
+    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B, M> {
         let id = self.id;
         (0..self.layout.reactors()).map(ReactorId).filter(move |&peer| peer != id)
     }
 
     /// Those to every other reactor, high priority first.
     #[inline]
-    pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B, N> {
+    pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B, M> {
         let (id, layout) = (self.id, self.layout);
         layout.all().filter(move |&lane| layout.reactor(lane) != id)
     }
 
     pub fn has_room(&mut self, to: LaneId) -> bool {
-        self.link(to).batches_out < self.ring_slots
+        self.ends(to).batches_out < self.ring_slots
     }
 
     /// Whether any batch of ours is with a peer.
@@ -165,52 +167,52 @@ impl<B, N> Endpoint<B, N> {
             return Err(batch);
         }
         self.batches_out += 1;
-        let link = self.link(to);
-        link.batches_out += 1;
-        assert!(link.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
+        let ends = self.ends(to);
+        ends.batches_out += 1;
+        assert!(ends.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
         self.published_to(self.layout.reactor(to));
         Ok(())
     }
 
     /// How many of the peer's batches can be received.
     pub fn waiting(&mut self, from: LaneId) -> usize {
-        self.link(from).theirs_in.slots()
+        self.ends(from).theirs_in.slots()
     }
 
     /// The peer's next batch, which must go back through [`Self::answer`].
     pub fn receive(&mut self, from: LaneId) -> Option<B> {
-        self.link(from).theirs_in.pop().ok()
+        self.ends(from).theirs_in.pop().ok()
     }
 
     pub fn answer(&mut self, to: LaneId, batch: B) {
-        let pushed = self.link(to).theirs_back.push(batch);
+        let pushed = self.ends(to).theirs_back.push(batch);
         assert!(pushed.is_ok(), "a ring holds every batch that may be out");
         self.published_to(self.layout.reactor(to));
     }
 
     /// The next batch of ours that the peer has answered.
     pub fn collect(&mut self, from: LaneId) -> Option<B> {
-        let link = self.link(from);
-        if link.batches_out == 0 {
+        let ends = self.ends(from);
+        if ends.batches_out == 0 {
             return None;
         }
-        let batch = link.ours_back.pop().ok()?;
-        link.batches_out -= 1;
+        let batch = ends.ours_back.pop().ok()?;
+        ends.batches_out -= 1;
         self.batches_out -= 1;
         Some(batch)
     }
 
     /// A reactor may post to itself.
-    pub fn post(&mut self, to: ReactorId, note: N) {
-        self.mailboxes.deliver(to, note);
+    pub fn post(&mut self, to: ReactorId, message: M) {
+        self.mailboxes.deliver(to, message);
         if to != self.id {
             self.published_to(to);
         }
     }
 
-    pub fn next_message(&mut self) -> Option<N> {
+    pub fn next_message(&mut self) -> Option<M> {
         // Cheaper than a failed `try_recv`, which fences.
-        if self.notes.is_empty() { None } else { self.notes.try_recv().ok() }
+        if self.messages.is_empty() { None } else { self.messages.try_recv().ok() }
     }
 
     /// Call once per turn. Names the peers that were sent something and are asleep.
@@ -227,11 +229,11 @@ impl<B, N> Endpoint<B, N> {
     /// `would_serve` that lane.
     pub fn try_sleep(&self, would_serve: impl Fn(LaneId) -> bool) -> bool {
         let has_batch = |lane: LaneId| {
-            self.links[lane.index()].as_ref().is_some_and(|link| {
-                !link.ours_back.is_empty() || (!link.theirs_in.is_empty() && would_serve(lane))
+            self.ring_ends[lane.index()].as_ref().is_some_and(|ends| {
+                !ends.ours_back.is_empty() || (!ends.theirs_in.is_empty() && would_serve(lane))
             })
         };
-        self.doorbell().try_sleep(|| !self.notes.is_empty() || self.layout.all().any(has_batch))
+        self.doorbell().try_sleep(|| !self.messages.is_empty() || self.layout.all().any(has_batch))
     }
 
     /// Tells peers that they need not wake this reactor.
@@ -243,8 +245,8 @@ impl<B, N> Endpoint<B, N> {
         &self.mailboxes.0[self.id.index()].doorbell
     }
 
-    fn link(&mut self, lane: LaneId) -> &mut Link<B> {
-        self.links[lane.index()].as_mut().expect("a reactor has no ring to itself")
+    fn ends(&mut self, lane: LaneId) -> &mut RingEnds<B> {
+        self.ring_ends[lane.index()].as_mut().expect("a reactor has no ring to itself")
     }
 
     fn published_to(&mut self, peer: ReactorId) {
