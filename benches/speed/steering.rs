@@ -11,7 +11,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use tessera_load::Spread;
 use tessera_load::report::{Table, number, text};
 use tessera_reactor::Options;
-use tessera_sim::{Detached, Simulation};
+use tessera_sim::{Simulation, StandaloneReactor};
 use tessera_store::Hasher;
 
 use crate::findings::Findings;
@@ -70,7 +70,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
 }
 
 /// Reactors that hold the standard items.
-pub fn filled(options: Options) -> Vec<Detached> {
+pub fn filled(options: Options) -> Vec<StandaloneReactor> {
     let mut simulation = Simulation::new(Options { memory_bytes: 1 << 30, ..options });
     let wires: Vec<_> =
         (0..CONNECTIONS * simulation.reactors()).map(|_| simulation.connect()).collect();
@@ -78,7 +78,7 @@ pub fn filled(options: Options) -> Vec<Detached> {
         let set = format!("set {id:0KEY_BYTES$} 0 0 200 noreply\r\n{id:0200}\r\n");
         simulation.wire(wires[0]).send(set.as_bytes());
     }
-    simulation.detach()
+    simulation.into_standalone()
 }
 
 /// The numbers of the items that each of two reactors owns.
@@ -90,7 +90,7 @@ fn owned_by_two() -> [Vec<u64>; 2] {
 }
 
 /// CPU time of all reactors, with every connection asking for any key.
-pub fn uniform_ns_per_request(cpus: [usize; 2], reactors: &mut [Detached]) -> Result<f64> {
+pub fn uniform_ns_per_request(cpus: [usize; 2], reactors: &mut [StandaloneReactor]) -> Result<f64> {
     let player = |reactor| serve(reactor, script(|| fastrand::u64(..ITEMS)), CONNECTIONS);
     ns_per_request(cpus, Pace::Free, reactors.iter_mut().map(player).collect())
 }
@@ -164,7 +164,7 @@ fn ns_per_request<S: FnMut(&mut Progress) + Send>(
 }
 
 fn serve(
-    reactor: &mut Detached,
+    reactor: &mut StandaloneReactor,
     script: String,
     batches_per_turn: usize,
 ) -> impl FnMut(&mut Progress) + Send {

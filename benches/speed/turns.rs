@@ -6,7 +6,7 @@ use nix::time::ClockId;
 use tessera_load::Latencies;
 use tessera_load::report::{Table, number, whole};
 use tessera_reactor::Options;
-use tessera_sim::{Detached, Simulation};
+use tessera_sim::{Simulation, StandaloneReactor};
 
 use crate::findings::Findings;
 use crate::{Bench, ITEMS, Result, pin};
@@ -18,7 +18,7 @@ const SECOND_NS: u64 = 1_000_000_000;
 const OVERFLOWING_ITEMS: u64 = 5 * ITEMS;
 
 struct Lab {
-    reactor: Detached,
+    reactor: StandaloneReactor,
     next_key: u64,
     turns: Latencies,
 }
@@ -32,7 +32,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     // As in the server. It sleeps for good once the cache is full.
     std::thread::spawn(move || admission.keep_memory_warm());
     pin(&[bench.client_cpu])?;
-    let reactor = simulation.detach().remove(0);
+    let reactor = simulation.into_standalone().remove(0);
     let lab = &mut Lab { reactor, next_key: 0, turns: Latencies::default() };
     let mut findings = Findings::new();
     let mut table = Table::new(["Turn, µs", "Turns", "p50", "p99.9", "Longest", "Target"]);

@@ -51,15 +51,15 @@ struct Run {
     server: Simulation,
     wire: WireId,
     client: ClientConnection,
-    /// What the client has sealed and the network still holds, one entry for each write.
+    /// What the client has encrypted and the network still holds, one entry for each write.
     held: VecDeque<Vec<u8>>,
-    /// All that the client has sealed, in the clear.
+    /// All that the client has encrypted, as plaintext.
     requests: Vec<u8>,
     received: Vec<u8>,
     /// Nothing has happened that allows the server to stop early.
-    is_sound: bool,
+    is_intact: bool,
     has_stream: bool,
-    has_vanished: bool,
+    has_reset: bool,
 }
 
 impl Run {
@@ -73,9 +73,9 @@ impl Run {
             held: VecDeque::new(),
             requests: Vec::new(),
             received: Vec::new(),
-            is_sound: choice % 4 != 1,
+            is_intact: choice % 4 != 1,
             has_stream: false,
-            has_vanished: false,
+            has_reset: false,
         }
     }
 
@@ -94,7 +94,7 @@ impl Run {
             }
             5 if self.client.protocol_version() == Some(ProtocolVersion::TLSv1_3) => {
                 // The server allows only so many changes of key in a row.
-                self.is_sound = false;
+                self.is_intact = false;
                 _ = self.client.refresh_traffic_keys();
                 self.write(b"");
             }
@@ -108,40 +108,40 @@ impl Run {
             10 => self.server.turn(small % 2, |bytes| bytes.min(1 + 16 * usize::from(second))),
             11 => self.server.settle(),
             12 => self.server.pass(Duration::from_millis((first % 32).into())),
-            harm => {
-                self.is_sound = false;
-                self.harm(harm - 13, small, second);
+            damage => {
+                self.is_intact = false;
+                self.damage(damage - 13, small, second);
             }
         }
     }
 
-    fn harm(&mut self, kind: u8, place: usize, value: u8) {
+    fn damage(&mut self, kind: u8, index: usize, value: u8) {
         let last = self.held.len().saturating_sub(1);
         match (kind, self.held.back_mut()) {
-            (0, _) => self.held.push_back(vec![20 + value % 4, 3, 3, 0, place as u8 % 3, value]),
+            (0, _) => self.held.push_back(vec![20 + value % 4, 3, 3, 0, index as u8 % 3, value]),
             (1, _) if value < 128 => {
                 self.client.send_close_notify();
                 self.write(b"");
             }
             (1, _) => {
-                self.server.wire(self.wire).vanish();
-                self.has_vanished = true;
+                self.server.wire(self.wire).reset();
+                self.has_reset = true;
             }
             (2, Some(records)) if !records.is_empty() => {
-                let place = place % records.len();
-                records[place] ^= value;
+                let index = index % records.len();
+                records[index] ^= value;
             }
-            (3, Some(records)) => records.truncate(place),
-            (4, Some(_)) => self.held.push_back(self.held[place % (last + 1)].clone()),
-            (5, Some(_)) => self.held.swap(place % (last + 1), last),
-            (6, Some(_)) => _ = self.held.remove(place % (last + 1)),
+            (3, Some(records)) => records.truncate(index),
+            (4, Some(_)) => self.held.push_back(self.held[index % (last + 1)].clone()),
+            (5, Some(_)) => self.held.swap(index % (last + 1), last),
+            (6, Some(_)) => _ = self.held.remove(index % (last + 1)),
             _ => {}
         }
     }
 
-    fn write(&mut self, plain: &[u8]) {
-        self.requests.extend(plain);
-        self.held.push_back(encrypt(&mut self.client, plain));
+    fn write(&mut self, plaintext: &[u8]) {
+        self.requests.extend(plaintext);
+        self.held.push_back(encrypt(&mut self.client, plaintext));
     }
 
     fn finish(mut self) {
@@ -154,12 +154,12 @@ impl Run {
         assert!(wire.is_closed_by_server(), "the connection is stuck");
         self.received.append(&mut wire.replies);
 
-        let (replies, has_alert) = open(&mut self.client, &self.received);
-        assert!(has_alert || self.has_vanished, "it was closed without an alert");
+        let (replies, has_alert) = decrypt(&mut self.client, &self.received);
+        assert!(has_alert || self.has_reset, "it was closed without an alert");
         if !self.has_stream {
-            let expected = replies_in_the_clear(&self.requests);
+            let expected = replies_without_tls(&self.requests);
             assert!(expected.starts_with(&replies), "a reply is to something that was not sent");
-            assert!(!self.is_sound || replies == expected, "replies are missing");
+            assert!(!self.is_intact || replies == expected, "replies are missing");
         }
     }
 }
@@ -185,7 +185,7 @@ fn server(moves_connections: bool) -> Simulation {
     server
 }
 
-fn replies_in_the_clear(requests: &[u8]) -> Vec<u8> {
+fn replies_without_tls(requests: &[u8]) -> Vec<u8> {
     let mut server = server(false);
     let client = server.connect();
     server.wire(client).send(requests);
@@ -193,11 +193,11 @@ fn replies_in_the_clear(requests: &[u8]) -> Vec<u8> {
     std::mem::take(&mut server.wire(client).replies)
 }
 
-/// Gives the replies, and whether an alert ends them. The server's records must all be sound.
-fn open(client: &mut ClientConnection, mut sealed: &[u8]) -> (Vec<u8>, bool) {
+/// Gives the replies, and whether an alert ends them. The server's records must all be valid.
+fn decrypt(client: &mut ClientConnection, mut ciphertext: &[u8]) -> (Vec<u8>, bool) {
     let mut replies = Vec::new();
-    while !sealed.is_empty() {
-        client.read_tls(&mut sealed).unwrap();
+    while !ciphertext.is_empty() {
+        client.read_tls(&mut ciphertext).unwrap();
         let processed = client.process_new_packets();
         let is_closed = client.reader().read_to_end(&mut replies).is_ok();
         match processed {

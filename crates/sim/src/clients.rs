@@ -1,4 +1,4 @@
-//! Clients of a cache that holds all their keys.
+//! RequestGenerator of a cache that holds all their keys.
 
 use std::io::Write;
 
@@ -32,21 +32,21 @@ impl Traffic {
         keys * (self.hit_bytes() - END_BYTES) + END_BYTES
     }
 
-    /// With room to spare, so that no get misses.
+    /// With memory to spare, so that no get misses.
     pub fn memory_bytes(&self) -> u64 {
         let item_bytes = u64::from(self.key_bytes + self.value_bytes) + 64;
         self.keys.count().saturating_mul(2 * item_bytes).saturating_add(1 << 30)
     }
 }
 
-pub(crate) struct Clients {
+pub(crate) struct RequestGenerator {
     pub traffic: Traffic,
     items: Items,
     rng: SmallRng,
     burst: Vec<u8>,
 }
 
-/// Each is a stretch of one long list of keys, because drawing them anew would take as long as
+/// Each is a slice of one long list of keys, because drawing them anew would take as long as
 /// serving them.
 pub(crate) struct Multigets {
     list: Vec<u8>,
@@ -56,12 +56,12 @@ pub(crate) struct Multigets {
 impl Multigets {
     pub fn send(&self, keys: usize, wire: &mut Wire, rng: &mut SmallRng) {
         let first = rng.random_range(..=self.list.len() / self.entry_bytes - keys);
-        let stretch = &self.list[first * self.entry_bytes..][..keys * self.entry_bytes];
-        [b"get", stretch, b"\r\n"].into_iter().for_each(|part| wire.send(part));
+        let slice = &self.list[first * self.entry_bytes..][..keys * self.entry_bytes];
+        [b"get", slice, b"\r\n"].into_iter().for_each(|part| wire.send(part));
     }
 }
 
-impl Clients {
+impl RequestGenerator {
     pub fn new(traffic: Traffic, seed: u64) -> Self {
         let items = Items::new(Sizes::fixed(traffic.key_bytes), Sizes::fixed(traffic.value_bytes));
         Self { traffic, items, rng: SmallRng::seed_from_u64(seed), burst: Vec::new() }
@@ -80,9 +80,9 @@ impl Clients {
         }
     }
 
-    pub fn multigets(&mut self, most_keys: usize) -> Multigets {
+    pub fn multigets(&mut self, max_keys: usize) -> Multigets {
         let (mut list, mut key) = (Vec::new(), KeyBuffer::default());
-        for _ in 0..self.traffic.keys.count() as usize + most_keys {
+        for _ in 0..self.traffic.keys.count() as usize + max_keys {
             let id = self.draw_key();
             list.push(b' ');
             list.extend(self.items.key(id, &mut key));
@@ -91,7 +91,7 @@ impl Clients {
     }
 
     /// Sends a burst, and gives the bytes of its replies.
-    pub fn ask(&mut self, wire: &mut Wire) -> usize {
+    pub fn send_burst(&mut self, wire: &mut Wire) -> usize {
         let mut sets = 0;
         for _ in 0..self.traffic.depth {
             let id = self.draw_key();

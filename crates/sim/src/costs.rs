@@ -28,7 +28,7 @@ costs! {
     first_lookup: "The cache misses at the start of a batch, which nothing overlaps",
     get: "A get, from parsing to its reply, on one reactor",
     set: "The same for a set",
-    copy_read: "The same for a get of a hot key's copy",
+    copy_read: "The same for a get of a hot key's replica",
     forward: "A steered get at its origin, without moving between CPUs",
     serve: "The same at its owner",
     ring_hop: "A batch's way out and back, at both ends, without moving between CPUs",
@@ -66,8 +66,8 @@ impl Costs {
     /// Each cost's own median. A difference of two times may have come out below zero.
     pub fn median(rounds: &[Self]) -> Self {
         let mut median = Self::default();
-        for (place, (_, _, cost)) in median.fields().into_iter().enumerate() {
-            let mut all = Vec::from_iter(rounds.iter().map(|round| *{ *round }.fields()[place].2));
+        for (index, (_, _, cost)) in median.fields().into_iter().enumerate() {
+            let mut all = Vec::from_iter(rounds.iter().map(|round| *{ *round }.fields()[index].2));
             all.sort_by(f64::total_cmp);
             *cost = all[all.len() / 2].max(0.0);
         }

@@ -3,14 +3,16 @@
 //! The caller decides which reactor turns next and how the network cuts up the bytes, so a run can
 //! be replayed from a seed, and a benchmark measures the server and not the kernel. A
 //! [`Scenario`] decides it from measured [`Costs`], as if each reactor had a CPU.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
 mod calibrate;
 mod clients;
 mod costs;
-mod detached;
-mod node;
+mod driver;
+mod standalone;
 mod timed;
 mod wire;
 
@@ -28,8 +30,8 @@ use tessera_reactor::{
 pub use crate::calibrate::Calibrator;
 pub use crate::clients::Traffic;
 pub use crate::costs::Costs;
-pub use crate::detached::Detached;
-use crate::node::Node;
+use crate::driver::SimDriver;
+pub use crate::standalone::StandaloneReactor;
 pub use crate::timed::{
     Forecast, Mix, MixForecast, Ramp, RampForecast, RampStudy, Scenario, Weight,
 };
@@ -75,20 +77,20 @@ pub fn spinning(reactors: u16) -> Options {
     Options { steering: SteeringMode::Adaptive, spin_us: 50, ..options(reactors) }
 }
 
-/// A normal one, and a second of this priority.
+/// A normal listener, and a second of this priority.
 pub fn listeners(priority: Priority) -> Vec<Listener> {
     let normal = Listener::new("memory".into(), Protocol::Either);
     vec![normal.clone(), Listener { priority, ..normal }]
 }
 
-/// Connections are dealt out in rotation, and stay.
+/// Connections are assigned in rotation, and stay.
 pub fn in_rotation() -> Scheduling {
     Scheduling { policy: Policy::QueueAffinity, stealing: false, ..Scheduling::default() }
 }
 
 pub struct Simulation {
     admission: Admission,
-    nodes: Vec<Node>,
+    drivers: Vec<SimDriver>,
     wires: Vec<Wire>,
     clock_step_seconds: Arc<AtomicI64>,
     pub now_ns: u64,
@@ -102,20 +104,20 @@ impl Simulation {
         let contents = options.empty_contents();
         let clock_step_seconds = Arc::default();
         let process = NoProcess { clock_step_seconds: Arc::clone(&clock_step_seconds) };
-        let (admission, seeds) = tessera_reactor::build(options, contents, Box::new(process));
-        let nodes = seeds.into_iter().map(|seed| Node::new(seed.build())).collect();
-        Self { admission, nodes, wires: Vec::new(), clock_step_seconds, now_ns: 0 }
+        let (admission, builders) = tessera_reactor::build(options, contents, Box::new(process));
+        let drivers = builders.into_iter().map(|builder| SimDriver::new(builder.build())).collect();
+        Self { admission, drivers, wires: Vec::new(), clock_step_seconds, now_ns: 0 }
     }
 
     pub fn connect(&mut self) -> WireId {
         self.connect_to(0, None)
     }
 
-    pub fn connect_to(&mut self, listener: usize, inlet: Option<u32>) -> WireId {
-        self.admit(listener, inlet, None)
+    pub fn connect_to(&mut self, listener: usize, receive_source: Option<u32>) -> WireId {
+        self.admit(listener, receive_source, None)
     }
 
-    /// The wire carries what the cipher opens and seals.
+    /// The wire carries what the cipher encrypts and decrypts.
     pub fn connect_with(&mut self, cipher: Box<dyn Cipher>) -> WireId {
         self.admit(0, None, Some(cipher))
     }
@@ -123,25 +125,25 @@ impl Simulation {
     fn admit(
         &mut self,
         listener: usize,
-        inlet: Option<u32>,
+        receive_source: Option<u32>,
         cipher: Option<Box<dyn Cipher>>,
     ) -> WireId {
         /// Above those of the listeners.
         const FIRST_NUMBER: usize = 100;
         let id = WireId(self.wires.len());
-        self.wires.push(Wire { inlet, ..Wire::default() });
+        self.wires.push(Wire { receive_source, ..Wire::default() });
         let client = self.admission.register((FIRST_NUMBER + id.0) as u32, listener, None);
         if let Some(sleeper) =
-            self.admission.admit(client, Box::new(id), cipher, inlet, self.now_ns)
+            self.admission.admit(client, Box::new(id), cipher, receive_source, self.now_ns)
         {
-            self.nodes[sleeper.index()].wake();
+            self.drivers[sleeper.index()].wake();
         }
         id
     }
 
     pub fn deliver(&mut self, datagram: &[u8], responder: Responder) {
         if let Some(sleeper) = self.admission.deliver(0, datagram, responder) {
-            self.nodes[sleeper.index()].wake();
+            self.drivers[sleeper.index()].wake();
         }
     }
 
@@ -154,11 +156,11 @@ impl Simulation {
     }
 
     pub fn reactors(&self) -> usize {
-        self.nodes.len()
+        self.drivers.len()
     }
 
     pub fn active_reactors(&self) -> u16 {
-        self.nodes[0].reactor.active_reactors()
+        self.drivers[0].reactor.active_reactors()
     }
 
     /// Sets the wall clock forward, or back if `seconds` is negative.
@@ -166,23 +168,23 @@ impl Simulation {
         self.clock_step_seconds.fetch_add(seconds, Relaxed);
     }
 
-    /// Call when a arbiter has changed something.
+    /// Call when the arbiter has changed a core grant.
     pub fn grants_changed(&mut self) {
         let sleepers = self.admission.control_handle().grants_changed();
-        sleepers.into_iter().for_each(|sleeper| self.nodes[sleeper.index()].wake());
+        sleepers.into_iter().for_each(|sleeper| self.drivers[sleeper.index()].wake());
     }
 
     /// Whether a real driver would be out of its sleep.
     pub fn is_runnable(&self, reactor: usize) -> bool {
-        self.nodes[reactor].is_runnable(&self.wires, self.now_ns)
+        self.drivers[reactor].is_runnable(&self.wires, self.now_ns)
     }
 
     /// One turn. `cut` is told how many bytes a read or send could move, and says how many it does.
     pub fn turn(&mut self, reactor: usize, cut: impl FnMut(usize) -> usize) {
-        self.nodes[reactor].work(&mut self.wires, self.now_ns, cut);
-        self.nodes[reactor].rest(self.now_ns);
-        while let Some(peer) = self.nodes[reactor].woken.pop() {
-            self.nodes[peer.index()].wake();
+        self.drivers[reactor].work(&mut self.wires, self.now_ns, cut);
+        self.drivers[reactor].rest(self.now_ns);
+        while let Some(peer) = self.drivers[reactor].woken.pop() {
+            self.drivers[peer.index()].wake();
         }
     }
 
@@ -201,18 +203,19 @@ impl Simulation {
     }
 
     /// Gives each reactor with its connections, to be turned by a thread of its own.
-    pub fn detach(mut self) -> Vec<Detached> {
+    pub fn into_standalone(mut self) -> Vec<StandaloneReactor> {
         self.settle();
-        let (nodes, wires) = (self.nodes.into_iter(), &mut self.wires);
-        nodes.map(|node| Detached::new(node, wires, self.now_ns)).collect()
+        let (drivers, wires) = (self.drivers.into_iter(), &mut self.wires);
+        drivers.map(|driver| StandaloneReactor::new(driver, wires, self.now_ns)).collect()
     }
 
-    /// Lets time go by, with each reactor waking when its alarm rings.
+    /// Lets time go by, with each reactor waking when its timer expires.
     pub fn pass(&mut self, time: Duration) {
         let end_ns = self.now_ns + time.as_nanos() as u64;
         self.settle();
         while self.now_ns < end_ns {
-            self.now_ns = self.nodes.iter().filter_map(Node::alarm_ns).fold(end_ns, u64::min);
+            self.now_ns =
+                self.drivers.iter().filter_map(SimDriver::sleeps_until_ns).fold(end_ns, u64::min);
             self.settle();
         }
     }
@@ -259,9 +262,9 @@ impl Process for NoProcess {
         false
     }
 
-    fn refresh_certificates(&self, errand: DeferredCommand) {
+    fn refresh_certificates(&self, command: DeferredCommand) {
         // The reactor that asked is in its turn, and so needs no waking.
-        let _ = errand.finish("SERVER_ERROR a simulation has no certificates");
+        let _ = command.finish("SERVER_ERROR a simulation has no certificates");
     }
 
     fn shut_down(&self, _: bool) {}

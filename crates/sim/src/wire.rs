@@ -1,3 +1,5 @@
+//! A simulated connection.
+
 use std::collections::VecDeque;
 
 use tessera_reactor::SocketQueues;
@@ -14,10 +16,10 @@ pub struct Wire {
     /// The server cannot send while this much is unread.
     pub window_bytes: Option<usize>,
     /// The CPU or queue at which its packets come in.
-    pub inlet: Option<u32>,
+    pub receive_source: Option<u32>,
     pub(crate) reactor: Option<usize>,
     pub(crate) half_closed: bool,
-    pub(crate) vanished: bool,
+    pub(crate) is_reset: bool,
     pub(crate) closed_by_server: bool,
 }
 
@@ -31,7 +33,7 @@ impl Wire {
         self.requests.len()
     }
 
-    /// The latest that has had it.
+    /// The reactor that has it, or had it last.
     pub fn reactor(&self) -> Option<usize> {
         self.reactor
     }
@@ -41,8 +43,8 @@ impl Wire {
     }
 
     /// Resets the connection: what the server has not read is lost, and its sends fail.
-    pub fn vanish(&mut self) {
-        (self.half_closed, self.vanished) = (true, true);
+    pub fn reset(&mut self) {
+        (self.half_closed, self.is_reset) = (true, true);
         self.requests.clear();
     }
 
@@ -56,7 +58,7 @@ impl Wire {
         SocketQueues { unread_bytes, undelivered_bytes }
     }
 
-    pub(crate) fn room_bytes(&self) -> usize {
+    pub(crate) fn free_window_bytes(&self) -> usize {
         self.window_bytes.unwrap_or(usize::MAX).saturating_sub(self.replies.len())
     }
 }

@@ -8,18 +8,18 @@ use std::io;
 
 use tessera_host::Cpus;
 
-use self::reactors::Rigs;
+use self::reactors::Testbeds;
 use crate::Costs;
 
 pub struct Calibrator {
-    rigs: Rigs,
+    testbeds: Testbeds,
     cpus: [usize; 2],
 }
 
 impl Calibrator {
     /// Costs are those of a cache of `items` items, between the two `cpus`.
     pub fn new(items: u64, cpus: [usize; 2]) -> Self {
-        Self { rigs: Rigs::new(items), cpus }
+        Self { testbeds: Testbeds::new(items), cpus }
     }
 
     /// One short round, which is noisy. Take the [`Costs::median`] of several.
@@ -27,7 +27,7 @@ impl Calibrator {
         let mut costs = Costs::default();
         let mut measure = || {
             pin(self.cpus[0])?;
-            self.rigs.measure(&mut costs);
+            self.testbeds.measure(&mut costs);
             kernel::measure(&mut costs)?;
             threads::measure(self.cpus[1], &mut costs)
         };

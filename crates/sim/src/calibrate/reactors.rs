@@ -7,7 +7,7 @@ use tessera_load::Keys;
 use tessera_reactor::{Options, PartitionMode};
 use tessera_store::Hasher;
 
-use crate::clients::Clients;
+use crate::clients::RequestGenerator;
 use crate::{Costs, Simulation, Traffic};
 
 const KEY_BYTES: u32 = 30;
@@ -17,15 +17,15 @@ const REQUESTS: usize = 1 << 15;
 const LONE_REQUESTS: usize = 1 << 11;
 const IDLE_REACTORS: u16 = 17;
 
-pub(super) struct Rigs {
-    one: Rig,
+pub(super) struct Testbeds {
+    one: Testbed,
     /// Loaded with keys that the other reactor owns.
-    two: Rig,
-    shared: Rig,
+    two: Testbed,
+    shared: Testbed,
     many: Simulation,
 }
 
-struct Rig {
+struct Testbed {
     simulation: Simulation,
     keys: Keys,
 }
@@ -47,7 +47,7 @@ const DEEP: Load = Load {
 const SHALLOW: Load = Load { depth: 1, bursts: REQUESTS / CONNECTIONS, ..DEEP };
 const LONE: Load = Load { connections: 1, depth: 1, bursts: LONE_REQUESTS, ..DEEP };
 
-impl Rigs {
+impl Testbeds {
     pub fn new(items: u64) -> Self {
         let steady =
             Options { rebalance: false, scheduling: crate::in_rotation(), ..crate::options(2) };
@@ -59,9 +59,9 @@ impl Rigs {
         let keys = Keys::Among(Arc::new((0..items).filter(is_foreign).collect()));
         let reactor_groups = PartitionMode::SharedEverything.groups(2, 2);
         Self {
-            one: Rig::new(crate::options(1), items),
-            shared: Rig::new(Options { reactor_groups, ..steady.clone() }, items),
-            two: Rig { keys, ..Rig::new(steady, items) },
+            one: Testbed::new(crate::options(1), items),
+            shared: Testbed::new(Options { reactor_groups, ..steady.clone() }, items),
+            two: Testbed { keys, ..Testbed::new(steady, items) },
             many: Simulation::new(crate::options(IDLE_REACTORS)),
         }
     }
@@ -92,14 +92,14 @@ impl Rigs {
     }
 }
 
-impl Rig {
+impl Testbed {
     fn new(options: Options, items: u64) -> Self {
         let keys = Keys::Uniform { count: items };
         let traffic = traffic(keys.clone(), DEEP);
         let memory_bytes = traffic.memory_bytes() as usize;
         let mut simulation = Simulation::new(Options { memory_bytes, ..options });
         (0..CONNECTIONS * simulation.reactors()).for_each(|_| _ = simulation.connect());
-        Clients::new(traffic, 0).fill(&mut simulation);
+        RequestGenerator::new(traffic, 0).fill(&mut simulation);
         Self { simulation, keys }
     }
 
@@ -109,11 +109,11 @@ impl Rig {
         // A new second, so that what was hot in an earlier load cools.
         simulation.pass(std::time::Duration::from_secs(2));
         let keys = keys.unwrap_or_else(|| self.keys.clone());
-        let mut clients = Clients::new(traffic(keys, load), simulation.now_ns);
+        let mut generator = RequestGenerator::new(traffic(keys, load), simulation.now_ns);
         let (reactors, clock_ns) = (simulation.reactors(), clock_ns());
         for _ in 0..load.bursts {
             for wire in simulation.wires.iter_mut().step_by(reactors).take(load.connections) {
-                clients.ask(wire);
+                generator.send_burst(wire);
             }
             while let Some(reactor) = (0..reactors).rev().find(|&one| simulation.is_runnable(one)) {
                 let started = Instant::now();

@@ -2,8 +2,8 @@
 
 use tessera_reactor::Options;
 
-use super::crowd::Crowd;
-use super::machine::Machine;
+use super::machine::SimMachine;
+use super::open_loop::OpenLoop;
 use crate::{Costs, Traffic};
 
 /// Some of the connections, and the multiget that they send.
@@ -42,20 +42,20 @@ pub struct MixForecast {
 
 impl Mix {
     pub fn run(&self, costs: &Costs) -> MixForecast {
-        let (mut crowd, mut machine) = Crowd::gather(self, costs);
-        crowd.play(&mut machine, self.warm_up_ns);
-        crowd.take_median_and_p99_ns();
+        let (mut open_loop, mut machine) = OpenLoop::with_machine(self, costs);
+        open_loop.play(&mut machine, self.warm_up_ns);
+        open_loop.take_median_and_p99_ns();
         let migrations =
-            |machine: &Machine| machine.cpus.iter().map(|cpu| cpu.work.migrations).sum::<u64>();
+            |machine: &SimMachine| machine.cpus.iter().map(|cpu| cpu.work.migrations).sum::<u64>();
         let migrations_before = migrations(&machine);
         machine.cpus.iter_mut().for_each(|cpu| cpu.busy_ns = 0);
-        crowd.play(&mut machine, self.warm_up_ns + self.measured_ns);
+        open_loop.play(&mut machine, self.warm_up_ns + self.measured_ns);
 
         let busy = || {
             machine.cpus.iter().map(|cpu| (cpu.busy_ns as f64 / self.measured_ns as f64).min(1.0))
         };
         MixForecast {
-            median_and_p99_ns: crowd.take_median_and_p99_ns(),
+            median_and_p99_ns: open_loop.take_median_and_p99_ns(),
             busy: busy().sum::<f64>() / machine.cpus.len() as f64,
             busy_spread: busy().fold(0.0, f64::max) / busy().fold(f64::MAX, f64::min) - 1.0,
             migrations: migrations(&machine) - migrations_before,

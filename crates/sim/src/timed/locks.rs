@@ -7,7 +7,7 @@ use crate::Costs;
 
 /// About as long as the standard library's mutex spins before it sleeps.
 const SPIN_NS: u64 = 2000;
-/// Beside the lock's own line, a write changes the partition's log, index and tally.
+/// Beside the lock's own line, a write changes the partition's log, index and counts.
 const LINES_PER_WRITE: f64 = 3.0;
 
 pub(super) struct Locks {
@@ -19,14 +19,14 @@ pub(super) struct Locks {
 
 /// The jobs that a turn has yet to do under locks.
 #[derive(Default)]
-pub(super) struct Stretches {
+pub(super) struct LockedJobs {
     partitions: Vec<u16>,
     done: usize,
     job_ns: f64,
     has_writes: bool,
 }
 
-impl Stretches {
+impl LockedJobs {
     pub fn new(partitions: Vec<u16>, job_ns: f64, has_writes: bool) -> Self {
         Self { partitions, done: 0, job_ns, has_writes }
     }
@@ -37,9 +37,10 @@ impl Locks {
         Self { costs: *costs, holds: vec![(0, 0); partitions], waited_ns: 0 }
     }
 
-    /// Waits, or does one stretch of jobs. Gives how long that takes, or `None` if all are done.
-    pub fn advance(&mut self, cpu: usize, stretches: &mut Stretches, now_ns: u64) -> Option<u64> {
-        let (costs, jobs) = (&self.costs, &stretches.partitions[stretches.done..]);
+    /// Waits, or does the jobs of one critical section. Gives how long that takes, or `None` if all
+    /// jobs are done.
+    pub fn advance(&mut self, cpu: usize, pending: &mut LockedJobs, now_ns: u64) -> Option<u64> {
+        let (costs, jobs) = (&self.costs, &pending.partitions[pending.done..]);
         let busy_ns =
             |partition: &u16| self.holds[usize::from(*partition)].0.saturating_sub(now_ns);
         if let wait_ns @ 1.. = busy_ns(jobs.first()?) {
@@ -53,15 +54,15 @@ impl Locks {
         held.sort_unstable();
         held.dedup();
         let moved = held.iter().filter(|&&partition| self.holds[partition].1 != cpu).count();
-        let lines = if stretches.has_writes { 1.0 + LINES_PER_WRITE } else { 1.0 };
-        // The cost of a lock was measured on full stretches, so their share of this is in it.
-        let stretch_ns = costs.first_lookup * (1.0 - covered as f64 / JOBS_PER_LOCKING as f64)
-            + covered as f64 * stretches.job_ns
+        let lines = if pending.has_writes { 1.0 + LINES_PER_WRITE } else { 1.0 };
+        // The cost of a lock was measured on full critical sections, so it includes their lookups.
+        let section_ns = costs.first_lookup * (1.0 - covered as f64 / JOBS_PER_LOCKING as f64)
+            + covered as f64 * pending.job_ns
             + held.len() as f64 * costs.lock
             + moved as f64 * lines * costs.line_transfer;
         held.iter()
-            .for_each(|&partition| self.holds[partition] = (now_ns + stretch_ns as u64, cpu));
-        stretches.done += covered;
-        Some(stretch_ns as u64)
+            .for_each(|&partition| self.holds[partition] = (now_ns + section_ns as u64, cpu));
+        pending.done += covered;
+        Some(section_ns as u64)
     }
 }

@@ -1,13 +1,13 @@
 //! Reactors on a CPU each, in virtual time.
 //!
 //! A turn really runs, all at once, and what it did then sets how long it took. So routing,
-//! batching, copies and moves are the server's own, and only time is modelled.
+//! batching, replicas and moves are the server's own, and only time is modelled.
 
-mod crowd;
+mod cost_model;
 mod latency;
 mod locks;
 mod machine;
-mod price;
+mod open_loop;
 mod ramp;
 mod throughput;
 

@@ -3,7 +3,7 @@
 use tessera_load::Keys;
 use tessera_reactor::{Elastic, Options, Tuning};
 
-use super::crowd::Crowd;
+use super::open_loop::OpenLoop;
 use crate::{Costs, Mix, Scenario, Traffic, Weight};
 
 /// The rate is set, and the active reactors are counted, this often.
@@ -75,19 +75,19 @@ impl RampStudy {
 impl Ramp {
     pub fn run(&self, costs: &Costs) -> RampForecast {
         let Mix { requests_per_second: low, warm_up_ns, measured_ns, .. } = self.mix;
-        let (mut crowd, mut machine) = Crowd::gather(&self.mix, costs);
-        crowd.play(&mut machine, warm_up_ns);
-        crowd.take_median_and_p99_ns();
+        let (mut open_loop, mut machine) = OpenLoop::with_machine(&self.mix, costs);
+        open_loop.play(&mut machine, warm_up_ns);
+        open_loop.take_median_and_p99_ns();
         let (steps, mut sizes) = (measured_ns / STEP_NS, Vec::new());
         for step in 0..steps {
             let height = 1.0 - (2.0 * step as f64 / steps as f64 - 1.0).abs();
-            crowd.set_rate(low + (self.peak_requests_per_second - low) * height);
-            crowd.play(&mut machine, warm_up_ns + (step + 1) * STEP_NS);
+            open_loop.set_rate(low + (self.peak_requests_per_second - low) * height);
+            open_loop.play(&mut machine, warm_up_ns + (step + 1) * STEP_NS);
             sizes.push(machine.simulation.active_reactors());
         }
         let core_ns = sizes.iter().map(|&size| u64::from(size) * STEP_NS).sum::<u64>();
         sizes.dedup();
-        let median_and_p99_ns = crowd.take_median_and_p99_ns();
+        let median_and_p99_ns = open_loop.take_median_and_p99_ns();
         RampForecast { median_and_p99_ns, core_seconds: core_ns as f64 / 1e9, sizes }
     }
 }

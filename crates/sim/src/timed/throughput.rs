@@ -2,8 +2,8 @@
 
 use tessera_reactor::{Options, Work};
 
-use super::machine::Machine;
-use crate::clients::Clients;
+use super::machine::SimMachine;
+use crate::clients::RequestGenerator;
 use crate::{Costs, Traffic, Wire};
 
 /// Policies review their load every 100 ms, which would take long to simulate. So the warm-up is
@@ -25,10 +25,10 @@ pub struct Scenario {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Forecast {
     pub requests_per_second: f64,
-    /// What the busiest reactor executed, as times the mean.
+    /// What the busiest reactor executed, as a multiple of the mean.
     pub busiest: f64,
     pub steered_share: f64,
-    pub copied_share: f64,
+    pub replica_share: f64,
     /// Of all reactors' time.
     pub lock_wait_share: f64,
 }
@@ -41,29 +41,30 @@ impl Scenario {
             scheduling: crate::in_rotation(),
             ..self.options.clone()
         };
-        let (reactors, mut clients) =
-            (options.reactor_cpus.len(), Clients::new(self.traffic.clone(), self.seed));
-        let inlets = std::iter::repeat_n(None, reactors * self.connections_per_reactor);
-        let mut machine = Machine::new(options, costs, &mut clients, inlets);
+        let (reactors, mut generator) =
+            (options.reactor_cpus.len(), RequestGenerator::new(self.traffic.clone(), self.seed));
+        let receive_sources = std::iter::repeat_n(None, reactors * self.connections_per_reactor);
+        let mut machine = SimMachine::new(options, costs, &mut generator, receive_sources);
         // By wire: how many bytes answer its burst.
-        let mut awaited_bytes =
-            Vec::from_iter(machine.simulation.wires.iter_mut().map(|wire| clients.ask(wire)));
-        let mut ask_again = |_, cpu: usize, wires: &mut [Wire]| {
+        let mut awaited_bytes = Vec::from_iter(
+            machine.simulation.wires.iter_mut().map(|wire| generator.send_burst(wire)),
+        );
+        let mut send_again = |_, cpu: usize, wires: &mut [Wire]| {
             for (wire, awaited_bytes) in
                 wires.iter_mut().zip(&mut awaited_bytes).skip(cpu).step_by(reactors)
             {
                 if wire.replies.len() == *awaited_bytes {
-                    *awaited_bytes = clients.ask(wire);
+                    *awaited_bytes = generator.send_burst(wire);
                 }
             }
         };
         for stage in 1..=WARM_UP_STAGES {
             machine.skipped_ns += JUMP_NS;
-            machine.run_until(stage * STAGE_NS, &mut ask_again);
+            machine.run_until(stage * STAGE_NS, &mut send_again);
         }
         let before = Vec::from_iter(machine.cpus.iter().map(|cpu| cpu.work));
         machine.locks.waited_ns = 0;
-        machine.run_until(WARM_UP_STAGES * STAGE_NS + self.measured_ns, ask_again);
+        machine.run_until(WARM_UP_STAGES * STAGE_NS + self.measured_ns, send_again);
 
         let done = Vec::from_iter(machine.cpus.iter().zip(before).map(|(cpu, old)| cpu.work - old));
         let sum = |count: fn(&Work) -> u64| done.iter().map(count).sum::<u64>() as f64;
@@ -73,7 +74,7 @@ impl Scenario {
             requests_per_second: executed * 1e9 / self.measured_ns as f64,
             busiest: most * reactors / executed.max(1.0),
             steered_share: sum(|work| work.forwarded) / sum(|work| work.received).max(1.0),
-            copied_share: sum(|work| work.copy_reads) / executed.max(1.0),
+            replica_share: sum(|work| work.copy_reads) / executed.max(1.0),
             lock_wait_share: machine.locks.waited_ns as f64 / self.measured_ns as f64 / reactors,
         }
     }

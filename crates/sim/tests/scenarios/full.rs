@@ -49,7 +49,7 @@ fn each_full_cache(check: impl Fn(Full, String)) {
 }
 
 #[test]
-fn each_delete_makes_room_for_exactly_one_item_of_its_size() {
+fn each_delete_frees_memory_for_exactly_one_item_of_its_size() {
     each_full_cache(|mut full, case| {
         assert_eq!(full.store('b', 0..200, full.value_bytes), 0, "{case}");
         // Enough rounds to use up all memory that was spare.
@@ -73,7 +73,7 @@ fn a_value_that_is_no_larger_can_always_be_overwritten() {
 }
 
 #[test]
-fn expired_items_make_room_and_refusals_are_counted_by_class() {
+fn expired_items_free_memory_and_refusals_are_counted_by_class() {
     let mut cache = Cache::new(3, 4 * MIB, false);
     let stored = cache.fill("a", 5000, 1000, 5);
     assert_eq!(cache.ask(&set("large", 500_000, 0)), NO_MEMORY);
@@ -112,7 +112,7 @@ fn a_cache_above_a_lowered_limit_refuses_writes_until_enough_is_deleted() {
 }
 
 #[test]
-fn room_is_kept_to_replace_the_largest_item_while_that_lives() {
+fn memory_is_reserved_to_replace_the_largest_item_while_that_lives() {
     let mut full = Full::new(3, (8, 1000));
     full.delete(0..1000);
     assert_eq!(full.cache.ask(&set("large", 400_000, 0)), "STORED\r\n");

@@ -17,7 +17,7 @@ use tessera_reactor::Options;
 use crate::cache::{Cache, MIB, set};
 
 #[test]
-fn expired_items_make_room_before_live_ones_are_evicted() {
+fn expired_items_free_memory_before_live_ones_are_evicted() {
     let mut cache = Cache::new(3, 8 * MIB, true);
     cache.fill("old", 3000, 1000, 0);
     cache.fill("brief", 3500, 1000, 2);
@@ -90,7 +90,7 @@ fn small_requests_allocate_nothing_in_the_steady_state() {
     };
     play(&rounds[..6000]);
     let allocations = allocation_counter::measure(|| play(&rounds[6000..])).count_total;
-    // Tables of blocks still grow now and then, and notes about eviction come in chunks.
+    // Tables of blocks still grow now and then, and so does the queue of control messages.
     assert!(allocations < 64, "{allocations} allocations for 64,000 requests");
 }
 

@@ -70,7 +70,7 @@ fn a_scan_reads_no_more_than_it_has_to() {
 
     let (turns, reply) = scan(&mut cache, "stats cachedump 9 0\r\n", |_| {});
     assert!(turns < 10 && reply == "END\r\n", "an empty class took {turns} turns");
-    let (turns, _) = scan(&mut cache, "stats cachedump 4 0\r\n", |wire| wire.vanish());
+    let (turns, _) = scan(&mut cache, "stats cachedump 4 0\r\n", |wire| wire.reset());
     assert!(turns < 70, "it went on for {turns} turns without a client");
     let (_, reply) = scan(&mut cache, "stats cachedump 4 0\r\n", |wire| wire.half_close());
     assert!(reply.lines().filter(|line| !line.is_empty()).eq(whole.lines()), "{reply}");

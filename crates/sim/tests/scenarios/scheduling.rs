@@ -71,28 +71,30 @@ fn uneven_execution_is_left_to_partitions_while_they_can_move() {
     assert!(connections.migrations > 5, "{connections:?}");
 }
 
-/// Connects one client for each inlet, then gives them the others. Gives where they were each time.
-fn follow(scheduling: Scheduling, inlets: [&[u32]; 2]) -> ([Vec<usize>; 2], Cache) {
+/// Connects one client for each receive source of the first list, and later changes their sources
+/// to those of the second. Gives the reactors that they were on each time.
+fn follow(scheduling: Scheduling, sources: [&[u32]; 2]) -> ([Vec<usize>; 2], Cache) {
     let mut cache = Cache::with(Options { scheduling, ..tessera_sim::options(3) });
-    let wires =
-        Vec::from_iter(inlets[0].iter().map(|&inlet| cache.simulation.connect_to(0, Some(inlet))));
-    let places = inlets.map(|inlets| {
-        for (&wire, &inlet) in wires.iter().zip(inlets).cycle().take(20 * wires.len()) {
-            cache.simulation.wire(wire).inlet = Some(inlet);
+    let wires = Vec::from_iter(
+        sources[0].iter().map(|&source| cache.simulation.connect_to(0, Some(source))),
+    );
+    let placements = sources.map(|sources| {
+        for (&wire, &source) in wires.iter().zip(sources).cycle().take(20 * wires.len()) {
+            cache.simulation.wire(wire).receive_source = Some(source);
             cache.simulation.wire(wire).send(b"get key\r\n");
             cache.wait(Duration::from_millis(120) / wires.len() as u32);
         }
         let reactor = |&wire: &WireId| cache.simulation.wire(wire).reactor().unwrap();
         wires.iter().map(reactor).collect()
     });
-    (places, cache)
+    (placements, cache)
 }
 
 #[test]
 fn connections_follow_their_packets() {
     // CPU 3 has no reactor, and two are equally near to it.
     let nearest_reactors = vec![vec![0], vec![1], vec![2], vec![1, 2]];
-    for (policy, inlets, expected) in [
+    for (policy, sources, expected) in [
         (Policy::CpuAffinity, [[2, 2, 0], [1, 0, 0]], [[2, 2, 0], [1, 0, 0]]),
         (Policy::CpuAffinity, [[3, 3, 0], [3, 3, 3]], [[1, 2, 0], [1, 2, 1]]),
         (Policy::Hybrid, [[2, 1, 0], [1, 0, 2]], [[2, 1, 0], [1, 0, 2]]),
@@ -105,9 +107,9 @@ fn connections_follow_their_packets() {
             ..Scheduling::default()
         };
         assert_eq!(
-            follow(scheduling, [&inlets[0], &inlets[1]]).0,
+            follow(scheduling, [&sources[0], &sources[1]]).0,
             expected,
-            "{policy:?}, {inlets:?}"
+            "{policy:?}, {sources:?}"
         );
     }
 }
@@ -116,8 +118,8 @@ fn connections_follow_their_packets() {
 fn receive_queues_are_paired_with_reactors() {
     let scheduling =
         Scheduling { policy: Policy::CpuAffinity, napi_ids: 2, ..Scheduling::default() };
-    let (places, mut cache) = follow(scheduling, [&[8200, 8195, 8200], &[8195, 8195, 8300]]);
-    assert_eq!(places, [[0, 1, 0], [1, 1, 0]]);
+    let (placements, mut cache) = follow(scheduling, [&[8200, 8195, 8200], &[8195, 8195, 8300]]);
+    assert_eq!(placements, [[0, 1, 0], [1, 1, 0]]);
     assert_eq!(
         ["unexpected_napi_ids", "round_robin_fallback"].map(|name| cache.stat("", name)),
         [1, 1]

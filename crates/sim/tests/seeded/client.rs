@@ -9,14 +9,14 @@ use crate::script::{Expect, Role, Step, script};
 
 /// What all clients together have seen of the shared counter.
 #[derive(Default)]
-pub struct Witness {
+pub struct SeenCounts {
     counts: HashSet<u64>,
     highest: u64,
 }
 
-pub struct Client {
+pub struct ScriptedClient {
     /// It will reset its connection at some point.
-    vanishes: bool,
+    resets: bool,
     wire: WireId,
     unsent: VecDeque<Step>,
     /// With the highest count that anybody had seen when the request was sent.
@@ -26,12 +26,12 @@ pub struct Client {
     last_count: u64,
 }
 
-impl Client {
+impl ScriptedClient {
     pub fn new(role: Role, id: usize, rng: &mut Rng, simulation: &mut Simulation) -> Self {
         let wire = simulation.connect_to(rng.usize(..2), None);
         simulation.wire(wire).window_bytes = rng.bool().then(|| rng.usize(2000..100_000));
         Self {
-            vanishes: matches!(role, Role::Private | Role::Evicted) && rng.bool(),
+            resets: matches!(role, Role::Private | Role::Evicted) && rng.bool(),
             wire,
             unsent: script(role, id, rng),
             awaited: VecDeque::new(),
@@ -42,16 +42,16 @@ impl Client {
     }
 
     /// False once it has finished.
-    pub fn step(&mut self, rng: &mut Rng, sim: &mut Simulation, witness: &mut Witness) -> bool {
+    pub fn step(&mut self, rng: &mut Rng, sim: &mut Simulation, seen: &mut SeenCounts) -> bool {
         let wire = sim.wire(self.wire);
-        if self.vanishes && rng.u8(..200) == 0 {
-            wire.vanish();
+        if self.resets && rng.u8(..200) == 0 {
+            wire.reset();
             return false;
         }
         for _ in 0..rng.usize(..20).min(self.depth - self.awaited.len()) {
             let Some(step) = self.unsent.pop_front() else { break };
             wire.send(&step.request);
-            self.awaited.push_back((step, witness.highest));
+            self.awaited.push_back((step, seen.highest));
         }
         if self.unsent.is_empty() {
             wire.half_close();
@@ -59,7 +59,7 @@ impl Client {
         let is_closed = wire.is_closed_by_server();
         if is_closed || rng.bool() {
             self.unchecked.append(&mut wire.replies);
-            while let Some(reply_bytes) = self.check_next(witness) {
+            while let Some(reply_bytes) = self.check_next(seen) {
                 self.unchecked.drain(..reply_bytes);
                 self.awaited.pop_front();
             }
@@ -71,7 +71,7 @@ impl Client {
     }
 
     /// The length of the next reply, if it has arrived in full.
-    fn check_next(&mut self, witness: &mut Witness) -> Option<usize> {
+    fn check_next(&mut self, seen: &mut SeenCounts) -> Option<usize> {
         let (step, highest_when_sent) = self.awaited.front()?;
         let through = |end: &[u8]| {
             let at = self.unchecked.windows(end.len()).position(|window| window == end)?;
@@ -97,8 +97,8 @@ impl Client {
                 let line = through(b"\r\n")?;
                 let count = line.trim_end().parse().unwrap();
                 assert!(count > self.last_count.max(*highest_when_sent), "a count went back");
-                assert!(witness.counts.insert(count), "two clients got the same count");
-                (witness.highest, self.last_count) = (witness.highest.max(count), count);
+                assert!(seen.counts.insert(count), "two clients got the same count");
+                (seen.highest, self.last_count) = (seen.highest.max(count), count);
                 Some(line.len())
             }
             Expect::DataAsNewAsFlag => {

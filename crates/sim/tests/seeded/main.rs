@@ -1,5 +1,5 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
-//! two slots, and clients that vanish with requests in flight, in any mode, and with or without
+//! two slots, and clients that reset with requests in flight, in any mode, and with or without
 //! priorities, forced moves and forced resizes. A failure names its seed.
 
 mod client;
@@ -12,7 +12,7 @@ use fastrand::Rng;
 use tessera_reactor::{Elastic, PartitionMode, Priority, Scheduling};
 use tessera_sim::Simulation;
 
-use crate::client::{Client, Witness};
+use crate::client::{ScriptedClient, SeenCounts};
 use crate::script::Role;
 
 const SEEDS: u64 = 450;
@@ -56,20 +56,22 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
         hash_seed: rng.u64(..),
         ..tessera_sim::options(reactors)
     });
-    let mut witness = Witness::default();
-    let mut clients = vec![Client::new(Role::Founder, 0, rng, &mut simulation)];
+    let mut seen = SeenCounts::default();
+    let mut clients = vec![ScriptedClient::new(Role::Setup, 0, rng, &mut simulation)];
     let mut waiting = roles.iter().zip(1..).collect::<Vec<_>>();
     // Uneven odds keep some reactors far behind, which fills the rings.
     let odds: Vec<_> = (0..reactors).map(|_| [2, 30, 100][rng.usize(..3)]).collect();
-    let mut is_founded = false;
+    let mut is_set_up = false;
 
     while !(clients.is_empty() && waiting.is_empty()) {
-        is_founded |= clients.is_empty();
-        if is_founded && rng.u8(..8) == 0 {
+        is_set_up |= clients.is_empty();
+        if is_set_up && rng.u8(..8) == 0 {
             let arrival = waiting.pop();
-            clients.extend(arrival.map(|(&role, id)| Client::new(role, id, rng, &mut simulation)));
+            clients.extend(
+                arrival.map(|(&role, id)| ScriptedClient::new(role, id, rng, &mut simulation)),
+            );
         }
-        clients.retain_mut(|client| client.step(rng, &mut simulation, &mut witness));
+        clients.retain_mut(|client| client.step(rng, &mut simulation, &mut seen));
         for (reactor, &odds) in odds.iter().enumerate() {
             if rng.u8(..100) < odds && simulation.is_runnable(reactor) {
                 simulation.turn(reactor, |bytes| match rng.u8(..4) {

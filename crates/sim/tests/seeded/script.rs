@@ -11,10 +11,10 @@ const PAIRS: usize = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// Creates the shared keys before the others start.
-    Founder,
+    Setup,
     /// Uses every command on keys of its own, so a plain map predicts each reply.
     Private,
-    /// The same with `flush_all` and `stats`, and so without company.
+    /// The same with `flush_all` and `stats`, so it must be the only client.
     Alone,
     /// Writes more than fits.
     Evicted,
@@ -41,9 +41,9 @@ pub struct Step {
 
 pub fn script(role: Role, id: usize, rng: &mut Rng) -> VecDeque<Step> {
     let mut model = Model { id, rng, items: HashMap::new() };
-    let steps = if role == Role::Founder { PAIRS } else { STEPS };
+    let steps = if role == Role::Setup { PAIRS } else { STEPS };
     let step = |number: usize| match (role, number % PAIRS) {
-        (Role::Founder, pair) => exactly(
+        (Role::Setup, pair) => exactly(
             ["data", "flag", "count"].map(|key| format!("set {key}{pair} 0 0 1\r\n0\r\n")).concat(),
             "STORED\r\n".repeat(3),
         ),
@@ -120,7 +120,7 @@ impl Model<'_> {
     }
 
     fn flush_or_stats(&mut self) -> Step {
-        // The founder's keys go first, so that the model knows every item.
+        // The shared keys go first, so that the model knows every item.
         if self.items.contains_key("flushed") && self.rng.bool() {
             return Step { request: b"stats\r\n".into(), expect: Expect::Items(self.items.len()) };
         }

@@ -30,15 +30,15 @@ pub enum Command {
         rounds: u16,
     },
     /// Simulate the highest throughput of each mode at each number of reactors
-    Run(Run),
+    Run(RunArgs),
     /// Simulate the latency and balance of each scheduler.policy, with light and heavy connections
-    Schedule(Schedule),
+    Schedule(ScheduleArgs),
     /// Simulate a load that rises and falls, on elastic reactors and on fixed ones
-    Ramp(Ramp),
+    Ramp(RampArgs),
 }
 
 #[derive(Args)]
-pub struct Ramp {
+pub struct RampArgs {
     /// What `calibrate` printed
     #[arg(long, value_name = "FILE")]
     pub costs: PathBuf,
@@ -72,14 +72,14 @@ pub struct Ramp {
 }
 
 #[derive(Args)]
-pub struct Schedule {
+pub struct ScheduleArgs {
     /// What `calibrate` printed
     #[arg(long, value_name = "FILE")]
     pub costs: PathBuf,
     /// Requests a second over all connections, as in 300k,600k
     #[arg(short, long, value_name = "LIST", value_delimiter = ',', default_value = "450k", value_parser = rate)]
     pub rates: Vec<f64>,
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "queue-affinity,cpu-affinity,best-of-two,hybrid", value_parser = policy)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "queue-affinity,cpu-affinity,best-of-two,hybrid", value_parser = one_of(Policy::NAMED))]
     pub policies: Vec<Policy>,
     /// As scheduler.stealing [default: by the policy]
     #[arg(long)]
@@ -105,14 +105,14 @@ pub struct Schedule {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// What `calibrate` printed
     #[arg(long, value_name = "FILE")]
     pub costs: PathBuf,
     /// Each has a core of its own
     #[arg(short = 't', long, value_name = "LIST", value_delimiter = ',', default_value = "2,4,8,16,32,64", value_parser = value_parser!(u16).range(1..=512))]
     pub reactors: Vec<u16>,
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "shared-nothing,shared-something,shared-everything", value_parser = mode)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "shared-nothing,shared-something,shared-everything", value_parser = one_of(PartitionMode::NAMED))]
     pub modes: Vec<PartitionMode>,
     /// Reactors in a group of shared-something
     #[arg(long, default_value = "8", value_parser = value_parser!(u16).range(1..=512))]
@@ -163,14 +163,18 @@ pub struct Workload {
     pub connections: u16,
 }
 
-fn mode(text: &str) -> Result<PartitionMode, &'static str> {
-    let named = PartitionMode::NAMED.iter().find(|(name, _)| *name == text);
-    Ok(named.ok_or("give shared-nothing, shared-something or shared-everything")?.1)
-}
-
-fn policy(text: &str) -> Result<Policy, &'static str> {
-    let named = Policy::NAMED.iter().find(|(name, _)| *name == text);
-    Ok(named.ok_or("give hybrid, queue-affinity, cpu-affinity or best-of-two")?.1)
+/// A parser that takes any name in the table, and lists them all if it is given another.
+fn one_of<T: Copy + Sync>(
+    table: &'static [(&str, T)],
+) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| {
+        let found = table.iter().find(|(name, _)| *name == text);
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            let names = Vec::from_iter(table.iter().map(|&(name, _)| name));
+            let (last, others) = names.split_last().expect("there is a choice");
+            format!("give {} or {last}", others.join(", "))
+        })
+    }
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {
@@ -182,11 +186,11 @@ fn weight(text: &str) -> Result<Weight, &'static str> {
     let parse = |(share, keys): (&str, &str)| {
         Some(Weight { share: share.parse().ok()?, keys: keys.parse().ok()? })
     };
-    let is_sound =
+    let is_valid =
         |weight: &Weight| (1e-6..=1e6).contains(&weight.share) && (1..=1000).contains(&weight.keys);
     text.split_once(':')
         .and_then(parse)
-        .filter(is_sound)
+        .filter(is_valid)
         .ok_or("give a share above 0 and 1 to 1000 keys, as in 95:10")
 }
 

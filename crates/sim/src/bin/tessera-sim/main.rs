@@ -3,7 +3,7 @@
 mod args;
 mod ramp;
 mod schedule;
-mod study;
+mod throughput;
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;
@@ -21,7 +21,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Calibrate { cpus, items, rounds } => calibrate(cpus.as_deref(), items, rounds),
-        Command::Run(run) => study::run(&run),
+        Command::Run(run) => throughput::run(&run),
         Command::Ramp(ramp) => ramp::run(&ramp),
         Command::Schedule(schedule) => schedule::run(&schedule),
     };

@@ -6,8 +6,8 @@ use tessera_sim::{RampForecast, RampStudy};
 
 use crate::{Result, args};
 
-pub fn run(given: &args::Ramp) -> Result<()> {
-    let args::Ramp { low, peak, load_factor, interval_ms, hysteresis, .. } = *given;
+pub fn run(given: &args::RampArgs) -> Result<()> {
+    let args::RampArgs { low, peak, load_factor, interval_ms, hysteresis, .. } = *given;
     if low > peak {
         return Err(format!("--low {low} is above --peak {peak}; exchange them").into());
     }

@@ -7,11 +7,11 @@ use tessera_reactor::{Options, Policy, Scheduling};
 use tessera_sim::{Mix, MixForecast, Traffic, Weight};
 
 use crate::Result;
-use crate::args::Schedule;
+use crate::args::ScheduleArgs;
 
 const ITEMS: u64 = 100_000;
 
-pub fn run(schedule: &Schedule) -> Result<()> {
+pub fn run(schedule: &ScheduleArgs) -> Result<()> {
     let costs = crate::read_costs(&schedule.costs)?;
     let whole: f64 = schedule.mix.iter().map(|weight| weight.share).sum();
     let is_absent = |weight: &&Weight| weight.share * f64::from(schedule.connections) < whole;
@@ -40,7 +40,7 @@ pub fn run(schedule: &Schedule) -> Result<()> {
     crate::print(&format!("Simulated, not measured.\n\n{table}"))
 }
 
-fn mix(schedule: &Schedule, policy: Policy, requests_per_second: f64) -> Mix {
+fn mix(schedule: &ScheduleArgs, policy: Policy, requests_per_second: f64) -> Mix {
     let stealing = schedule.stealing.unwrap_or(policy.balances());
     let scheduling = Scheduling { policy, stealing, ..Scheduling::default() };
     let keys = Keys::Uniform { count: ITEMS };

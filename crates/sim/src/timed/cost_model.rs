@@ -9,7 +9,7 @@ const JOB_BYTES: f64 = 32.0;
 /// At each end, one after another: the ring's index, its slot, the batch, its list and its bytes.
 const LINES_PER_HOP: f64 = 5.0;
 
-pub(super) struct Prices {
+pub(super) struct CostModel {
     costs: Costs,
     peers: f64,
     /// What each end pays for moving one request and its reply between CPUs.
@@ -18,17 +18,17 @@ pub(super) struct Prices {
 
 /// Receives and sends.
 #[derive(Default, PartialEq, Eq)]
-pub(super) struct Sockets {
+pub(super) struct SocketCalls {
     calls: usize,
     bytes: usize,
 }
 
-pub(super) struct Price {
+pub(super) struct TurnCost {
     pub unlocked_ns: f64,
     pub locked_job_ns: f64,
 }
 
-impl Sockets {
+impl SocketCalls {
     /// Gives the bytes back: the network is perfect.
     pub fn add(&mut self, bytes: usize) -> usize {
         self.calls += usize::from(bytes > 0);
@@ -37,7 +37,7 @@ impl Sockets {
     }
 }
 
-impl Prices {
+impl CostModel {
     pub fn new(costs: &Costs, traffic: &Traffic, reactors: usize) -> Self {
         // The value crosses once, whichever way.
         let bytes = JOB_BYTES + f64::from(traffic.key_bytes) + traffic.hit_bytes() as f64;
@@ -52,13 +52,13 @@ impl Prices {
     pub fn of_turn(
         &self,
         work: &Work,
-        sockets: &Sockets,
+        sockets: &SocketCalls,
         locked_jobs: usize,
         wakeups: usize,
-    ) -> Price {
+    ) -> TurnCost {
         let costs = &self.costs;
         let kept = work.received - work.forwarded;
-        // A batch that waits for room is counted as received only when it ends.
+        // A batch that waits for free memory is counted as received only when it ends.
         let (local, served) = (kept - work.copy_reads, work.executed.saturating_sub(kept));
         let writing_ns = work.stores as f64 * (costs.set - costs.get).max(0.0);
         let hops = (work.batches_forwarded + work.batches_served) as f64;
@@ -68,7 +68,7 @@ impl Prices {
             + sockets.calls as f64 / 2.0 * (costs.socket + costs.connection)
             + sockets.bytes as f64 / 1024.0 * costs.socket_kib
             + wakeups as f64 * costs.wakeup_call
-            // Not calibrated: cancelling a receive and starting one are priced as two socket calls.
+            // Not calibrated: cancelling a receive and starting one count as two socket calls.
             + work.migrations as f64 * costs.socket
             + local as f64 * costs.get
             + work.copy_reads as f64 * costs.copy_read
@@ -78,13 +78,16 @@ impl Prices {
             + writing_ns;
         if locked_jobs == 0 {
             let batches = (work.batches_served + u64::from(local > 0)) as f64;
-            return Price {
+            return TurnCost {
                 unlocked_ns: total_ns + batches * costs.first_lookup,
                 locked_job_ns: 0.0,
             };
         }
         // What an origin does, parsing and sending, happens outside the lock.
         let locked_ns = locked_jobs as f64 * (costs.get - costs.forward).max(0.0) + writing_ns;
-        Price { unlocked_ns: total_ns - locked_ns, locked_job_ns: locked_ns / locked_jobs as f64 }
+        TurnCost {
+            unlocked_ns: total_ns - locked_ns,
+            locked_job_ns: locked_ns / locked_jobs as f64,
+        }
     }
 }

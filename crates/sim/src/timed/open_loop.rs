@@ -1,4 +1,4 @@
-//! Clients in an open loop, and how long they have waited.
+//! RequestGenerator in an open loop, and how long they have waited.
 
 use std::collections::VecDeque;
 
@@ -7,8 +7,8 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use tessera_reactor::{Options, Scheduling};
 
-use super::machine::Machine;
-use crate::clients::{Clients, Multigets};
+use super::machine::SimMachine;
+use crate::clients::{Multigets, RequestGenerator};
 use crate::{Costs, Mix, Weight, Wire};
 
 /// A connection that is this far behind drops further requests, which bounds an overloaded run.
@@ -16,9 +16,9 @@ const MAX_UNANSWERED: usize = 64;
 /// Spinning is simulated in such steps, which adds half as much to each hop.
 const SPIN_NS: u64 = 1000;
 
-pub(super) struct Crowd {
+pub(super) struct OpenLoop {
     /// By wire.
-    members: Vec<Member>,
+    clients: Vec<OpenLoopClient>,
     /// The wires that await a reply.
     waiting: Vec<usize>,
     multigets: Multigets,
@@ -29,28 +29,29 @@ pub(super) struct Crowd {
     has_dropped: bool,
 }
 
-struct Member {
+struct OpenLoopClient {
     keys: usize,
     reply_bytes: usize,
     /// When each unanswered request was sent.
     sent_ns: VecDeque<u64>,
-    /// Of the oldest one's reply.
-    heard_bytes: usize,
+    /// How much of the oldest request's reply has arrived.
+    received_bytes: usize,
 }
 
-impl Crowd {
-    /// With a machine that has its connections and keys.
-    pub fn gather(mix: &Mix, costs: &Costs) -> (Self, Machine) {
+impl OpenLoop {
+    /// Also gives a machine that has the connections and holds the keys.
+    pub fn with_machine(mix: &Mix, costs: &Costs) -> (Self, SimMachine) {
         let reactors = mix.options.reactor_cpus.len() as u16;
         let nearest_reactors = (0..reactors).map(|reactor| vec![reactor]).collect();
         let scheduling = Scheduling { nearest_reactors, ..mix.options.scheduling.clone() };
         let options = Options { scheduling, hash_seed: mix.seed, ..mix.options.clone() };
-        let mut clients = Clients::new(mix.traffic.clone(), mix.seed);
-        let mut crowd = Self::new(mix, &mut clients);
-        let inlets = (0..mix.connections).map(|_| Some(crowd.rng.random_range(0..reactors.into())));
-        let mut machine = Machine::new(options, costs, &mut clients, inlets);
+        let mut generator = RequestGenerator::new(mix.traffic.clone(), mix.seed);
+        let mut open_loop = Self::new(mix, &mut generator);
+        let receive_cpus =
+            (0..mix.connections).map(|_| Some(open_loop.rng.random_range(0..reactors.into())));
+        let mut machine = SimMachine::new(options, costs, &mut generator, receive_cpus);
         machine.spin_ns = SPIN_NS;
-        (crowd, machine)
+        (open_loop, machine)
     }
 
     pub fn set_rate(&mut self, requests_per_second: f64) {
@@ -62,25 +63,30 @@ impl Crowd {
         let mut latencies_ns = std::mem::take(&mut self.latencies_ns);
         latencies_ns.sort_unstable();
         let percentile = |percent| latencies_ns[latencies_ns.len() * percent / 100];
-        let is_sound = !std::mem::take(&mut self.has_dropped) && !latencies_ns.is_empty();
-        is_sound.then(|| [50, 99].map(percentile))
+        let is_valid = !std::mem::take(&mut self.has_dropped) && !latencies_ns.is_empty();
+        is_valid.then(|| [50, 99].map(percentile))
     }
 
-    fn new(mix: &Mix, clients: &mut Clients) -> Self {
-        let most_keys = mix.weights.iter().map(|weight| weight.keys).max().unwrap_or(0);
+    fn new(mix: &Mix, generator: &mut RequestGenerator) -> Self {
+        let max_keys = mix.weights.iter().map(|weight| weight.keys).max().unwrap_or(0);
         let (multigets, mut rng) =
-            (clients.multigets(most_keys), SmallRng::seed_from_u64(!mix.seed));
+            (generator.multigets(max_keys), SmallRng::seed_from_u64(!mix.seed));
         let whole: f64 = mix.weights.iter().map(|weight| weight.share).sum();
-        let (mut members, mut share_so_far) = (Vec::new(), 0.0);
+        let (mut clients, mut share_so_far) = (Vec::new(), 0.0);
         for &Weight { share, keys } in &mix.weights {
             share_so_far += share / whole;
             let reply_bytes = mix.traffic.multiget_bytes(keys);
-            let member = || Member { keys, reply_bytes, sent_ns: VecDeque::new(), heard_bytes: 0 };
-            members.resize_with((share_so_far * mix.connections as f64).round() as usize, member);
+            let client = || OpenLoopClient {
+                keys,
+                reply_bytes,
+                sent_ns: VecDeque::new(),
+                received_bytes: 0,
+            };
+            clients.resize_with((share_so_far * mix.connections as f64).round() as usize, client);
         }
-        members.shuffle(&mut rng);
+        clients.shuffle(&mut rng);
         Self {
-            members,
+            clients,
             waiting: Vec::new(),
             multigets,
             rng,
@@ -91,43 +97,43 @@ impl Crowd {
         }
     }
 
-    pub fn play(&mut self, machine: &mut Machine, end_ns: u64) {
+    pub fn play(&mut self, machine: &mut SimMachine, end_ns: u64) {
         loop {
             let now_ns = end_ns.min(self.next_request_ns as u64);
-            machine.run_until(now_ns, |now_ns, cpu, wires| self.hear(now_ns, cpu, wires));
+            machine.run_until(now_ns, |now_ns, cpu, wires| self.read_replies(now_ns, cpu, wires));
             if now_ns == end_ns {
                 return;
             }
             self.next_request_ns -= (1.0 - self.rng.random::<f64>()).ln() * self.gap_ns;
-            self.ask(machine, now_ns);
+            self.send_request(machine, now_ns);
         }
     }
 
-    fn ask(&mut self, machine: &mut Machine, now_ns: u64) {
-        let number = self.rng.random_range(..self.members.len());
-        let (member, wire) = (&mut self.members[number], &mut machine.simulation.wires[number]);
-        if member.sent_ns.len() == MAX_UNANSWERED {
+    fn send_request(&mut self, machine: &mut SimMachine, now_ns: u64) {
+        let number = self.rng.random_range(..self.clients.len());
+        let (client, wire) = (&mut self.clients[number], &mut machine.simulation.wires[number]);
+        if client.sent_ns.len() == MAX_UNANSWERED {
             self.has_dropped = true;
             return;
         }
-        self.waiting.extend(member.sent_ns.is_empty().then_some(number));
-        member.sent_ns.push_back(now_ns);
-        self.multigets.send(member.keys, wire, &mut self.rng);
+        self.waiting.extend(client.sent_ns.is_empty().then_some(number));
+        client.sent_ns.push_back(now_ns);
+        self.multigets.send(client.keys, wire, &mut self.rng);
         if let Some(reactor) = wire.reactor() {
             machine.wake(reactor, now_ns);
         }
     }
 
-    fn hear(&mut self, now_ns: u64, cpu: usize, wires: &mut [Wire]) {
+    fn read_replies(&mut self, now_ns: u64, cpu: usize, wires: &mut [Wire]) {
         self.waiting.retain(|&number| {
-            let (member, wire) = (&mut self.members[number], &mut wires[number]);
+            let (client, wire) = (&mut self.clients[number], &mut wires[number]);
             if wire.reactor() == Some(cpu) {
-                member.heard_bytes += wire.replies.drain(..).len();
-                let answered = member.sent_ns.drain(..member.heard_bytes / member.reply_bytes);
+                client.received_bytes += wire.replies.drain(..).len();
+                let answered = client.sent_ns.drain(..client.received_bytes / client.reply_bytes);
                 self.latencies_ns.extend(answered.map(|sent_ns| now_ns - sent_ns));
-                member.heard_bytes %= member.reply_bytes;
+                client.received_bytes %= client.reply_bytes;
             }
-            !member.sent_ns.is_empty()
+            !client.sent_ns.is_empty()
         });
     }
 }

@@ -9,12 +9,12 @@ use crate::wire::{Wire, WireId};
 /// What the real drivers take from one socket in one turn.
 const RECEIVE_BYTES: usize = 32 << 10;
 
-pub(crate) struct Node {
+pub(crate) struct SimDriver {
     pub reactor: Reactor,
     /// By connection.
-    sockets: Vec<Option<Socket>>,
+    sockets: Vec<Option<SimSocket>>,
     /// `None` while awake.
-    alarm_ns: Option<u64>,
+    sleeps_until_ns: Option<u64>,
     actions: Vec<Action>,
     /// As under io_uring, these may receive once more before they are given up.
     detaching: Vec<ConnectionId>,
@@ -24,19 +24,19 @@ pub(crate) struct Node {
     pub woken: Vec<ReactorId>,
 }
 
-struct Socket {
+struct SimSocket {
     wire: WireId,
     is_paused: bool,
     input_ended: bool,
     unsent: Option<Box<Outbound>>,
 }
 
-impl Node {
+impl SimDriver {
     pub fn new(reactor: Reactor) -> Self {
         Self {
             reactor,
             sockets: Vec::new(),
-            alarm_ns: None,
+            sleeps_until_ns: None,
             actions: Vec::new(),
             detaching: Vec::new(),
             next_sockets: [0; 2],
@@ -45,11 +45,11 @@ impl Node {
     }
 
     pub fn wake(&mut self) {
-        self.alarm_ns = None;
+        self.sleeps_until_ns = None;
     }
 
-    pub fn alarm_ns(&self) -> Option<u64> {
-        self.alarm_ns
+    pub fn sleeps_until_ns(&self) -> Option<u64> {
+        self.sleeps_until_ns
     }
 
     pub fn wire_ids(&mut self) -> impl Iterator<Item = &mut WireId> {
@@ -57,7 +57,7 @@ impl Node {
     }
 
     pub fn is_runnable(&self, wires: &[Wire], now_ns: u64) -> bool {
-        self.alarm_ns.is_none_or(|alarm_ns| alarm_ns <= now_ns)
+        self.sleeps_until_ns.is_none_or(|until_ns| until_ns <= now_ns)
             || self.sockets.iter().flatten().any(|socket| {
                 let wire = &wires[socket.wire.0];
                 socket.can_receive(wire) || socket.can_send(wire)
@@ -89,7 +89,7 @@ impl Node {
 
     #[inline]
     pub fn rest(&mut self, now_ns: u64) {
-        self.alarm_ns = match self.reactor.rest(now_ns) {
+        self.sleeps_until_ns = match self.reactor.rest(now_ns) {
             Rest::Sleep { until_ns } => Some(until_ns),
             Rest::None | Rest::Spin | Rest::Yield => None,
         };
@@ -128,7 +128,7 @@ impl Node {
                     wires[wire.0].reactor = Some(reactor.id().index());
                     sockets.resize_with(sockets.len().max(id.index() + 1), || None);
                     let socket =
-                        Socket { wire, is_paused: false, input_ended: false, unsent: None };
+                        SimSocket { wire, is_paused: false, input_ended: false, unsent: None };
                     assert!(sockets[id.index()].replace(socket).is_none(), "the id is in use");
                 }
                 Action::Send { id, outbound, .. } => {
@@ -154,7 +154,7 @@ impl Node {
                 }
                 Action::Locate(id) => {
                     let socket = sockets[id.index()].as_ref().expect(IS_OPEN);
-                    reactor.located(id, wires[socket.wire.0].inlet);
+                    reactor.located(id, wires[socket.wire.0].receive_source);
                 }
                 Action::Detach(id) => {
                     assert!(sockets[id.index()].as_ref().expect(IS_OPEN).unsent.is_none());
@@ -169,13 +169,13 @@ impl Node {
 
 const IS_OPEN: &str = "the reactor names only open sockets";
 
-impl Socket {
+impl SimSocket {
     fn can_receive(&self, wire: &Wire) -> bool {
         !self.is_paused && !self.input_ended && (wire.half_closed || !wire.requests.is_empty())
     }
 
     fn can_send(&self, wire: &Wire) -> bool {
-        self.unsent.is_some() && (wire.vanished || wire.room_bytes() > 0)
+        self.unsent.is_some() && (wire.is_reset || wire.free_window_bytes() > 0)
     }
 
     fn receive(
@@ -195,10 +195,10 @@ impl Socket {
         let waiting = wire.requests.as_slices().0;
         if reactor.can_receive_direct(id) {
             let mut taken = &waiting[..cut(waiting.len())];
-            let pulled =
+            let received =
                 reactor.receive_direct(id, |slices| taken.read_vectored(slices).unwrap_or(0));
-            if pulled.bytes > 0 {
-                return drop(wire.requests.drain(..pulled.bytes));
+            if received.bytes > 0 {
+                return drop(wire.requests.drain(..received.bytes));
             }
         }
         let count = cut(waiting.len().min(RECEIVE_BYTES));
@@ -215,15 +215,15 @@ impl Socket {
     ) {
         let can_send = self.can_send(wire);
         let Some(mut outbound) = self.unsent.take_if(|_| can_send) else { return };
-        if !wire.vanished {
-            let count = cut(outbound.unsent_bytes().min(wire.room_bytes()));
+        if !wire.is_reset {
+            let count = cut(outbound.unsent_bytes().min(wire.free_window_bytes()));
             match outbound.unsent_slice() {
                 Some(bytes) => wire.replies.extend_from_slice(&bytes[..count]),
                 None => _ = outbound.copy_unsent(count, &mut wire.replies),
             }
             outbound.advance(count);
         }
-        if wire.vanished || outbound.unsent_bytes() == 0 {
+        if wire.is_reset || outbound.unsent_bytes() == 0 {
             reactor.sent(id, outbound);
         } else {
             reactor.send_progressed(id);

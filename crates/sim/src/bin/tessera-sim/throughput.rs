@@ -9,7 +9,7 @@ use tessera_reactor::{Options, PartitionMode};
 use tessera_sim::{Forecast, Scenario, Traffic};
 
 use crate::Result;
-use crate::args::{Run, Workload};
+use crate::args::{RunArgs, Workload};
 
 const MAX_MEMORY_BYTES: u64 = 16 << 30;
 const MAX_IN_FLIGHT: usize = 1 << 22;
@@ -18,11 +18,13 @@ const NEARLY: f64 = 0.95;
 
 type Row = (u16, PartitionMode, Forecast);
 
-pub fn run(run: &Run) -> Result<()> {
+pub fn run(run: &RunArgs) -> Result<()> {
     let costs = crate::read_costs(&run.costs)?;
     let traffic = traffic(run)?;
-    let misfit = run.reactors.iter().find(|&&count| count > run.group && count % run.group != 0);
-    if let Some(count) = misfit.filter(|_| run.modes.contains(&PartitionMode::SharedSomething)) {
+    let indivisible =
+        run.reactors.iter().find(|&&count| count > run.group && count % run.group != 0);
+    if let Some(count) = indivisible.filter(|_| run.modes.contains(&PartitionMode::SharedSomething))
+    {
         let problem = format!("--group {} does not divide {count} reactors", run.group);
         return Err(format!("{problem}; change either, or leave shared-something out").into());
     }
@@ -34,7 +36,7 @@ pub fn run(run: &Run) -> Result<()> {
     Ok(run.plot.as_ref().map_or(Ok(()), |path| plot(run, &rows).write(path))?)
 }
 
-fn traffic(run: &Run) -> Result<Traffic> {
+fn traffic(run: &RunArgs) -> Result<Traffic> {
     let Workload { keys, ref popularity, sets, key_size, value_size, depth, connections } =
         run.workload;
     let keys = Keys::parse(popularity, keys)
@@ -55,7 +57,7 @@ fn traffic(run: &Run) -> Result<Traffic> {
     Ok(traffic)
 }
 
-fn scenario(run: &Run, traffic: &Traffic, reactors: u16, mode: PartitionMode) -> Scenario {
+fn scenario(run: &RunArgs, traffic: &Traffic, reactors: u16, mode: PartitionMode) -> Scenario {
     let each = run.partitions.unwrap_or(mode.partitions_per_reactor());
     let options = Options {
         reactor_groups: mode.groups(reactors, run.group),
@@ -78,9 +80,9 @@ fn report(rows: &[Row], group: u16) -> String {
     let heading = ["mode", "reactors", "simulated M requests/s", "busiest/mean"];
     let mut table = Table::new(heading.into_iter().chain(["steered", "from copies", "lock waits"]));
     for (reactors, mode, forecast) in rows {
-        let Forecast { steered_share, copied_share, lock_wait_share, .. } = forecast;
+        let Forecast { steered_share, replica_share, lock_wait_share, .. } = forecast;
         let figures = [forecast.requests_per_second / 1e6, forecast.busiest].map(number);
-        let shares = [steered_share, copied_share, lock_wait_share];
+        let shares = [steered_share, replica_share, lock_wait_share];
         let labels = [mode.name().into(), reactors.to_string()].into_iter();
         table.push(
             labels.chain(figures).chain(shares.map(|share| format!("{:.0}%", share * 100.0))),
@@ -100,7 +102,7 @@ fn report(rows: &[Row], group: u16) -> String {
     )
 }
 
-fn plot(run: &Run, rows: &[Row]) -> Plot {
+fn plot(run: &RunArgs, rows: &[Row]) -> Plot {
     let curve = |&mode: &PartitionMode| {
         let point =
             |(count, _, one): &Row| (f64::from(*count).log2(), one.requests_per_second / 1e3);
