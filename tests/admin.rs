@@ -181,7 +181,7 @@ fn requests_that_arrive_during_a_freeze_are_answered() {
     clients.iter_mut().for_each(|client| assert_eq!(client.line(), "MN"));
 }
 
-/// The server's sends end only after 256 KiB, so only the kernel sees these readers get on.
+/// The server's sends end only after 256 KiB, so only the kernel sees these readers progress.
 #[test]
 fn slow_readers_stay_while_a_writer_needs_their_memory() {
     const BYTES: usize = 1_000_000;

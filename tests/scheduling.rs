@@ -45,7 +45,7 @@ fn one_receiving_cpu_piles_nothing_up_by_default() {
     let server = Server::start(&format!("--set reactors.cpus={first},{second}"));
     run_on(first);
     let mut clients = Vec::from_iter((0..40).map(|_| server.connect()));
-    // Long enough for each to be visited several times.
+    // Long enough for each to be reviewed several times.
     for _ in 0..10 {
         clients.iter_mut().for_each(|client| assert_eq!(client.get("key"), None));
         std::thread::sleep(std::time::Duration::from_millis(60));

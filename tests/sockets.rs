@@ -23,7 +23,7 @@ on_each_driver!(
     a_client_that_never_reads_is_pushed_back,
     clients_may_vanish_with_requests_in_flight,
     stalled_large_values_give_way,
-    hard_clients_fare_the_same_under_moves_and_rations,
+    hard_clients_fare_the_same_under_moves_and_time_budgets,
     the_connection_limit_turns_clients_away,
     running_out_of_descriptors_only_makes_clients_wait,
     signals_end_the_server_cleanly,
@@ -214,7 +214,7 @@ fn stalled_large_values_give_way(driver: &str) {
     eventually("some are closed", || ordinary.stat("", "stalled_kicks") > 0);
 }
 
-fn hard_clients_fare_the_same_under_moves_and_rations(driver: &str) {
+fn hard_clients_fare_the_same_under_moves_and_time_budgets(driver: &str) {
     for flags in ["--set scheduler.churn=true", SHORT_TURNS].map(|more| format!("{driver} {more}"))
     {
         a_slow_reader_gets_every_byte(&flags);

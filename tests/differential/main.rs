@@ -44,14 +44,14 @@ fn main() -> ExitCode {
                 if let Some(at) =
                     (0..ours.len().max(theirs.len())).find(|&at| ours.get(at) != theirs.get(at))
                 {
-                    let shown = |lines: &[String]| {
+                    let excerpt = |lines: &[String]| {
                         format!("{:.300}", lines.get(at).map_or("nothing", |line| line))
                     };
                     eprintln!("{}", history[history.len().saturating_sub(3)..].join("\n"));
                     eprintln!(
                         "With {mode} {flags} and seed {seed}, reply {at} of the last burst differs."
                     );
-                    eprintln!("tesserad:  {}\nmemcached: {}", shown(&ours), shown(&theirs));
+                    eprintln!("tesserad:  {}\nmemcached: {}", excerpt(&ours), excerpt(&theirs));
                     return ExitCode::FAILURE;
                 }
             }

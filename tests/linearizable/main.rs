@@ -1,5 +1,5 @@
 //! Each key is linearizable in every mode, while partitions and connections move, keys are
-//! copied and reactors are parked all the time.
+//! replicated and reactors are parked all the time.
 
 mod checker;
 mod session;

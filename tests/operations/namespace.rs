@@ -92,9 +92,9 @@ fn interface_request(name: &str) -> libc::ifreq {
     request
 }
 
-fn control<T>(family: Domain, order: libc::c_ulong, request: &T) {
+fn control<T>(family: Domain, command: libc::c_ulong, request: &T) {
     let socket = Socket::new(family, Type::DGRAM, None).unwrap();
-    // SAFETY: each caller gives the structure that its order reads, and none of them writes.
-    let result = unsafe { libc::ioctl(socket.as_raw_fd(), order as _, request) };
+    // SAFETY: each caller gives the structure that its command reads, and none of them writes.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), command as _, request) };
     assert_eq!(result, 0, "{}", io::Error::last_os_error());
 }

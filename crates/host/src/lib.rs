@@ -1,5 +1,5 @@
-//! Reads the machine's CPUs, memory, limits and NICs, and moves network work off the reactors' CPUs.
-//! Files are read under a root that tests can replace.
+//! Reads the machine's CPUs, memory, limits and NICs, and moves network work off the reactors'
+//! CPUs. Files are read under a root that tests can replace.
 //!
 //! This crate is internal to Tessera, and its interface may change in any release.
 

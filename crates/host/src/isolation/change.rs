@@ -46,7 +46,7 @@ impl<'a> Change<'a> {
         })
     }
 
-    /// True if it had to be written. Even an `ethtool -L` that changes nothing would reset the link.
+    /// True if it had to be written. `ethtool -L` resets the link even if it changes nothing.
     fn write(&mut self, knob: &Knob, value: &str) -> bool {
         let differs = self.state.values.get(knob).is_some_and(|now| now != value);
         if let Some(Err(cause)) = differs.then(|| self.state.write(knob, value)) {

@@ -1,3 +1,5 @@
+//! The syntax of a listening address, with memcached's prefixes.
+
 use std::fmt::{self, Display};
 use std::net::Ipv6Addr;
 

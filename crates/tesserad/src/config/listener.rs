@@ -1,3 +1,5 @@
+//! The settings of one `[[listener]]` table.
+
 use tessera_reactor::Priority;
 
 use super::{Address, Origin};

@@ -1,3 +1,5 @@
+//! Real-time scheduling, for `reactors.sched_fifo`.
+
 use std::io;
 
 use nix::libc;

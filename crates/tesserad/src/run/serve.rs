@@ -86,7 +86,7 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
     }
     // As that user, who will have to write it.
     let file = (!config.restart_file.is_empty()).then(|| RestartFile::claim(config)).transpose()?;
-    // As that user, whose caps then hold from the start.
+    // As that user, so that the arbiter's limits for that user hold from the start.
     let arbiter = config
         .cores
         .uses_arbiter()
@@ -108,17 +108,13 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
         options.empty_contents()
     };
     if let Some(file) = &file {
-        restart::load(
-            file,
-            &mut contents,
-            &options,
-            Environment { layout, systemd, wakers: &wakers },
-        )?;
+        let environment = Environment { layout, systemd, wakers: &wakers };
+        restart::load(file, &mut contents, &options, environment)?;
     }
     let (admission, builders) = tessera_reactor::build(options, contents, Box::new(services));
-    arbiter
-        .iter()
-        .for_each(|arbiter| arbiter.report_to(admission.control_handle(), wakers.clone()));
+    if let Some(arbiter) = &arbiter {
+        arbiter.report_to(admission.control_handle(), wakers.clone());
+    }
     let running = threads.run(builders, &wakers);
     let server =
         Server { running, control: admission.control_handle(), wakers: wakers.clone(), file };

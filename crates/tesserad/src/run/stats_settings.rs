@@ -53,8 +53,8 @@ fn fixed_settings(plan: &Plan, backend: Backend, listeners: &Listeners) -> Lines
     vec![
         ("tcpport", port(&listeners.tcp_addresses)),
         ("udpport", port(&listeners.udp_addresses)),
-        ("inter", or(&interfaces.join(","), "NULL")),
-        ("domain_socket", or(&config.unix_socket, "NULL")),
+        ("inter", escaped_or(&interfaces.join(","), "NULL")),
+        ("domain_socket", escaped_or(&config.unix_socket, "NULL")),
         ("umask", format!("{:o}", config.unix_mask)),
         ("tcp_backlog", config.backlog.to_string()),
         ("binding_protocol", protocol.into()),
@@ -64,9 +64,9 @@ fn fixed_settings(plan: &Plan, backend: Backend, listeners: &Listeners) -> Lines
         ("ssl_verify_mode", (tls.client_certs as u8).to_string()),
         ("ssl_wbuf_size", plan.command_line.tls_buffer_bytes.unwrap_or(16 << 10).to_string()),
         ("ssl_kernel_tls", yes_or_no(false)),
-        ("memory_file", or(&config.restart_file, "NULL")),
+        ("memory_file", escaped_or(&config.restart_file, "NULL")),
         ("cores_elastic", yes_or_no(config.cores.is_elastic)),
-        ("cores_arbiter", or(&config.cores.arbiter, "NULL")),
+        ("cores_arbiter", escaped_or(&config.cores.arbiter, "NULL")),
         ("io_backend", backend.to_string()),
     ]
 }
@@ -74,12 +74,12 @@ fn fixed_settings(plan: &Plan, backend: Backend, listeners: &Listeners) -> Lines
 fn live_settings(config: &Config) -> Lines {
     let tls = &config.tls;
     vec![
-        ("auth_enabled_ascii", or(&config.auth_file, "no")),
-        ("ssl_chain_cert", or(&tls.chain_cert, "NULL")),
-        ("ssl_key", or(&tls.key, "NULL")),
+        ("auth_enabled_ascii", escaped_or(&config.auth_file, "no")),
+        ("ssl_chain_cert", escaped_or(&tls.chain_cert, "NULL")),
+        ("ssl_key", escaped_or(&tls.key, "NULL")),
         ("ssl_keyformat", (1 + u8::from(tls.key_is_der)).to_string()),
-        ("ssl_ciphers", or(&tls.ciphers, "NULL")),
-        ("ssl_ca_cert", or(&tls.ca_cert, "NULL")),
+        ("ssl_ciphers", escaped_or(&tls.ciphers, "NULL")),
+        ("ssl_ca_cert", escaped_or(&tls.ca_cert, "NULL")),
         ("ssl_session_cache", yes_or_no(tls.session_cache)),
         ("ssl_min_version", format!("tlsv1.{}", tls.min_minor_version.max(2))),
         ("steering_mode", name_of(config.steering, STEERING_MODES).into()),
@@ -91,6 +91,6 @@ fn yes_or_no(is_on: bool) -> String {
 }
 
 /// Monitors split these lines at spaces.
-fn or(text: &str, none: &str) -> String {
+fn escaped_or(text: &str, none: &str) -> String {
     if text.is_empty() { none.into() } else { text.replace(' ', "%20") }
 }

@@ -40,7 +40,7 @@ fn watch(isolation: &Isolation<'_>) -> Result<usize, Failure> {
     // Taken first, so that a flap during an apply leads to another look.
     let mut history = isolation.link_history();
     let mut last = isolation.apply().map_err(|error| match error {
-        // These may resolve themselves, so systemd must be able to tell them from a mistyped option.
+        // These may pass, so systemd must be able to tell them from a mistyped option.
         Error::UnknownInterface { .. } | Error::NoMembers(_) => Failure::System(error.to_string()),
         _ => error.into(),
     })?;

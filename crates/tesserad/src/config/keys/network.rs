@@ -1,3 +1,5 @@
+//! Where the server listens, and its limits on connections.
+
 use super::{Key, integer, one, one_of, or_auto, switch, text};
 use crate::config::values::{PRIORITIES, PROTOCOLS, auto_or, choice, name_of, number};
 use crate::config::{Address, LISTENER_ADDRESS, ListenerTable};

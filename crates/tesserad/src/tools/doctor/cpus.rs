@@ -1,3 +1,5 @@
+//! Checks of CPU frequency, sleep states and quota.
+
 use tessera_reactor::SteeringMode;
 
 use super::{Context, Finding, Status, ok};

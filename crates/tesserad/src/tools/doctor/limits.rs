@@ -1,3 +1,5 @@
+//! Checks of the limits on open files and locked memory.
+
 use nix::sys::resource::RLIM_INFINITY;
 
 use super::{Context, Finding, Status, ok};

@@ -1,3 +1,5 @@
+//! Checks of huge pages, swap and the limits on memory.
+
 use super::{Context, Finding, Status, ok};
 use crate::plan::memory::{AddressSpace, ResidentMemory};
 

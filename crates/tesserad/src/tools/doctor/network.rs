@@ -1,3 +1,5 @@
+//! Checks of NIC interrupts, and of who can reach the server.
+
 use std::collections::BTreeSet;
 
 use tessera_host::Host;

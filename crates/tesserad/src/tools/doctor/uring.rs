@@ -1,3 +1,5 @@
+//! Checks whether io_uring works, and explains why not.
+
 use std::io;
 
 use tessera_drivers::{Backend, Driver};
