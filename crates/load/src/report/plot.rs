@@ -1,16 +1,34 @@
 //! Latency as SVG: by percentile, by load and by connections. Gets and sets have a panel each.
+//!
+//! From the top, a plot has its caption, its panels, and each panel's legend. These get separate
+//! parts of the page, so that no text can cover a curve.
 
 use std::io;
 use std::path::Path;
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::{Point, Varied, Verb, whole};
 use crate::{Error, Series};
 
-const PANEL_SIZE: (u32, u32) = (520, 400);
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+// Lengths are in pixels.
+const PANEL_WIDTH: u32 = 520;
+const PANEL_HEIGHT: u32 = 400;
+const MARGIN: u32 = 12;
+const LINE_HEIGHT: u32 = 18;
+/// The viewer chooses the font, so this is an estimate, and allows for a wide one.
+const CHARACTER_WIDTH: u32 = 7;
+/// The stretch of line that shows a curve's colour in the legend.
+const SAMPLE_WIDTH: u32 = 20;
+const SAMPLE_GAP: u32 = 6;
+
 const FONT: &str = "sans-serif";
+const TEXT: (&str, u32) = (FONT, 14);
 /// Okabe and Ito's, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
@@ -33,7 +51,7 @@ pub enum Axis {
 
 pub struct Curve {
     pub name: String,
-    /// Each has a latency in µs second.
+    /// The x and y of each. The y is a latency in µs, unless the axis is [`Axis::Reactors`].
     pub points: Vec<(f64, f64)>,
 }
 
@@ -75,35 +93,48 @@ impl Plot {
     }
 
     pub fn write(&self, path: &Path) -> Result<(), Error> {
-        let svg = self.svg().map_err(|cause| io::Error::other(cause.to_string()));
+        self.write_with_caption(path, "")
+    }
+
+    /// The caption stands above the panels, and is meant to name the workload.
+    pub fn write_with_caption(&self, path: &Path, caption: &str) -> Result<(), Error> {
+        let svg = self.svg(caption).map_err(|cause| io::Error::other(cause.to_string()));
         let written = svg.and_then(|svg| std::fs::write(path, svg));
         written.map_err(|cause| Error::Output { path: path.into(), cause })
     }
 
-    fn svg(&self) -> Result<String, Box<dyn std::error::Error>> {
+    fn svg(&self, caption: &str) -> Drawn<String> {
         let has_points = |curves: &[Curve]| curves.iter().any(|curve| !curve.points.is_empty());
         let panels: Vec<_> = self.panels.iter().filter(|(_, curves)| has_points(curves)).collect();
         if panels.is_empty() {
             return Err("no request was answered, so there is nothing to plot".into());
         }
-        let (mut svg, size) = (String::new(), (PANEL_SIZE.0 * panels.len() as u32, PANEL_SIZE.1));
+        let width = PANEL_WIDTH * panels.len() as u32;
+        let caption = wrap(caption, ((width - 2 * MARGIN) / CHARACTER_WIDTH) as usize);
+        let caption_height = if caption.is_empty() { 0 } else { line_top(caption.len()) };
+        let legends = Vec::from_iter(panels.iter().map(|(_, curves)| Legend::new(curves)));
+        let legend_height = legends.iter().map(Legend::height).max().unwrap_or(0);
+
+        let (mut svg, height) = (String::new(), caption_height + PANEL_HEIGHT + legend_height);
         {
-            let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+            let page = SVGBackend::with_string(&mut svg, (width, height)).into_drawing_area();
             page.fill(&WHITE)?;
-            for (area, (title, curves)) in page.split_evenly((1, panels.len())).iter().zip(panels) {
-                self.draw(area, title, curves)?;
+            let (top, rest) = page.split_vertically(caption_height);
+            for (number, line) in caption.iter().enumerate() {
+                top.draw_text(line, &TEXT.into(), (MARGIN as i32, line_top(number) as i32))?;
+            }
+            let columns = rest.split_evenly((1, panels.len()));
+            for ((column, (title, curves)), legend) in columns.iter().zip(panels).zip(legends) {
+                let (panel, below) = column.split_vertically(PANEL_HEIGHT);
+                self.draw_panel(&panel, title, curves)?;
+                legend.draw(&below)?;
             }
             page.present()?;
         }
         Ok(svg)
     }
 
-    fn draw(
-        &self,
-        area: &DrawingArea<SVGBackend<'_>, Shift>,
-        title: &str,
-        curves: &[Curve],
-    ) -> Result<(), Box<dyn std::error::Error>> {
+    fn draw_panel(&self, area: &Area<'_>, title: &str, curves: &[Curve]) -> Drawn {
         let points = || curves.iter().flat_map(|curve| &curve.points);
         let right = points().map(|point| point.0).fold(0.0, f64::max);
         let lowest = points().map(|point| point.1).fold(f64::MAX, f64::min).max(1.0);
@@ -126,7 +157,7 @@ impl Plot {
         };
         let mut chart = ChartBuilder::on(area)
             .caption(title, (FONT, 18))
-            .margin(12)
+            .margin(MARGIN)
             .margin_right(28)
             .x_label_area_size(42)
             .y_label_area_size(68)
@@ -142,30 +173,79 @@ impl Plot {
                 "µs"
             })
             .y_label_formatter(&|&us| whole(us.round() as u64))
-            .label_style((FONT, 14))
+            .label_style(TEXT)
             .bold_line_style(BLACK.mix(0.12))
             .max_light_lines(0)
             .draw()?;
-        for (curve, colour) in curves.iter().zip(COLOURS.iter().cycle()) {
-            let (mut points, style) = (curve.points.clone(), colour.filled().stroke_width(2));
+        for (number, curve) in curves.iter().enumerate() {
+            let mut points = curve.points.clone();
             points.sort_by(|a, b| a.0.total_cmp(&b.0));
             let dot_size = if matches!(self.axis, Axis::Percentile) { 0 } else { 3 };
-            chart
-                .draw_series(LineSeries::new(points, style).point_size(dot_size))?
-                .label(&curve.name)
-                .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+            chart.draw_series(LineSeries::new(points, curve_style(number)).point_size(dot_size))?;
         }
-        chart
-            .configure_series_labels()
-            .position(SeriesLabelPosition::UpperLeft)
-            .background_style(WHITE.mix(0.8))
-            .label_font((FONT, 14))
-            .draw()?;
         Ok(())
     }
 }
 
-/// Round numbers from below `lowest` to well above `highest`, which leaves room for the legend.
+/// The names of a panel's curves, side by side, on as many lines as they need.
+struct Legend<'a> {
+    /// Each name, with the left end and the middle height of its entry.
+    entries: Vec<(&'a str, (u32, u32))>,
+}
+
+impl<'a> Legend<'a> {
+    fn new(curves: &'a [Curve]) -> Self {
+        let (mut x, mut y) = (MARGIN, LINE_HEIGHT / 2);
+        let place = |curve: &'a Curve| {
+            let name_width = curve.name.chars().count() as u32 * CHARACTER_WIDTH;
+            let width = SAMPLE_WIDTH + SAMPLE_GAP + name_width + MARGIN;
+            if x > MARGIN && x + width > PANEL_WIDTH {
+                (x, y) = (MARGIN, y + LINE_HEIGHT);
+            }
+            x += width;
+            (curve.name.as_str(), (x - width, y))
+        };
+        Self { entries: curves.iter().map(place).collect() }
+    }
+
+    fn height(&self) -> u32 {
+        self.entries.last().map_or(0, |&(_, (_, y))| y + LINE_HEIGHT)
+    }
+
+    fn draw(&self, area: &Area<'_>) -> Drawn {
+        let text = TextStyle::from(TEXT).pos(Pos::new(HPos::Left, VPos::Center));
+        for (number, &(name, (x, y))) in self.entries.iter().enumerate() {
+            let at = |offset: u32| ((x + offset) as i32, y as i32);
+            area.draw(&PathElement::new([at(0), at(SAMPLE_WIDTH)], curve_style(number)))?;
+            area.draw_text(name, &text, at(SAMPLE_WIDTH + SAMPLE_GAP))?;
+        }
+        Ok(())
+    }
+}
+
+fn curve_style(number: usize) -> ShapeStyle {
+    COLOURS[number % COLOURS.len()].filled().stroke_width(2)
+}
+
+fn line_top(number: usize) -> u32 {
+    MARGIN + number as u32 * LINE_HEIGHT
+}
+
+/// Breaks between words. A word that is longer than a line gets a line to itself.
+fn wrap(text: &str, max_characters: usize) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < max_characters => {
+                line.extend([" ", word]);
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
+/// Round numbers from below `lowest` to over twice `highest`, so that no curve touches the title.
 fn ticks(lowest: f64, highest: f64) -> Vec<f64> {
     let steps: &[f64] = if highest / lowest < 1000.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
     let decades = (0..16).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
@@ -176,6 +256,53 @@ fn ticks(lowest: f64, highest: f64) -> Vec<f64> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    /// Each text of the SVG, with its x and y.
+    fn texts(svg: &str) -> Vec<(&str, u32, u32)> {
+        let lines = svg.lines().zip(svg.lines().skip(1));
+        let texts = lines.filter(|(tag, _)| tag.starts_with("<text"));
+        texts.map(|(tag, text)| (text, attribute(tag, "x"), attribute(tag, "y"))).collect()
+    }
+
+    fn attribute(tag: &str, name: &str) -> u32 {
+        let (_, rest) = tag.split_once(&format!(" {name}=\"")).unwrap();
+        rest.split('"').next().unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn the_caption_and_the_legend_stay_on_the_page_and_off_the_data() {
+        let caption = "gets of 200 bytes ".repeat(12);
+        for (panels, curves) in [(1, 1), (1, 9), (2, 6)] {
+            let curve = |number| Curve {
+                name: format!("server number {number}"),
+                points: vec![(0.0, 9e5), (5.0, f64::from(number + 1)), (10.0, 1.0)],
+            };
+            let panel = |_| ("p99".into(), (0..curves).map(curve).collect());
+            let plot = Plot { axis: Axis::Reactors, panels: (0..panels).map(panel).collect() };
+            let svg = plot.svg(&caption).unwrap();
+            let [width, height] = ["width", "height"].map(|name| attribute(&svg, name));
+            // The grid spans all the space that data can take.
+            let grid = svg.lines().filter(|line| line.starts_with("<line"));
+            let grid = grid.flat_map(|line| ["y1", "y2"].map(|name| attribute(line, name)));
+            let (top, bottom) = (grid.clone().min().unwrap(), grid.max().unwrap());
+
+            let with = |part| texts(&svg).into_iter().filter(move |text| text.0.contains(part));
+            let (lines, names) = (Vec::from_iter(with("bytes")), Vec::from_iter(with("server")));
+            assert_eq!(Vec::from_iter(lines.iter().map(|line| line.0)).join(" "), caption.trim());
+            assert!(lines.iter().all(|&(_, _, y)| y + LINE_HEIGHT < top), "{lines:?}");
+            assert_eq!(names.len() as u32, panels * curves);
+            assert!(names.iter().all(|&(_, _, y)| y > bottom + LINE_HEIGHT), "{names:?}");
+            let right = |(text, x, _): (&str, u32, u32)| x + text.len() as u32 * CHARACTER_WIDTH;
+            for &text in lines.iter().chain(&names) {
+                assert!(right(text) <= width && text.2 + LINE_HEIGHT <= height, "{text:?}");
+            }
+            for pair in names.windows(2).filter(|pair| pair[0].2 == pair[1].2) {
+                assert!(right(pair[0]) + SAMPLE_WIDTH < pair[1].1, "{pair:?}");
+            }
+        }
+    }
+
     #[test]
     fn ticks_enclose_the_data() {
         assert_eq!(super::ticks(3156.0, 5296.0), [2e3, 5e3, 1e4, 2e4]);

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use indicatif::ProgressIterator;
 use tessera_load::Keys;
-use tessera_load::report::{Axis, Curve, Plot, Table, number};
+use tessera_load::report::{Axis, Curve, Plot, Table, number, whole};
 use tessera_reactor::{Options, PartitionMode};
 use tessera_sim::{Forecast, Scenario, Traffic};
 
@@ -33,7 +33,10 @@ pub fn run(run: &RunArgs) -> Result<()> {
     let simulate = |(count, mode)| (count, mode, scenario(run, &traffic, count, mode).run(&costs));
     let rows = Vec::from_iter(Vec::from_iter(cases).into_iter().progress().map(simulate));
     crate::print(&report(&rows, run.group))?;
-    Ok(run.plot.as_ref().map_or(Ok(()), |path| plot(run, &rows).write(path))?)
+    if let Some(path) = &run.plot {
+        plot(run, &rows).write_with_caption(path, &caption(run))?;
+    }
+    Ok(())
 }
 
 fn traffic(run: &RunArgs) -> Result<Traffic> {
@@ -112,4 +115,22 @@ fn plot(run: &RunArgs, rows: &[Row]) -> Plot {
     let Workload { popularity, sets, .. } = &run.workload;
     let title = format!("Simulated: {popularity}, {}% sets", (sets * 1e4).round() / 100.0);
     Plot { axis: Axis::Reactors, panels: vec![(title, run.modes.iter().map(curve).collect())] }
+}
+
+fn caption(run: &Run) -> String {
+    let Workload { keys, key_size, value_size, depth, connections, .. } = run.workload;
+    let mut caption = format!(
+        "Simulated, not measured. {} items of {key_size} + {value_size} bytes. Each reactor has \
+         {connections} connections, pipelined {depth} deep.",
+        whole(keys)
+    );
+    if run.modes.contains(&PartitionMode::SharedSomething) {
+        caption += &format!(" Under shared-something, a group has {} reactors.", run.group);
+    }
+    for (is_off, key) in [(run.no_rebalance, "rebalance"), (run.no_hot_keys, "hot_keys")] {
+        if is_off {
+            caption += &format!(" partition.{key} is off.");
+        }
+    }
+    caption
 }
