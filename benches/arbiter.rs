@@ -15,7 +15,7 @@ use tessera_cores::{Client, Priority, Seat, SeatState};
 use tessera_host::Cpus;
 
 const ROUNDS: usize = 500;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets the arbiter finish the last round and fall asleep, as it is between real requests.
 const PAUSE: Duration = Duration::from_millis(2);
 const LOW: Priority = Priority::new(1).unwrap();
@@ -39,15 +39,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     command.args(std::env::args().skip(1).filter(|argument| argument != "--bench"));
     let _arbiter = Arbiter(command.spawn()?);
 
-    let (client, rival) = (connect(&socket)?, connect(&socket)?);
+    let (client, holder) = (connect(&socket)?, connect(&socket)?);
     println!("{}", if client.is_exclusive() { "With cpusets" } else { "By affinity only" });
-    let (held, is_over) = (rival.seat(0), AtomicBool::new(false));
+    let (held, is_over) = (holder.seat(0), AtomicBool::new(false));
     std::thread::scope(|scope| {
         // Started first, or it would inherit the granted core.
         scope.spawn(|| hold(&held, &is_over));
         let measured = measure("a free core", &client, || true).and_then(|()| {
-            rival.request(1, LOW);
-            measure("a reclaimed core", &client, || is_granted(held.wait(PATIENCE)))
+            holder.request(1, LOW);
+            measure("a reclaimed core", &client, || is_granted(held.wait(TIMEOUT)))
         });
         is_over.store(true, Relaxed);
         Ok(measured?)
@@ -58,7 +58,7 @@ fn connect(socket: &Path) -> Result<Client, tessera_cores::ConnectError> {
     let start = Instant::now();
     loop {
         match Client::connect(socket, 1, || {}) {
-            Err(_) if start.elapsed() < PATIENCE => std::thread::sleep(PAUSE),
+            Err(_) if start.elapsed() < TIMEOUT => std::thread::sleep(PAUSE),
             outcome => return outcome,
         }
     }
@@ -80,11 +80,11 @@ fn measure(name: &str, client: &Client, is_ready: impl Fn() -> bool) -> Result<(
     seat.occupy();
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
-        is_ready().then_some(()).ok_or("the rival got no core")?;
+        is_ready().then_some(()).ok_or("the low-priority client got no core")?;
         std::thread::sleep(PAUSE);
         let start = Instant::now();
         client.request(1, HIGH);
-        is_granted(seat.wait(PATIENCE)).then_some(()).ok_or("no core was granted")?;
+        is_granted(seat.wait(TIMEOUT)).then_some(()).ok_or("no core was granted")?;
         times.push(start.elapsed());
         client.request(0, HIGH);
         while is_granted(seat.state()) {

@@ -29,8 +29,8 @@ fn main() -> ExitCode {
         ("Idle, eventfd (% of a core)", idle("eventfd"), 1.0),
     ];
     for (name, figure, target) in rows {
-        let verdict = if figure <= target { "" } else { "  MISSED" };
-        println!("{name:52}{figure:8.3}  at most {target}{verdict}");
+        let verdict = if figure <= target { "met" } else { "MISSED" };
+        println!("{name:52}{figure:8.3}  target at most {target}: {verdict}");
     }
     let all_met = rows.iter().all(|(_, figure, target)| figure <= target);
     if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }

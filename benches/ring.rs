@@ -8,13 +8,13 @@ use tessera_steering::{Endpoint, LaneId, Layout, Priority, ReactorId, mesh};
 const ORIGIN: ReactorId = ReactorId(0);
 const OWNER: ReactorId = ReactorId(1);
 
-type End = Endpoint<Box<u64>, ()>;
+type BatchEndpoint = Endpoint<Box<u64>, ()>;
 
 fn lane(to: ReactorId) -> LaneId {
     Layout::new(2, false).lane(to, Priority::Normal)
 }
 
-fn serve(owner: &mut End) {
+fn serve(owner: &mut BatchEndpoint) {
     if let Some(mut batch) = owner.receive(lane(ORIGIN)) {
         *batch += 1;
         owner.answer(lane(ORIGIN), batch);
@@ -22,7 +22,11 @@ fn serve(owner: &mut End) {
     }
 }
 
-fn round_trip(origin: &mut End, batch: Box<u64>, mut meanwhile: impl FnMut()) -> Box<u64> {
+fn round_trip(
+    origin: &mut BatchEndpoint,
+    batch: Box<u64>,
+    mut meanwhile: impl FnMut(),
+) -> Box<u64> {
     origin.send(lane(OWNER), batch).unwrap();
     origin.ring_peers(|_| unreachable!("nobody sleeps"));
     loop {
@@ -34,7 +38,7 @@ fn round_trip(origin: &mut End, batch: Box<u64>, mut meanwhile: impl FnMut()) ->
 }
 
 fn ring(criterion: &mut Criterion) {
-    let [mut origin, mut owner]: [End; 2] =
+    let [mut origin, mut owner]: [BatchEndpoint; 2] =
         mesh(Layout::new(2, false), 16).1.try_into().ok().unwrap();
     let mut batch = Some(Box::new(0));
     let mut measure = |name, meanwhile: &mut dyn FnMut()| {

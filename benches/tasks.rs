@@ -1,7 +1,7 @@
 //! Time to start a task on another core: from before the spawn to the task's first clock reading.
 //!
-//! Contenders take turns in short rounds, each with the two CPUs to itself. A ratio is taken within
-//! a round, so that a slow spell of the machine touches both of its sides.
+//! The methods take turns in short rounds, each with the two CPUs to itself. A ratio is taken
+//! within a round, so that a slow spell of the machine touches both of its sides.
 
 use std::future::poll_fn;
 use std::process::ExitCode;
@@ -23,29 +23,30 @@ const SAMPLES: usize = 500;
 const GAP: Duration = Duration::from_micros(5);
 
 #[derive(Clone, Copy)]
-struct Pair {
+struct CpuPair {
     parent: usize,
     child: usize,
 }
 
 /// Gives a round's median in nanoseconds, unless too few tasks started on another CPU.
-type Contender = fn(Pair) -> Option<f64>;
+type Method = fn(CpuPair) -> Option<f64>;
 
-const CONTENDERS: [(&str, Contender); 7] = [
-    ("spawn", spawn),
-    ("spawn_detached", spawn_detached),
-    ("floor: one line to a polling thread", floor),
-    ("tokio, worker kept awake", |pair| tokio(pair, true)),
-    ("tokio", |pair| tokio(pair, false)),
-    ("spawn, core asleep", spawn_asleep),
-    ("std::thread", std_thread),
+/// Each has a name, and some a target: how many times slower than `spawn` it should be.
+const METHODS: [(&str, Method, Option<f64>); 7] = [
+    ("spawn", spawn, None),
+    ("spawn_detached", spawn_detached, None),
+    ("floor: one line to a polling thread", floor, None),
+    ("tokio, worker kept awake", |pair| tokio(pair, true), Some(1.0)),
+    ("tokio", |pair| tokio(pair, false), Some(1.0)),
+    ("spawn, core asleep", spawn_asleep, None),
+    ("std::thread", std_thread, Some(20.0)),
 ];
 
 static DELAY_NS: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
 static CHILD_CPU: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
 
 /// What every child does.
-fn arrive(spawned: Instant) {
+fn record_start(spawned: Instant) {
     let delay = spawned.elapsed();
     CHILD_CPU.store(this_cpu(), Relaxed);
     DELAY_NS.store((delay.as_nanos() as u64).max(1), Release);
@@ -74,29 +75,32 @@ fn median_delay<H>(mut start: impl FnMut(Instant) -> H, finish: impl Fn(H)) -> O
     (delays.len() >= SAMPLES / 10).then(|| quantiles(delays)[1])
 }
 
-fn runtime(pair: Pair, spin: Duration) -> Runtime {
+fn runtime(pair: CpuPair, spin: Duration) -> Runtime {
     Builder::on_cpus([pair.child]).spin(spin).start().unwrap()
 }
 
 fn spawn_on(runtime: &Runtime) -> Option<f64> {
-    median_delay(|now| runtime.spawner().spawn(async move { arrive(now) }).unwrap(), drop)
+    median_delay(|now| runtime.spawner().spawn(async move { record_start(now) }).unwrap(), drop)
 }
 
-fn spawn(pair: Pair) -> Option<f64> {
+fn spawn(pair: CpuPair) -> Option<f64> {
     spawn_on(&runtime(pair, Duration::MAX))
 }
 
-fn spawn_asleep(pair: Pair) -> Option<f64> {
+fn spawn_asleep(pair: CpuPair) -> Option<f64> {
     spawn_on(&runtime(pair, Duration::ZERO))
 }
 
-fn spawn_detached(pair: Pair) -> Option<f64> {
+fn spawn_detached(pair: CpuPair) -> Option<f64> {
     let runtime = runtime(pair, Duration::MAX);
-    median_delay(|now| runtime.spawner().spawn_detached(async move { arrive(now) }).unwrap(), drop)
+    median_delay(
+        |now| runtime.spawner().spawn_detached(async move { record_start(now) }).unwrap(),
+        drop,
+    )
 }
 
 /// Tokio lets an idle worker sleep at once. Keeping it awake leaves only the cost of its queue.
-fn tokio(pair: Pair, keep_awake: bool) -> Option<f64> {
+fn tokio(pair: CpuPair, keep_awake: bool) -> Option<f64> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(1).on_thread_start(move || pin([pair.child]));
     if keep_awake {
@@ -107,21 +111,21 @@ fn tokio(pair: Pair, keep_awake: bool) -> Option<f64> {
         context.waker().wake_by_ref();
         Poll::<()>::Pending
     });
-    let keeper = keep_awake.then(|| runtime.spawn(yield_forever));
-    let median = median_delay(|now| runtime.spawn(async move { arrive(now) }), drop);
+    let yielding_task = keep_awake.then(|| runtime.spawn(yield_forever));
+    let median = median_delay(|now| runtime.spawn(async move { record_start(now) }), drop);
     // With so long an interval, a worker notices the shutdown only when it is idle.
-    keeper.inspect(|keeper| keeper.abort());
+    yielding_task.inspect(|task| task.abort());
     median
 }
 
 /// A thread inherits its parent's affinity, so the parent gets both CPUs and the kernel chooses.
-fn std_thread(pair: Pair) -> Option<f64> {
+fn std_thread(pair: CpuPair) -> Option<f64> {
     pin([pair.parent, pair.child]);
-    median_delay(|now| thread::spawn(move || arrive(now)), |child| child.join().unwrap())
+    median_delay(|now| thread::spawn(move || record_start(now)), |child| child.join().unwrap())
 }
 
 /// No runtime can be faster than this, and its time includes the clock's, as all others do.
-fn floor(pair: Pair) -> Option<f64> {
+fn floor(pair: CpuPair) -> Option<f64> {
     let epoch = Instant::now();
     let spawned_ns = CachePadded::new(AtomicU64::new(0));
     let is_over = CachePadded::new(AtomicBool::new(false));
@@ -132,7 +136,7 @@ fn floor(pair: Pair) -> Option<f64> {
             while !is_over.load(Relaxed) {
                 let ns = spawned_ns.load(Relaxed);
                 if std::mem::replace(&mut last_ns, ns) != ns {
-                    arrive(epoch + Duration::from_nanos(ns));
+                    record_start(epoch + Duration::from_nanos(ns));
                 }
             }
         });
@@ -170,13 +174,13 @@ fn main() -> ExitCode {
         );
         return ExitCode::FAILURE;
     };
-    let mut rounds = [[None; CONTENDERS.len()]; ROUNDS];
-    let mut order = Vec::from_iter(0..CONTENDERS.len());
+    let mut rounds = [[None; METHODS.len()]; ROUNDS];
+    let mut order = Vec::from_iter(0..METHODS.len());
     for round in &mut rounds {
         fastrand::shuffle(&mut order);
         for &index in &order {
             pin([parent]);
-            round[index] = CONTENDERS[index].1(Pair { parent, child });
+            round[index] = METHODS[index].1(CpuPair { parent, child });
         }
     }
 
@@ -185,15 +189,20 @@ fn main() -> ExitCode {
     );
     println!("and their 10th to 90th percentile. The Arachne paper has 217 ns on a Xeon D-1548.\n");
     println!("{:36} {:>6} {:>26} {:>26}", "", "rounds", "ns", "times `spawn`");
-    for (index, (name, _)) in CONTENDERS.iter().enumerate() {
+    for (index, &(name, _, target)) in METHODS.iter().enumerate() {
         let both = rounds.iter().filter_map(|round| round[index].zip(round[0]));
         let (ns, ratios): (Vec<_>, Vec<_>) = both.map(|(ns, ours)| (ns, ns / ours)).unzip();
-        match ns.len() {
-            0 => println!("{name:36} NOT TESTED: the kernel kept its children on the parent's CPU"),
-            rounds => {
-                println!("{name:36} {rounds:6} {:>26} {:>26}", spread(ns, 0), spread(ratios, 2))
-            }
+        if ns.is_empty() {
+            println!("{name:36} NOT TESTED: the kernel kept its children on the parent's CPU");
+            continue;
         }
+        let (rounds, median_ratio) = (ns.len(), quantiles(ratios.clone())[1]);
+        print!("{name:36} {rounds:6} {:>26} {:>26}", spread(ns, 0), spread(ratios, 2));
+        if let Some(target) = target {
+            let verdict = if median_ratio > target { "met" } else { "MISSED" };
+            print!("  target above {target}: {verdict}");
+        }
+        println!();
     }
     ExitCode::SUCCESS
 }

@@ -5,7 +5,7 @@ use tessera_load::report::Table;
 use tessera_reactor::{Options, Scheduling};
 use tessera_sim::{Costs, Mix, Traffic, Weight};
 
-use crate::findings::{Findings, list};
+use crate::report::{Report, list};
 use crate::{Bench, KEY_BYTES, Result, VALUE_BYTES, pin};
 
 /// The keys of each weight's multigets, and requests a second.
@@ -14,7 +14,7 @@ const SHARES: [f64; 3] = [95.0, 4.0, 1.0];
 const SECOND_NS: u64 = 1_000_000_000;
 const MAX_SPREAD: f64 = 0.02;
 
-pub fn simulate(bench: &Bench) -> Result<Findings> {
+pub fn simulate(bench: &Bench) -> Result<Report> {
     let costs = &Costs::parse(include_str!("../costs.toml"))?;
     // Nothing here is timed.
     pin(&[bench.server_cpu, bench.client_cpu])?;
@@ -28,22 +28,23 @@ pub fn simulate(bench: &Bench) -> Result<Findings> {
     });
     pin(&[bench.client_cpu])?;
 
-    let heading =
-        ["Simulated spread of busy time, three seeds", "`queue-affinity`", "`hybrid`", "Target"];
-    let (mut findings, mut table) = (Findings::new(), Table::new(heading));
+    let heading = [
+        "Keys in a light, medium and heavy multiget",
+        "Simulated imbalance under `queue-affinity`, three seeds",
+        "Under `hybrid`",
+    ];
+    let (mut report, mut table) = (Report::default(), Table::new(heading));
     for ((keys, _), row) in MIXES.into_iter().zip(rows) {
-        let is_met = row[1].iter().all(|&spread| spread <= MAX_SPREAD);
-        let percent = |share: f64| format!("{:.1}%", share * 100.0);
+        let (keys, percent) = (list(keys), |share: f64| format!("{:.1}%", share * 100.0));
+        report.target(
+            format!("{keys} keys: the imbalance under hybrid is at most {}", percent(MAX_SPREAD)),
+            row[1].iter().all(|&spread| spread <= MAX_SPREAD),
+        );
         let [fixed, hybrid] = row.map(|spreads| list(spreads.map(percent)));
-        table.push([
-            format!("{} keys", list(keys)),
-            fixed,
-            hybrid,
-            findings.judge(percent(MAX_SPREAD), is_met),
-        ]);
+        table.push([keys, fixed, hybrid]);
     }
-    findings.table("balance", table, Vec::new());
-    Ok(findings)
+    report.table("balance", table, Vec::new());
+    Ok(report)
 }
 
 fn spreads(

@@ -5,11 +5,12 @@ use std::time::Duration;
 use tessera_load::report::{Table, number, text};
 use tessera_load::{Keys, Outcome, Workload};
 
-use crate::findings::{Findings, host_note};
-use crate::servers::{Field, Kind};
+use crate::report::{Report, describe_rounds};
+use crate::servers::{ServerKind, ServerSet};
 use crate::{Bench, Result, gets, items};
 
 const ROUND: Duration = Duration::from_millis(150);
+const CORNER: &str = "Server CPU per key, µs";
 const MAX_EPOLL_RATIO: f64 = 1.15;
 /// Enough of the standard items to fill 1 GiB in any server.
 const OVERFLOWING_ITEMS: u64 = 5_000_000;
@@ -21,10 +22,10 @@ struct Row {
     workload: Workload,
     /// What new servers are filled with. Otherwise those of the row before go on.
     stored: Option<Keys>,
-    base: Kind,
+    base: ServerKind,
     at_most: f64,
-    /// Of small values. These also have a target for epoll, and stand in the README.
-    is_main: bool,
+    /// Rows with small values also have a target for epoll, and stand in the README.
+    has_small_values: bool,
 }
 
 fn rows() -> Vec<Row> {
@@ -34,26 +35,29 @@ fn rows() -> Vec<Row> {
         stored: None,
         base,
         at_most,
-        is_main: true,
+        has_small_values: true,
     };
     let large = |name, value_bytes: u32, is_set: bool| {
         let keys = Keys::Uniform { count: LARGE_BYTES / u64::from(value_bytes) };
         let (stored, gets) =
             ((!is_set).then(|| keys.clone()), Workload::gets(items(value_bytes), keys));
         let workload = Workload { set_share: u8::from(is_set).into(), ..gets };
-        Row { stored, is_main: false, ..row(name, workload, Kind::Memcached, 1.0) }
+        Row { stored, has_small_values: false, ..row(name, workload, ServerKind::Memcached, 1.0) }
     };
     let deep = Workload { depth: 16, ..gets() };
     let new_keys =
         Workload { keys: Keys::Uniform { count: 1 << 40 }, set_share: 1.0, ..deep.clone() };
     let multigets = Workload { keys_per_get: 100, ..deep.clone() };
     vec![
-        Row { stored: Some(gets().keys), ..row("Get, depth 1", gets(), Kind::Floor, 1.12) },
-        row("Get, depth 16", deep, Kind::Floor, 1.5),
-        row("Key of a 100-key get, depth 16", multigets, Kind::Memcached, 0.5),
+        Row {
+            stored: Some(gets().keys),
+            ..row("Get, not pipelined", gets(), ServerKind::Floor, 1.12)
+        },
+        row("Get, pipelined 16 deep", deep, ServerKind::Floor, 1.5),
+        row("Get of 100 keys, pipelined 16 deep", multigets, ServerKind::Memcached, 0.5),
         Row {
             stored: Some(Keys::Each { count: OVERFLOWING_ITEMS }),
-            ..row("Evicting set, depth 16", new_keys, Kind::Memcached, 0.5)
+            ..row("Set that evicts, pipelined 16 deep", new_keys, ServerKind::Memcached, 0.5)
         },
         large("Get of 100 kB", 100_000, false),
         large("Set of 100 kB", 100_000, true),
@@ -62,37 +66,35 @@ fn rows() -> Vec<Row> {
     ]
 }
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
-    let (kinds, mut findings, mut all) = (bench.kinds(), Findings::new(), Vec::new());
+pub fn measure(bench: &Bench) -> Result<Report> {
+    let (kinds, mut report, mut all) = (bench.kinds(), Report::default(), Vec::new());
     let heading = |corner| [corner].into_iter().chain(kinds.iter().map(|kind| kind.name()));
-    let mut times = Table::new(heading("CPU µs per key"));
-    let mut headline = Table::new(heading("Server CPU, µs"));
-    let mut targets = Table::new([
-        "Tessera's CPU",
-        "Against",
-        "Ratio",
-        "Target",
-        "epoll against io_uring",
-        "Target",
+    let mut times = Table::new(heading(CORNER));
+    let mut headline = Table::new(heading(CORNER));
+    let mut ratios = Table::new([
+        "Request",
+        "Compared with",
+        "Tessera's CPU against that",
+        "Tessera on epoll against io_uring",
     ]);
-    let mut field = Field::default();
-    for Row { name, workload, stored, base, at_most, is_main } in rows() {
+    let mut servers = ServerSet::default();
+    for Row { name, workload, stored, base, at_most, has_small_values } in rows() {
         eprintln!("Measuring: {name}");
         if let Some(keys) = stored {
-            drop(field);
-            let entrants =
-                kinds.iter().copied().filter(|&kind| kind != Kind::Floor || base == kind);
-            field = Field::new(
+            drop(servers);
+            let wanted =
+                kinds.iter().copied().filter(|&kind| kind != ServerKind::Floor || base == kind);
+            servers = ServerSet::new(
                 bench,
-                &Vec::from_iter(entrants),
+                &Vec::from_iter(wanted),
                 &Workload { keys, ..workload.clone() },
             )?;
-        } else if base != Kind::Floor {
-            field.dismiss(Kind::Floor);
+        } else if base != ServerKind::Floor {
+            servers.remove(ServerKind::Floor);
         }
-        let results = field.race(&workload, ROUND, bench.rounds())?;
-        let cell = |&kind: &Kind| {
-            let Some(series) = results.of(kind) else { return field.absence(kind) };
+        let results = servers.measure_rounds(&workload, ROUND, bench.rounds())?;
+        let cell = |&kind: &ServerKind| {
+            let Some(series) = results.of(kind) else { return servers.failure_text(kind) };
             let time = series.spread(Outcome::server_cpu_us).map(|time| number(time.median));
             // A miss costs less than a hit.
             let missed = series.total().miss_share().filter(|&share| share > 0.005);
@@ -100,26 +102,37 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             time.unwrap_or_default() + &missed.unwrap_or_default()
         };
         let cells = Vec::from_iter([name.into()].into_iter().chain(kinds.iter().map(cell)));
-        if is_main {
+        if has_small_values {
             headline.push(&cells);
         }
         times.push(cells);
 
-        let mut judged = |[kind, base]: [Kind; 2], at_most: Option<f64>| -> Result<[String; 2]> {
+        let mut compare = |[kind, base]: [ServerKind; 2], at_most: Option<f64>| -> Result<String> {
             let (ours, theirs) = results.of(kind).zip(results.of(base)).ok_or("no result")?;
             let ratio = ours.ratio_to(theirs, Outcome::server_cpu_us).ok_or("no CPU time")?;
-            let has_hit = ours.total().misses == 0;
-            let verdict = at_most.map(|most| findings.judge(most, ratio.median <= most && has_hit));
-            Ok([text::times(ratio), verdict.unwrap_or_default()])
+            if let Some(most) = at_most {
+                let [kind, base] = [kind, base].map(ServerKind::name);
+                report.target(
+                    format!(
+                        "{name}: {kind} takes at most {most} times the CPU of {base}, \
+                         and never misses"
+                    ),
+                    ratio.median <= most && ours.total().misses == 0,
+                );
+            }
+            Ok(text::times(ratio))
         };
-        let ours = judged([Kind::Tessera, base], Some(at_most))?;
-        let epoll =
-            judged([Kind::TesseraOnEpoll, Kind::Tessera], is_main.then_some(MAX_EPOLL_RATIO))?;
-        targets.push([[name.into(), base.name().into()], ours, epoll].concat());
+        let ours = compare([ServerKind::Tessera, base], Some(at_most))?;
+        let epoll = compare(
+            [ServerKind::TesseraOnEpoll, ServerKind::Tessera],
+            has_small_values.then_some(MAX_EPOLL_RATIO),
+        )?;
+        ratios.push([name.into(), base.name().into(), ours, epoll]);
         all.extend(results.0);
     }
-    findings.table("cpu", times, Vec::new());
-    findings.table("cpu-targets", targets, vec![host_note(&all)]);
-    findings.headline("cpu", headline);
-    Ok(findings)
+    report.table("cpu", times, Vec::new());
+    report.table("cpu-ratios", ratios, Vec::new());
+    report.readme_table("cpu", headline);
+    report.remark(describe_rounds(&all));
+    Ok(report)
 }

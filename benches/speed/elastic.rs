@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use tessera_load::report::{Table, number, whole};
 use tessera_load::{Clients, Limit, Session, Workload};
 
-use crate::findings::{Findings, list};
-use crate::servers::{CONNECTIONS, Kind, Server, clients};
+use crate::report::{Report, list};
+use crate::servers::{CONNECTIONS, Server, ServerKind, clients};
 use crate::{Bench, ITEMS, Result, gets};
 
 const FLAGS: &str = "-m 1024 --set cores.elastic=true --set cores.min=1 --set cores.max=2";
 const STEP: Duration = Duration::from_millis(20);
 const LOADED: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const SHRINK_WITHIN: Duration = Duration::from_secs(2);
 
 struct Cycle {
@@ -21,39 +21,49 @@ struct Cycle {
     parking_us: f64,
 }
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
-    let (mut findings, rounds) = (Findings::new(), bench.rounds().div_ceil(8));
-    let (mut table, mut notes) = (Table::new(["", "Each cycle", "Target"]), Vec::new());
+pub fn measure(bench: &Bench) -> Result<Report> {
+    let (mut report, rounds) = (Report::default(), bench.rounds().div_ceil(8));
+    let (mut table, mut notes) = (Table::new(["Time", "Driver", "In each cycle"]), Vec::new());
     for driver in ["io-uring", "epoll"] {
         let flags = format!("{FLAGS} --set io.backend={driver}");
         let server =
-            bench.start_with(Kind::Tessera, &flags, &[bench.server_cpu, bench.client_cpu])?;
-        let sleepers = Clients { spins: false, ..clients(CONNECTIONS) };
-        let mut session = Session::connect(&server.target, sleepers)?;
+            bench.start_with(ServerKind::Tessera, &flags, &[bench.server_cpu, bench.client_cpu])?;
+        let sleeping_clients = Clients { spins: false, ..clients(CONNECTIONS) };
+        let mut session = Session::connect(&server.target, sleeping_clients)?;
         session.fill(&Workload { depth: 16, ..gets() }, &|_| ())?;
         let cycles = (0..rounds).map(|_| cycle(&server, &mut session));
         let cycles = cycles.collect::<Result<Vec<_>>>()?;
 
-        let mut row = |name: &str, figure: fn(&Cycle) -> String, verdict| {
-            table.push([format!("{name}, {driver}"), list(cycles.iter().map(figure)), verdict]);
+        let mut row = |name: &str, figure: fn(&Cycle) -> String| {
+            table.push([name, driver, &list(cycles.iter().map(figure))]);
         };
-        let is_prompt = cycles.iter().all(|cycle| cycle.shrinking <= SHRINK_WITHIN);
-        let verdict = findings.judge(SHRINK_WITHIN.as_millis(), is_prompt);
-        row("Until it has grown, ms", |cycle| cycle.growing.as_millis().to_string(), "".into());
-        row("Until it has shrunk, ms", |cycle| cycle.shrinking.as_millis().to_string(), verdict);
-        row("Parking a reactor, µs", |cycle| number(cycle.parking_us), "".into());
+        row("From the start of the load to two reactors, ms", |cycle| {
+            cycle.growing.as_millis().to_string()
+        });
+        row("From the end of the load to one reactor, ms", |cycle| {
+            cycle.shrinking.as_millis().to_string()
+        });
+        row("To park a reactor, µs", |cycle| number(cycle.parking_us));
+        report.target(
+            format!("{driver}: the server shrinks within {SHRINK_WITHIN:?} in each cycle"),
+            cycles.iter().all(|cycle| cycle.shrinking <= SHRINK_WITHIN),
+        );
 
         let [items, hits, misses] =
             ["curr_items", "get_hits", "get_misses"].map(|name| server.stat(name));
         let (items, hits, misses) = (items?, hits?, misses?);
-        let verdict = findings.judge("Target all and none", items == ITEMS && misses == 0);
+        report.target(
+            format!("{driver}: no item is lost, and no get misses"),
+            items == ITEMS && misses == 0,
+        );
         let [items, hits] = [items, hits].map(whole);
         notes.push(format!(
-            "{driver}: {items} items left; {hits} hits, {misses} misses. {verdict}."
+            "On {driver}, the cache still held {items} items at the end, after {hits} hits and \
+             {misses} misses."
         ));
     }
-    findings.table("elastic", table, notes);
-    Ok(findings)
+    report.table("elastic", table, notes);
+    Ok(report)
 }
 
 /// The client checks every value, and any error ends the benchmark.
@@ -82,7 +92,7 @@ fn time_until(
 ) -> Result<Duration> {
     let started = Instant::now();
     while server.by_reactor("active")?.iter().sum::<u64>() != active {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             return Err(format!("the server does not come to {active} active reactors").into());
         }
         step()?;

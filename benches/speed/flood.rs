@@ -16,8 +16,8 @@ use crate::{ITEMS, KEY_BYTES, Result, VALUE_BYTES, items};
 const DEPTH: usize = 32;
 const BURSTS: usize = 16_384;
 const LIGHT_GAP: Duration = Duration::from_millis(1);
-/// The light connection is looked at after so many others.
-const EVENTS_PER_LOOK: usize = 2;
+/// Few, so that the light connection is read again soon.
+const EVENTS_PER_WAIT: usize = 2;
 const STALL: Duration = Duration::from_micros(200);
 
 pub struct Flood {
@@ -28,7 +28,7 @@ pub struct Flood {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct FloodResult {
     /// Of the light connection, from when each get was due.
     pub latencies: Latencies,
     /// By address.
@@ -37,9 +37,9 @@ pub struct Tally {
     pub stalled: f64,
 }
 
-struct Link {
+struct Connection {
     stream: TcpStream,
-    heard_bytes: usize,
+    received_bytes: usize,
 }
 
 impl Flood {
@@ -65,30 +65,35 @@ impl Flood {
         bulk: &[(&str, usize)],
         light: &str,
         [warm_up, time]: [Duration; 2],
-    ) -> Result<Tally> {
+    ) -> Result<FloodResult> {
         let hit_bytes = format!("VALUE  0 {VALUE_BYTES}\r\n\r\nEND\r\n").len()
             + (KEY_BYTES + VALUE_BYTES) as usize;
         let burst_bytes = DEPTH / 2 * (hit_bytes + "STORED\r\n".len());
-        let (epoll, mut links) = (Epoll::new(EpollCreateFlags::empty())?, Vec::new());
+        let (epoll, mut connections) = (Epoll::new(EpollCreateFlags::empty())?, Vec::new());
         for (class, &(address, count)) in bulk.iter().enumerate() {
             for _ in 0..count {
-                let link = Link::connect(address)?;
-                epoll
-                    .add(&link.stream, EpollEvent::new(EpollFlags::EPOLLIN, links.len() as u64))?;
-                links.push((link, class));
+                let connection = Connection::connect(address)?;
+                epoll.add(
+                    &connection.stream,
+                    EpollEvent::new(EpollFlags::EPOLLIN, connections.len() as u64),
+                )?;
+                connections.push((connection, class));
             }
         }
         let (mut light, mut sent, mut buffer) =
-            (Link::connect(light)?, VecDeque::new(), vec![0; 64 << 10]);
-        links.iter_mut().try_for_each(|(link, _)| link.send(&self.bursts, &mut self.rng))?;
+            (Connection::connect(light)?, VecDeque::new(), vec![0; 64 << 10]);
+        connections
+            .iter_mut()
+            .try_for_each(|(connection, _)| connection.send(&self.bursts, &mut self.rng))?;
 
-        let mut tally = Tally { per_second: vec![0.0; bulk.len()], ..Tally::default() };
-        let (mut now, mut events) = (Instant::now(), [EpollEvent::empty(); EVENTS_PER_LOOK]);
+        let mut result =
+            FloodResult { per_second: vec![0.0; bulk.len()], ..FloodResult::default() };
+        let (mut now, mut events) = (Instant::now(), [EpollEvent::empty(); EVENTS_PER_WAIT]);
         let (mut due, start) = (now, now + warm_up);
         while now < start + time {
             let (gap, weight) = (now.elapsed(), f64::from(now >= start) / time.as_secs_f64());
             now += gap;
-            tally.stalled += if gap > STALL { gap.as_secs_f64() * weight } else { 0.0 };
+            result.stalled += if gap > STALL { gap.as_secs_f64() * weight } else { 0.0 };
             if due <= now {
                 light.send(&self.gets, &mut self.rng)?;
                 sent.push_back(due);
@@ -96,32 +101,32 @@ impl Flood {
             }
             if !sent.is_empty() {
                 for due in
-                    sent.drain(..light.hear(hit_bytes, &mut buffer)?).filter(|&due| due >= start)
+                    sent.drain(..light.receive(hit_bytes, &mut buffer)?).filter(|&due| due >= start)
                 {
-                    tally.latencies.record(due.elapsed().as_nanos() as u64, 1);
+                    result.latencies.record(due.elapsed().as_nanos() as u64, 1);
                 }
             }
             let ready = epoll.wait(&mut events, EpollTimeout::ZERO)?;
             for event in &events[..ready] {
-                let (link, class) = &mut links[event.data() as usize];
-                if link.hear(burst_bytes, &mut buffer)? > 0 {
-                    if link.heard_bytes > 0 {
+                let (connection, class) = &mut connections[event.data() as usize];
+                if connection.receive(burst_bytes, &mut buffer)? > 0 {
+                    if connection.received_bytes > 0 {
                         return Err("a burst's replies are too long".into());
                     }
-                    tally.per_second[*class] += DEPTH as f64 * weight;
-                    link.send(&self.bursts, &mut self.rng)?;
+                    result.per_second[*class] += DEPTH as f64 * weight;
+                    connection.send(&self.bursts, &mut self.rng)?;
                 }
             }
         }
-        Ok(tally)
+        Ok(result)
     }
 }
 
-impl Link {
+impl Connection {
     fn connect(address: &str) -> Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).and(stream.set_nonblocking(true))?;
-        Ok(Self { stream, heard_bytes: 0 })
+        Ok(Self { stream, received_bytes: 0 })
     }
 
     fn send(&mut self, choices: &[Vec<u8>], rng: &mut fastrand::Rng) -> Result<()> {
@@ -129,13 +134,13 @@ impl Link {
     }
 
     /// Gives how many replies of that length have become whole.
-    fn hear(&mut self, reply_bytes: usize, buffer: &mut [u8]) -> Result<usize> {
-        let heard_bytes = match self.stream.read(buffer) {
+    fn receive(&mut self, reply_bytes: usize, buffer: &mut [u8]) -> Result<usize> {
+        let received_bytes = match self.stream.read(buffer) {
             Ok(0) => return Err("the server has closed a connection".into()),
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => return Ok(0),
-            count => self.heard_bytes + count?,
+            count => self.received_bytes + count?,
         };
-        self.heard_bytes = heard_bytes % reply_bytes;
-        Ok(heard_bytes / reply_bytes)
+        self.received_bytes = received_bytes % reply_bytes;
+        Ok(received_bytes / reply_bytes)
     }
 }

@@ -11,8 +11,8 @@ use nix::unistd::Pid;
 use tessera_load::report::{Table, number};
 use tessera_load::{Clients, Gaps, Keys, Limit, Pace, Session, Spread, Workload};
 
-use crate::findings::Findings;
-use crate::servers::{CONNECTIONS, Kind, Server, clients};
+use crate::report::Report;
+use crate::servers::{CONNECTIONS, Server, ServerKind, clients};
 use crate::{Bench, Result, gets, pin};
 
 const HOGS: usize = 2;
@@ -32,36 +32,48 @@ impl Drop for Arbiter {
     }
 }
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
+pub fn measure(bench: &Bench) -> Result<Report> {
     let folder = tempfile::tempdir()?;
     let socket = folder.path().join("socket");
     let _arbiter = start_arbiter(bench, &socket)?;
-    let lent = format!("--set cores.arbiter={}", socket.display());
-    let arms = [
-        ("Tessera with the arbiter", Kind::Tessera, lent.as_str()),
-        ("Tessera", Kind::Tessera, ""),
-        ("memcached", Kind::Memcached, ""),
+    let arbiter_flag = format!("--set cores.arbiter={}", socket.display());
+    let cases = [
+        ("Tessera with the arbiter", ServerKind::Tessera, arbiter_flag.as_str()),
+        ("Tessera", ServerKind::Tessera, ""),
+        ("memcached", ServerKind::Memcached, ""),
     ];
-    let mut rounds = arms.map(|_| Vec::new());
+    let mut rounds = cases.map(|_| Vec::new());
     for _ in 0..bench.rounds().div_ceil(6) {
-        for ((_, kind, flags), rounds) in arms.iter().zip(&mut rounds) {
+        for ((_, kind, flags), rounds) in cases.iter().zip(&mut rounds) {
             rounds.push(round(bench, *kind, flags)?);
         }
     }
     pin(&[bench.client_cpu])?;
 
-    let heading = ["", "Running, %", "Waiting for a core, %", "Client's p50, µs", "Its p99, µs"];
-    let (mut findings, mut table) = (Findings::new(), Table::new(heading));
-    for ((name, ..), rounds) in arms.iter().zip(&rounds) {
+    let heading = [
+        "Server",
+        "Time running, %",
+        "Time waiting for a core, %",
+        "p50 of gets, µs",
+        "p99 of gets, µs",
+    ];
+    let (mut report, mut table) = (Report::default(), Table::new(heading));
+    for ((name, ..), rounds) in cases.iter().zip(&rounds) {
         let median = |index: usize| Spread::of(rounds.iter().map(|round| round[index]));
         let cells = (0..4).filter_map(median).map(|spread| number(spread.median));
         table.push([name.to_string()].into_iter().chain(cells));
     }
     let worst = rounds[0].iter().map(|round| round[1]).fold(0.0, f64::max);
-    let verdict = findings.judge("Target under 1%", worst < MAX_WAITING_PERCENT);
-    let note = format!("With the arbiter, the worst round waited {worst:.2}%. {verdict}.");
-    findings.table("hogs", table, vec![note]);
-    Ok(findings)
+    report.target(
+        format!(
+            "with the arbiter, it waits under {MAX_WAITING_PERCENT}% of the time in each round"
+        ),
+        worst < MAX_WAITING_PERCENT,
+    );
+    let note =
+        format!("With the arbiter, the server waited {worst:.2}% of the time in its worst round.");
+    report.table("hogs", table, vec![note]);
+    Ok(report)
 }
 
 /// This process joins the arbiter's cgroup, and so do the hogs and the servers.
@@ -86,12 +98,12 @@ fn start_arbiter(bench: &Bench, socket: &Path) -> Result<Arbiter> {
 }
 
 /// On a new server, since one that has a core keeps it from the others' rounds.
-fn round(bench: &Bench, kind: Kind, flags: &str) -> Result<Figures> {
+fn round(bench: &Bench, kind: ServerKind, flags: &str) -> Result<Figures> {
     let cpus = [bench.server_cpu, bench.client_cpu];
     let server = bench.start_with(kind, &format!("-t 1 -m 256 {flags}"), &cpus)?;
     pin(&cpus)?;
-    let sleepers = Clients { spins: false, ..clients(CONNECTIONS) };
-    let mut session = Session::connect(&server.target, sleepers)?;
+    let sleeping_clients = Clients { spins: false, ..clients(CONNECTIONS) };
+    let mut session = Session::connect(&server.target, sleeping_clients)?;
     let closed = Workload { keys: Keys::Uniform { count: 100_000 }, depth: 16, ..gets() };
     session.fill(&closed, &|_| ())?;
     let pace = Pace::Open { per_second: PER_SECOND, gaps: Gaps::Poisson, max_in_flight: 1024 };

@@ -1,11 +1,12 @@
 //! Tessera beside its peers and the floor: the tables and plots of `docs/performance.md`.
 //!
+//! The output also has our own targets, each with its verdict. `--write` leaves those out.
+//!
 //! Servers run on one CPU and the client on another. Nothing else may run meanwhile.
 
 mod balance;
 mod cpu;
 mod elastic;
-mod findings;
 mod flood;
 #[allow(unsafe_code)]
 mod floor;
@@ -16,6 +17,7 @@ mod mutilate;
 mod prediction;
 mod priorities;
 mod ramp;
+mod report;
 mod restart;
 mod scheduling;
 mod servers;
@@ -30,9 +32,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 use tessera_host::Cpus;
+use tessera_load::report::whole;
 use tessera_load::{Items, Keys, Sizes, Workload};
 
-use crate::findings::Findings;
+use crate::report::Report;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -69,10 +72,10 @@ struct Args {
     /// An empty cpuset for the arbiter, which the benchmark joins. That takes root
     #[arg(long, value_name = "FOLDER")]
     cgroup: Option<PathBuf>,
-    /// For each figure of a table. The points of plots have fewer
+    /// Rounds for each figure of a table. The points of plots have fewer
     #[arg(long, default_value = "41", value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Put the results into the README and docs
+    /// Put the figures and plots into the README and docs
     #[arg(long)]
     write: bool,
     #[arg(long, hide = true)]
@@ -131,7 +134,7 @@ fn run(args: Args) -> Result<bool> {
     let chosen = &bench.args.sections;
     let mut all_met = true;
     for &section in if chosen.is_empty() { Section::value_variants() } else { chosen } {
-        match bench.lacks(section) {
+        match bench.missing_flag(section) {
             None => {}
             Some(flag) if chosen.is_empty() => {
                 println!("NOT MEASURED: {section:?} needs {flag}\n");
@@ -139,18 +142,18 @@ fn run(args: Args) -> Result<bool> {
             }
             Some(flag) => return Err(format!("{section:?} needs {flag}").into()),
         }
-        let findings = bench.measure(section)?;
-        findings.print();
-        all_met &= findings.all_met;
+        let report = bench.measure(section)?;
+        report.print();
+        all_met &= report.meets_all_targets();
         if bench.args.write {
-            findings.write()?;
+            report.write()?;
         }
     }
     Ok(all_met)
 }
 
 impl Bench {
-    fn lacks(&self, section: Section) -> Option<&'static str> {
+    fn missing_flag(&self, section: Section) -> Option<&'static str> {
         match section {
             Section::Steering | Section::Turns | Section::Skew | Section::Prediction => None,
             Section::Priorities | Section::Scheduling | Section::Balance => None,
@@ -163,7 +166,7 @@ impl Bench {
         }
     }
 
-    fn measure(&self, section: Section) -> Result<Findings> {
+    fn measure(&self, section: Section) -> Result<Report> {
         match section {
             Section::Cpu => cpu::measure(self),
             Section::Latency => latency::measure(self),
@@ -192,6 +195,11 @@ impl Bench {
 
 fn items(value_bytes: u32) -> Items {
     Items::new(Sizes::fixed(KEY_BYTES), Sizes::fixed(value_bytes))
+}
+
+/// For the captions of plots.
+fn describe_items() -> String {
+    format!("One server thread, {} items of {KEY_BYTES} + {VALUE_BYTES} bytes.", whole(ITEMS))
 }
 
 /// The workload that the others vary.

@@ -8,25 +8,25 @@ use rand::rngs::SmallRng;
 use tessera_load::report::Table;
 use tessera_load::{Clients, Items, Keys, Limit, Session, Sizes, Trace, Workload};
 
-use crate::findings::Findings;
-use crate::servers::{Kind, clients};
+use crate::report::Report;
+use crate::servers::{ServerKind, clients};
 use crate::{Bench, Result};
 
 const REQUESTS: usize = 2_000_000;
 const ZIPF_KEYS: u64 = 2_000_000;
 pub const MEMORY_MIB: usize = 16;
-/// The first is judged against the last.
-pub const CONTENDERS: [(&str, Kind, &str); 3] = [
-    ("Tessera", Kind::Tessera, ""),
-    ("With `frequency`", Kind::Tessera, "--set memory.eviction=frequency"),
-    ("memcached", Kind::Memcached, ""),
+/// The targets compare the first two with the last.
+pub const SERVERS: [(&str, ServerKind, &str); 3] = [
+    ("Tessera", ServerKind::Tessera, ""),
+    ("Tessera with `frequency`", ServerKind::Tessera, "--set memory.eviction=frequency"),
+    ("memcached", ServerKind::Memcached, ""),
 ];
 const MIB: f64 = (1 << 20) as f64;
 
 /// Keys, and the sizes of their values.
 type Accesses = (Vec<u64>, Sizes);
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
+pub fn measure(bench: &Bench) -> Result<Report> {
     let orm = read_keys(bench.args.trace.as_ref().ok_or("no trace")?)?;
     let (zipf, mut rng) = (Keys::parse("zipf:0.9", ZIPF_KEYS)?, SmallRng::seed_from_u64(1));
     let zipf: Vec<_> = (0..REQUESTS).flat_map(|_| zipf.draw(&mut rng, &0.into())).collect();
@@ -37,35 +37,41 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     let mut rows = vec![
         ("orm-busy".to_string(), 1, (orm, Sizes::fixed(2000)), 10.0),
         ("Zipf 0.9".into(), 1, (zipf, Sizes::Between(20..=219)), 10.0),
-        ("orm-busy, changing".into(), 2, orm_changing, 8.0),
-        ("Zipf 0.9, changing".into(), 2, zipf_changing, 8.0),
+        ("orm-busy, with new keys halfway".into(), 2, orm_changing, 8.0),
+        ("Zipf 0.9, with new keys halfway".into(), 2, zipf_changing, 8.0),
     ];
     for path in &bench.args.other_trace {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         let name = file.split('.').next().unwrap_or_default().into();
         rows.push((name, 1, (read_keys(path)?, Sizes::fixed(2000)), 0.0));
     }
-    let mut findings = Findings::new();
-    let names = CONTENDERS.map(|(name, ..)| name);
-    let targets = ["The default's target", "That of `frequency`"];
-    let mut table = Table::new(["Misses", "`-t`"].into_iter().chain(names).chain(targets));
+    let mut report = Report::default();
+    let names = SERVERS.map(|(name, ..)| name);
+    let mut table = Table::new(["Miss ratio and peak memory", "Threads"].into_iter().chain(names));
     for (name, threads, (ids, sizes), fewer_percent) in rows {
         let gets = Workload::gets(Items::new(Sizes::fixed(20), sizes), Keys::Trace(Arc::new(ids)));
         let workload = Workload { keys_per_get: 100, sets_after_miss: true, ..gets };
-        let [balanced, frequency, theirs] = CONTENDERS.map(|(_, kind, flags)| {
+        let [balanced, frequency, theirs] = SERVERS.map(|(_, kind, flags)| {
             replay(bench, kind, &format!("-m {MEMORY_MIB} -t {threads} {flags}"), &workload)
         });
         let all @ [balanced, frequency, theirs] = [balanced?, frequency?, theirs?];
-        let verdicts = [(balanced, 0.0), (frequency, fewer_percent)].map(|(ours, percent)| {
-            let is_met = ours.0 <= theirs.0 * (1.0 - percent / 100.0) && ours.1 <= theirs.1;
-            findings.judge(format!("{percent}% fewer, in no more memory"), is_met)
-        });
+        for (policy, ours, percent) in
+            [("balanced", balanced, 0.0), ("frequency", frequency, fewer_percent)]
+        {
+            report.target(
+                format!(
+                    "{name}: {policy} misses at least {percent}% less than memcached, \
+                     in no more memory"
+                ),
+                ours.0 <= theirs.0 * (1.0 - percent / 100.0) && ours.1 <= theirs.1,
+            );
+        }
         let cells =
             all.map(|(share, bytes)| format!("{:.2}% in {:.1} MiB", share * 100.0, bytes / MIB));
-        table.push([name, threads.to_string()].into_iter().chain(cells).chain(verdicts));
+        table.push([name, threads.to_string()].into_iter().chain(cells));
     }
-    findings.table("misses", table, Vec::new());
-    Ok(findings)
+    report.table("misses", table, Vec::new());
+    Ok(report)
 }
 
 fn read_keys(trace: &Path) -> Result<Vec<u64>> {
@@ -89,13 +95,13 @@ fn changing(ids: &[u64], mut value_bytes: impl FnMut(bool) -> u32) -> Accesses {
 }
 
 /// Gives the share of keys that missed, and the server's peak memory.
-fn replay(bench: &Bench, kind: Kind, flags: &str, workload: &Workload) -> Result<(f64, f64)> {
+fn replay(bench: &Bench, kind: ServerKind, flags: &str, workload: &Workload) -> Result<(f64, f64)> {
     let cpus = [bench.server_cpu, bench.client_cpu];
     let server = bench.start_with(kind, flags, &cpus)?;
     let mut session = Session::connect(&server.target, Clients { spins: false, ..clients(1) })?;
     // memcached refuses sets of a new size until it has moved a page, and pays for that in misses.
     let outcome = session.measure(workload, Limit::None, &|_| ())?;
-    if kind == Kind::Tessera {
+    if kind == ServerKind::Tessera {
         outcome.check(kind.name())?;
     }
     Ok((outcome.miss_share().ok_or("nothing was asked")?, server.peak_resident_bytes()?))

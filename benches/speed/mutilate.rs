@@ -6,30 +6,34 @@ use std::time::{Duration, Instant};
 use tessera_load::report::{Axis, Curve, Plot, Table, Varied, Verb, number, text};
 use tessera_load::{Spread, Target};
 
-use crate::findings::Findings;
-use crate::servers::{Field, Kind};
-use crate::{Bench, ITEMS, KEY_BYTES, Result, VALUE_BYTES, gets};
+use crate::report::Report;
+use crate::servers::{ServerKind, ServerSet};
+use crate::{Bench, ITEMS, KEY_BYTES, Result, VALUE_BYTES, describe_items, gets};
 
 const CONNECTIONS: [usize; 6] = [24, 48, 96, 192, 288, 384];
 const SET_SHARE: f64 = 0.1;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// By verb: the p99 in µs.
 type Tails = [f64; 2];
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
+pub fn measure(bench: &Bench) -> Result<Report> {
     let mut kinds = bench.kinds();
-    kinds.retain(|&kind| kind != Kind::TesseraOnEpoll);
-    let field = Field::new(bench, &kinds, &gets())?;
-    let targets: Vec<_> = field.servers().map(|server| &server.target).collect();
-    let place = |kind: Kind| targets.iter().position(|target| target.name == kind.name());
-    let places = [Kind::Tessera, Kind::Memcached, Kind::Floor].map(place);
+    kinds.retain(|&kind| kind != ServerKind::TesseraOnEpoll);
+    let servers = ServerSet::new(bench, &kinds, &gets())?;
+    let targets: Vec<_> = servers.iter().map(|server| &server.target).collect();
+    let place = |kind: ServerKind| targets.iter().position(|target| target.name == kind.name());
+    let places = [ServerKind::Tessera, ServerKind::Memcached, ServerKind::Floor].map(place);
     let [Some(ours), Some(theirs), Some(floor)] = places else { return Err("no server".into()) };
 
-    let mut findings = Findings::new();
-    let heading =
-        ["Connections", "p99 of gets against memcached's", "Of sets", "Target", "The floor's gets"];
-    let (mut table, mut client_shares) = (Table::new(heading), Vec::new());
+    let mut report = Report::default();
+    let heading = [
+        "Connections",
+        "Tessera's p99 of gets against memcached's",
+        "The same for sets",
+        "The floor's p99 of gets against memcached's",
+    ];
+    let (mut table, mut busy_shares) = (Table::new(heading), Vec::new());
     let empty = |target: &&Target| Curve { name: target.name.clone(), points: Vec::new() };
     let mut panels = Verb::BOTH.map(|verb| {
         (
@@ -45,7 +49,7 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
                 let number = if round % 2 == 0 { turn } else { targets.len() - 1 - turn };
                 let (tails, busy_share) = run(bench, targets[number], connections)?;
                 rounds[number].push(tails);
-                client_shares.extend((number == ours).then_some(busy_share));
+                busy_shares.extend((number == ours).then_some(busy_share));
             }
         }
         let ratios = [(ours, 0), (ours, 1), (floor, 0)].map(|(server, verb)| {
@@ -55,9 +59,12 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
         let [Some(gets), Some(sets), Some(limit)] = ratios else {
             return Err("mutilate timed nothing".into());
         };
-        let verdict = findings.judge("below 1", gets.median < 1.0 && sets.median < 1.0);
+        report.target(
+            format!("{connections} connections: the p99 of gets and of sets is below memcached's"),
+            gets.median < 1.0 && sets.median < 1.0,
+        );
         let [gets, sets, limit] = [gets, sets, limit].map(text::times);
-        table.push([connections.to_string(), gets, sets, verdict, limit]);
+        table.push([connections.to_string(), gets, sets, limit]);
         for (verb, (_, curves)) in panels.iter_mut().enumerate() {
             for (curve, rounds) in curves.iter_mut().zip(&rounds) {
                 let tail = Spread::of(rounds.iter().map(|tails| tails[verb]));
@@ -65,11 +72,17 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             }
         }
     }
-    let busy = Spread::of(client_shares).map_or(0.0, |share| share.median * 100.0);
-    findings.table("mutilate", table, vec![format!("Tessera used {}% of its CPU.", number(busy))]);
+    let busy = Spread::of(busy_shares).map_or(0.0, |share| share.median * 100.0);
+    let note = format!("Tessera was busy for {}% of the time.", number(busy));
+    report.table("mutilate", table, vec![note]);
+    let caption = format!(
+        "{} mutilate runs a closed loop over loopback, not pipelined, with {}% sets.",
+        describe_items(),
+        SET_SHARE * 100.0
+    );
     let axis = Axis::Swept(Varied::Connections);
-    findings.plot("by-connections", Plot { axis, panels: panels.into() });
-    Ok(findings)
+    report.plot("by-connections", caption, Plot { axis, panels: panels.into() });
+    Ok(report)
 }
 
 /// One second of load. Also gives the share of it in which the server was running.
@@ -87,16 +100,16 @@ fn run(bench: &Bench, target: &Target, connections: usize) -> Result<(Tails, f64
     // It waits for ever for a reply that it does not understand.
     while child.try_wait()?.is_none() {
         std::thread::sleep(Duration::from_millis(400));
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             child.kill()?;
         }
     }
-    let report = String::from_utf8(child.wait_with_output()?.stdout)?;
-    let p99 = |row| report.lines().find(|line| line.starts_with(row))?.split(' ').next_back();
+    let output = String::from_utf8(child.wait_with_output()?.stdout)?;
+    let p99 = |row| output.lines().find(|line| line.starts_with(row))?.split(' ').next_back();
     match ["read", "update"].map(|row| p99(row)?.parse().ok()) {
-        [Some(gets), Some(sets)] if report.contains("Misses = 0 ") => {
+        [Some(gets), Some(sets)] if output.contains("Misses = 0 ") => {
             Ok(([gets, sets], (cpu_time()? - cpu_before).as_secs_f64()))
         }
-        _ => Err(format!("mutilate failed or missed on {}:\n{report}", target.name).into()),
+        _ => Err(format!("mutilate failed or missed on {}:\n{output}", target.name).into()),
     }
 }

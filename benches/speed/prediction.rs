@@ -5,7 +5,7 @@ use tessera_load::{Keys, Spread};
 use tessera_reactor::{Options, PartitionMode, SteeringMode};
 use tessera_sim::{Calibrator, Costs, Scenario, Traffic};
 
-use crate::findings::Findings;
+use crate::report::Report;
 use crate::steering::{BATCH, CONNECTIONS, filled, uniform_ns_per_request};
 use crate::{Bench, ITEMS, KEY_BYTES, Result, VALUE_BYTES};
 
@@ -14,11 +14,11 @@ const TOLERANCE: f64 = 0.2;
 const ROUNDS_PER_FORECAST: usize = 3;
 const CASES: [(&str, u16, PartitionMode); 3] = [
     ("One reactor", 1, PartitionMode::SharedNothing),
-    ("Two, shared-nothing", 2, PartitionMode::SharedNothing),
-    ("Two, shared-everything", 2, PartitionMode::SharedEverything),
+    ("Two reactors, `shared-nothing`", 2, PartitionMode::SharedNothing),
+    ("Two reactors, `shared-everything`", 2, PartitionMode::SharedEverything),
 ];
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
+pub fn measure(bench: &Bench) -> Result<Report> {
     let cpus = [bench.server_cpu, bench.client_cpu];
     let options = CASES.map(|(_, reactors, mode)| Options {
         reactor_groups: mode.groups(reactors, 1),
@@ -42,19 +42,27 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             rates.push([measured, forecast(options, &costs)]);
         }
     }
-    let heading = ["Million gets a second, in process", "Measured", "Simulated", "Ratio", "Target"];
-    let (mut findings, mut table) = (Findings::new(), Table::new(heading));
+    let heading = [
+        "Million gets a second, without sockets",
+        "Measured",
+        "Simulated",
+        "Simulated against measured",
+    ];
+    let (mut report, mut table) = (Report::default(), Table::new(heading));
     for ((name, ..), rates) in CASES.into_iter().zip(rates) {
         let spread =
             |figure: fn(&[f64; 2]) -> f64| Spread::of(rates.iter().map(figure)).ok_or("no round");
         let [measured, simulated] =
             [spread(|one| one[0])?, spread(|one| one[1])?].map(|one| number(one.median / 1e6));
         let ratio = spread(|[measured, simulated]| simulated / measured)?;
-        let verdict = findings.judge("within 20%", (ratio.median - 1.0).abs() <= TOLERANCE);
-        table.push([name.into(), measured, simulated, text::times(ratio), verdict]);
+        report.target(
+            format!("{name}: the forecast is within {}%", TOLERANCE * 100.0),
+            (ratio.median - 1.0).abs() <= TOLERANCE,
+        );
+        table.push([name.into(), measured, simulated, text::times(ratio)]);
     }
-    findings.table("prediction", table, Vec::new());
-    Ok(findings)
+    report.table("prediction", table, Vec::new());
+    Ok(report)
 }
 
 fn forecast(options: &Options, costs: &Costs) -> f64 {

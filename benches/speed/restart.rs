@@ -7,8 +7,8 @@ use std::time::Instant;
 use tessera_load::report::{Table, number};
 use tessera_load::{Limit, Session, Spread, Workload};
 
-use crate::findings::Findings;
-use crate::servers::{Kind, clients};
+use crate::report::Report;
+use crate::servers::{ServerKind, clients};
 use crate::{Bench, ITEMS, Result, gets};
 
 /// The items fill it to 95%.
@@ -16,11 +16,15 @@ const MEBIBYTES: f64 = 264.0;
 const MIN_MILLIONS_PER_SECOND: f64 = 1.0;
 const MAX_TIMES_BUDGET: f64 = 1.2;
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
-    let heading = ["File on", "Saving, million items/s", "Loading", "Peak memory, times `-m`"];
-    let (mut findings, mut table) =
-        (Findings::new(), Table::new(heading.into_iter().chain(["Targets"])));
-    let mut notes = Vec::new();
+pub fn measure(bench: &Bench) -> Result<Report> {
+    let heading = [
+        "The file is on",
+        "Saving, million items a second",
+        "A plain write and sync of as many bytes, in the same unit",
+        "Loading, million items a second",
+        "Peak memory, times `-m`",
+    ];
+    let (mut report, mut table) = (Report::default(), Table::new(heading));
     for (name, parent) in [("The disk", env!("CARGO_TARGET_TMPDIR")), ("tmpfs", "/dev/shm")] {
         let folder = tempfile::tempdir_in(parent)?;
         let rounds =
@@ -29,23 +33,28 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
         let spread = |index: usize| Spread::of(rounds.iter().map(|round| round[index]));
         let [saving, loading, memory, bare] =
             [0, 1, 2, 3].map(|index| spread(index).map_or(f64::NAN, |spread| spread.median));
-        let is_met = saving.min(loading) >= MIN_MILLIONS_PER_SECOND && memory <= MAX_TIMES_BUDGET;
-        let verdict = findings.judge(format!("1, 1 and {MAX_TIMES_BUDGET}"), is_met);
-        table.push([name.into(), number(saving), number(loading), number(memory), verdict]);
-        notes.push(format!(
-            "{name}: a bare write and sync of as many bytes would be {}.",
-            number(bare)
-        ));
+        table.push([name.into()].into_iter().chain([saving, bare, loading, memory].map(number)));
+        report.target(
+            format!(
+                "{name}: saving and loading each reach {MIN_MILLIONS_PER_SECOND} \
+                 million items a second"
+            ),
+            saving.min(loading) >= MIN_MILLIONS_PER_SECOND,
+        );
+        report.target(
+            format!("{name}: memory peaks at {MAX_TIMES_BUDGET} times -m or less"),
+            memory <= MAX_TIMES_BUDGET,
+        );
     }
-    findings.table("restart", table, notes);
-    Ok(findings)
+    report.table("restart", table, Vec::new());
+    Ok(report)
 }
 
 /// Saving lasts from the signal to the exit, and loading from the start to the first reply.
 fn round(bench: &Bench, file: &Path) -> Result<[f64; 4]> {
     let start = |reactors| {
         let flags = format!("-t {reactors} -m {MEBIBYTES} -e {}", file.display());
-        bench.start_with(Kind::Tessera, &flags, &[bench.server_cpu, bench.client_cpu])
+        bench.start_with(ServerKind::Tessera, &flags, &[bench.server_cpu, bench.client_cpu])
     };
     let millions_per_second = |since: Instant| ITEMS as f64 / 1e6 / since.elapsed().as_secs_f64();
     let (mut first, workload) = (start(2)?, Workload { depth: 16, ..gets() });

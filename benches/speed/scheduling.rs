@@ -6,8 +6,8 @@ use std::time::Duration;
 use tessera_load::report::Table;
 use tessera_load::{Clients, Keys, Limit, Session, Workload};
 
-use crate::findings::{Findings, list};
-use crate::servers::{CONNECTIONS, Kind, Server, clients, free_port};
+use crate::report::{Report, list};
+use crate::servers::{CONNECTIONS, Server, ServerKind, clients, free_port};
 use crate::{Bench, Result, gets};
 
 const KEYS: Keys = Keys::Uniform { count: 100_000 };
@@ -17,28 +17,33 @@ const SPREAD_WITHIN: Duration = Duration::from_secs(1);
 const SETTLING: Duration = Duration::from_secs(2);
 const COUNTED: Duration = Duration::from_secs(5);
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
-    let (mut findings, rounds) = (Findings::new(), bench.rounds().div_ceil(8));
-    let mut table = Table::new(["", "Each run", "Target"]);
+pub fn measure(bench: &Bench) -> Result<Report> {
+    let (mut report, rounds) = (Report::default(), bench.rounds().div_ceil(8));
+    let mut table = Table::new(["Measure", "In each run"]);
     for driver in ["io-uring", "epoll"] {
         let times =
             (0..rounds).map(|_| time_to_spread(bench, driver)).collect::<Result<Vec<_>>>()?;
-        let verdict = findings
-            .judge(SPREAD_WITHIN.as_millis(), times.iter().all(|&time| time <= SPREAD_WITHIN));
-        let name = format!("Until 3 of {HEAVY} heavy connections have left, ms, {driver}");
-        table.push([name, list(times.iter().map(Duration::as_millis)), verdict]);
+        report.target(
+            format!("{driver}: the heavy connections spread within {SPREAD_WITHIN:?} in each run"),
+            times.iter().all(|&time| time <= SPREAD_WITHIN),
+        );
+        let name = format!("Time until 3 of {HEAVY} heavy connections have moved, on {driver}, ms");
+        table.push([name, list(times.iter().map(Duration::as_millis))]);
     }
-    for depth in [1, 16] {
+    for (depth, pipelining) in [(1, "not pipelined"), (16, "pipelined 16 deep")] {
         let moves = (0..rounds).map(|_| uniform_moves(bench, depth)).collect::<Result<Vec<_>>>()?;
-        let verdict = findings.judge(0, moves.iter().all(|&count| count == 0));
-        table.push([format!("Moves in 5 s of uniform load, depth {depth}"), list(moves), verdict]);
+        report.target(
+            format!("even load, {pipelining}: no connection moves"),
+            moves.iter().all(|&count| count == 0),
+        );
+        table.push([format!("Connections moved in 5 s of even load, {pipelining}"), list(moves)]);
     }
-    findings.table("scheduling", table, Vec::new());
-    Ok(findings)
+    report.table("scheduling", table, Vec::new());
+    Ok(report)
 }
 
-/// Idle connections that are pinned to the second reactor make new ones go to the first, if
-/// reactors are unpinned and so nobody's home.
+/// Idle connections that are pinned to the second reactor make new ones go to the first. That
+/// needs unpinned reactors, so that neither is the nearest to any connection.
 fn time_to_spread(bench: &Bench, driver: &str) -> Result<Duration> {
     let pinned = format!("127.0.0.1:{}", free_port()?);
     let listener = format!("--set listener.address={pinned} --set listener.reactor=1");
@@ -82,7 +87,7 @@ fn uniform_moves(bench: &Bench, depth: usize) -> Result<u64> {
 /// One reactor shares its CPU with the client, which is as noisy as a host gets.
 fn start(bench: &Bench, flags: &str, workload: &Workload) -> Result<Server> {
     let cpus = [bench.server_cpu, bench.client_cpu];
-    let server = bench.start_with(Kind::Tessera, &format!("-t 2 -m 256 {flags}"), &cpus)?;
+    let server = bench.start_with(ServerKind::Tessera, &format!("-t 2 -m 256 {flags}"), &cpus)?;
     let filler = Clients { spins: false, ..clients(4) };
     Session::connect(&server.target, filler)?
         .fill(&Workload { depth: 16, ..workload.clone() }, &|_| ())?;

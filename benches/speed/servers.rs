@@ -16,12 +16,12 @@ use tessera_load::{
 use crate::{Bench, Result, pin};
 
 pub const CONNECTIONS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRIES: usize = 2;
 const FILL_DEPTH: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ServerKind {
     Floor,
     Tessera,
     TesseraOnEpoll,
@@ -31,7 +31,7 @@ pub enum Kind {
     Sphinx,
 }
 
-impl Kind {
+impl ServerKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Floor => "Floor",
@@ -51,7 +51,7 @@ impl Kind {
 }
 
 pub struct Server {
-    kind: Kind,
+    kind: ServerKind,
     pub target: Target,
     child: Child,
     log: NamedTempFile,
@@ -60,23 +60,23 @@ pub struct Server {
 
 impl Bench {
     /// Ours, and the peers that were given.
-    pub fn kinds(&self) -> Vec<Kind> {
-        use Kind::*;
+    pub fn kinds(&self) -> Vec<ServerKind> {
+        use ServerKind::*;
         let all = [Floor, Tessera, TesseraOnEpoll, Memcached, Pogocache, Segcache, Sphinx];
         all.into_iter().filter(|&kind| self.program(kind).is_some()).collect()
     }
 
     /// One thread and 1 GiB, on the servers' CPU.
-    pub fn start(&self, kind: Kind) -> Result<Server> {
+    pub fn start(&self, kind: ServerKind) -> Result<Server> {
         let flags = match kind {
-            Kind::Floor | Kind::Segcache => String::new(),
-            Kind::Tessera => "-t 1 -m 1024".into(),
-            Kind::TesseraOnEpoll => "-t 1 -m 1024 --set io.backend=epoll".into(),
+            ServerKind::Floor | ServerKind::Segcache => String::new(),
+            ServerKind::Tessera => "-t 1 -m 1024".into(),
+            ServerKind::TesseraOnEpoll => "-t 1 -m 1024 --set io.backend=epoll".into(),
             // Huge pages, and a table that need not grow.
-            Kind::Memcached => "-t 1 -m 1024 -L -o hashpower=22".into(),
-            Kind::Pogocache => "--threads 1 --maxmemory 1024mb".into(),
+            ServerKind::Memcached => "-t 1 -m 1024 -L -o hashpower=22".into(),
+            ServerKind::Pogocache => "--threads 1 --maxmemory 1024mb".into(),
             // It pins itself to the first CPU that is not ruled out.
-            Kind::Sphinx => {
+            ServerKind::Sphinx => {
                 let others = (0..self.server_cpu).chain([self.client_cpu]);
                 format!(
                     "-t 1 -m 1024 -i {}",
@@ -87,17 +87,17 @@ impl Bench {
         self.start_with(kind, &flags, &[self.server_cpu])
     }
 
-    pub fn start_with(&self, kind: Kind, flags: &str, cpus: &[usize]) -> Result<Server> {
+    pub fn start_with(&self, kind: ServerKind, flags: &str, cpus: &[usize]) -> Result<Server> {
         let (port, log, mut config) = (free_port()?, NamedTempFile::new()?, NamedTempFile::new()?);
         let mut command = Command::new(self.program(kind).ok_or("no binary was given")?);
         let address = match kind {
-            Kind::Floor => format!("--serve-floor {port}"),
-            Kind::Tessera | Kind::TesseraOnEpoll | Kind::Memcached => {
+            ServerKind::Floor => format!("--serve-floor {port}"),
+            ServerKind::Tessera | ServerKind::TesseraOnEpoll | ServerKind::Memcached => {
                 format!("-l 127.0.0.1 -p {port} -u root")
             }
-            Kind::Pogocache => format!("-h 127.0.0.1 -p {port}"),
-            Kind::Sphinx => format!("-l 127.0.0.1 -p {port}"),
-            Kind::Segcache => {
+            ServerKind::Pogocache => format!("-h 127.0.0.1 -p {port}"),
+            ServerKind::Sphinx => format!("-l 127.0.0.1 -p {port}"),
+            ServerKind::Segcache => {
                 config.write_all(segcache_config(port, free_port()?).as_bytes())?;
                 command.arg(config.path());
                 String::new()
@@ -112,8 +112,8 @@ impl Bench {
         let mut server = Server { kind, target, child, log, _config: config };
         pin(&[self.client_cpu])?;
         let started = Instant::now();
-        while server.target.connect(PATIENCE).is_err() {
-            if server.child.try_wait()?.is_some() || started.elapsed() > 4 * PATIENCE {
+        while server.target.connect(TIMEOUT).is_err() {
+            if server.child.try_wait()?.is_some() || started.elapsed() > 4 * TIMEOUT {
                 let mut log = String::new();
                 server.log.rewind().and_then(|()| server.log.read_to_string(&mut log))?;
                 return Err(format!("{} does not start: {log}", kind.name()).into());
@@ -123,14 +123,16 @@ impl Bench {
         Ok(server)
     }
 
-    fn program(&self, kind: Kind) -> Option<PathBuf> {
+    fn program(&self, kind: ServerKind) -> Option<PathBuf> {
         match kind {
-            Kind::Floor => std::env::current_exe().ok(),
-            Kind::Tessera | Kind::TesseraOnEpoll => Some(env!("CARGO_BIN_EXE_tesserad").into()),
-            Kind::Memcached => self.args.memcached.clone(),
-            Kind::Pogocache => self.args.pogocache.clone(),
-            Kind::Segcache => self.args.segcache.clone(),
-            Kind::Sphinx => self.args.sphinx.clone(),
+            ServerKind::Floor => std::env::current_exe().ok(),
+            ServerKind::Tessera | ServerKind::TesseraOnEpoll => {
+                Some(env!("CARGO_BIN_EXE_tesserad").into())
+            }
+            ServerKind::Memcached => self.args.memcached.clone(),
+            ServerKind::Pogocache => self.args.pogocache.clone(),
+            ServerKind::Segcache => self.args.segcache.clone(),
+            ServerKind::Sphinx => self.args.sphinx.clone(),
         }
     }
 }
@@ -151,7 +153,7 @@ pub fn free_port() -> Result<u16> {
 
 pub fn clients(connections: usize) -> Clients {
     let (protocol, seed) = (Protocol::Text, 1);
-    Clients { protocol, connections, threads: 1, spins: true, timeout: PATIENCE, seed }
+    Clients { protocol, connections, threads: 1, spins: true, timeout: TIMEOUT, seed }
 }
 
 impl Server {
@@ -190,7 +192,10 @@ impl Server {
         limit: Limit,
     ) -> std::result::Result<Outcome, Error> {
         let outcome = session.measure(workload, limit, &|_| ())?;
-        let is_ours = matches!(self.kind, Kind::Floor | Kind::Tessera | Kind::TesseraOnEpoll);
+        let is_ours = matches!(
+            self.kind,
+            ServerKind::Floor | ServerKind::Tessera | ServerKind::TesseraOnEpoll
+        );
         if is_ours || outcome.errors > outcome.answered / 100 {
             outcome.check(self.kind.name())?;
         }
@@ -216,7 +221,7 @@ impl Server {
         self.signal(Signal::SIGSTOP);
     }
 
-    /// For one that is stopped. What it has put off meanwhile falls into a warm-up.
+    /// Resumes a stopped server for one round. A warm-up absorbs the work that it has put off.
     pub fn measure_alone(
         &self,
         session: &mut Session,
@@ -235,9 +240,9 @@ impl Server {
     }
 
     /// The floor is a cache of one item.
-    fn fitted(&self, workload: &Workload) -> Workload {
+    fn adapt_workload(&self, workload: &Workload) -> Workload {
         match self.kind {
-            Kind::Floor => Workload { keys: Keys::Uniform { count: 1 }, ..workload.clone() },
+            ServerKind::Floor => Workload { keys: Keys::Uniform { count: 1 }, ..workload.clone() },
             _ => workload.clone(),
         }
     }
@@ -252,47 +257,52 @@ impl Drop for Server {
 
 /// Servers that are filled and connected, ready to take turns.
 #[derive(Default)]
-pub struct Field {
-    entrants: Vec<(Server, Session)>,
-    /// The peers that are out, each with what it did.
-    failures: Vec<(Kind, String)>,
-    takes_turns_alone: bool,
+pub struct ServerSet {
+    connected: Vec<(Server, Session)>,
+    /// The peers that have failed, each with the text for its cells in a table.
+    failures: Vec<(ServerKind, String)>,
+    stops_idle_servers: bool,
 }
 
-/// The rounds of those that got through them.
-pub struct Results(pub Vec<Series>);
+/// The rounds of each server that completed them.
+pub struct Comparison(pub Vec<Series>);
 
-impl Field {
-    pub fn new(bench: &Bench, kinds: &[Kind], contents: &Workload) -> Result<Self> {
-        let mut field = Self::default();
+impl ServerSet {
+    pub fn new(bench: &Bench, kinds: &[ServerKind], contents: &Workload) -> Result<Self> {
+        let mut set = Self::default();
         for &kind in kinds {
             let server = bench.start(kind)?;
             let session = Session::connect(&server.target, clients(CONNECTIONS));
             // Sphinx cannot take a pipeline, so it gets one only where the measurement has one.
-            let depth = if kind == Kind::Sphinx { contents.depth } else { FILL_DEPTH };
-            let fill = Workload { depth, ..server.fitted(contents).fill() };
+            let depth = if kind == ServerKind::Sphinx { contents.depth } else { FILL_DEPTH };
+            let fill = Workload { depth, ..server.adapt_workload(contents).fill() };
             let filled =
                 |mut session| server.measure(&mut session, &fill, Limit::None).map(|_| session);
             match session.and_then(filled) {
-                Ok(session) => field.entrants.push((server, session)),
-                Err(error) => field.excuse(kind, error)?,
+                Ok(session) => set.connected.push((server, session)),
+                Err(error) => set.record_failure(kind, error)?,
             }
         }
-        Ok(field)
+        Ok(set)
     }
 
     /// For latency: a peer's background threads would stall whoever has the next round.
-    pub fn alone(self) -> Self {
-        self.servers().for_each(Server::stop);
-        Self { takes_turns_alone: true, ..self }
+    pub fn stopping_idle_servers(self) -> Self {
+        self.iter().for_each(Server::stop);
+        Self { stops_idle_servers: true, ..self }
     }
 
-    pub fn race(&mut self, workload: &Workload, time: Duration, rounds: usize) -> Result<Results> {
+    pub fn measure_rounds(
+        &mut self,
+        workload: &Workload,
+        time: Duration,
+        rounds: usize,
+    ) -> Result<Comparison> {
         loop {
-            let names = self.servers().map(|server| server.target.name.clone()).collect::<Vec<_>>();
+            let names = self.iter().map(|server| server.target.name.clone()).collect::<Vec<_>>();
             let mut measure = |number: usize| {
-                let (server, session) = &mut self.entrants[number];
-                let outcome = match (self.takes_turns_alone, &server.fitted(workload)) {
+                let (server, session) = &mut self.connected[number];
+                let outcome = match (self.stops_idle_servers, &server.adapt_workload(workload)) {
                     (true, workload) => server.measure_alone(session, workload, time),
                     (false, workload) => server.measure(session, workload, Limit::Time(time)),
                 };
@@ -301,25 +311,25 @@ impl Field {
             let warmed = (0..names.len()).try_for_each(|number| measure(number).map(drop));
             let rounds = Rounds { count: rounds, retries: RETRIES };
             match warmed.and_then(|()| rounds.interleave(names, measure)) {
-                Ok(all) => return Ok(Results(all)),
+                Ok(all) => return Ok(Comparison(all)),
                 Err((number, error)) => {
-                    let (server, _) = self.entrants.remove(number);
-                    self.excuse(server.kind, error)?;
+                    let (server, _) = self.connected.remove(number);
+                    self.record_failure(server.kind, error)?;
                 }
             }
         }
     }
 
-    pub fn dismiss(&mut self, kind: Kind) {
-        self.entrants.retain(|(server, _)| server.kind != kind);
+    pub fn remove(&mut self, kind: ServerKind) {
+        self.connected.retain(|(server, _)| server.kind != kind);
     }
 
-    pub fn servers(&self) -> impl Iterator<Item = &Server> {
-        self.entrants.iter().map(|(server, _)| server)
+    pub fn iter(&self) -> impl Iterator<Item = &Server> {
+        self.connected.iter().map(|(server, _)| server)
     }
 
-    fn excuse(&mut self, kind: Kind, error: Error) -> Result<()> {
-        let deed = match error {
+    fn record_failure(&mut self, kind: ServerKind, error: Error) -> Result<()> {
+        let failure = match error {
             _ if !kind.is_optional() => return Err(error.into()),
             Error::BadReply { .. } => "bad replies",
             Error::Lost { .. } | Error::Unreachable { .. } => "hangs up",
@@ -328,26 +338,26 @@ impl Field {
             _ => return Err(error.into()),
         };
         eprintln!("Going on without {}: {error}", kind.name());
-        self.failures.push((kind, deed.into()));
+        self.failures.push((kind, failure.into()));
         Ok(())
     }
 
-    /// What stands in a table for a server without a result.
-    pub fn absence(&self, kind: Kind) -> String {
+    /// What stands in a table for a server without a result. It is empty unless that has failed.
+    pub fn failure_text(&self, kind: ServerKind) -> String {
         let failure = self.failures.iter().find(|(failed, _)| *failed == kind);
-        failure.map_or(String::new(), |(_, deed)| deed.clone())
+        failure.map_or(String::new(), |(_, failure)| failure.clone())
     }
 }
 
-impl Results {
-    pub fn of(&self, kind: Kind) -> Option<&Series> {
+impl Comparison {
+    pub fn of(&self, kind: ServerKind) -> Option<&Series> {
         self.0.iter().find(|series| series.name == kind.name())
     }
 
     /// The median over the rounds.
     pub fn ratio(
         &self,
-        [kind, base]: [Kind; 2],
+        [kind, base]: [ServerKind; 2],
         figure: impl Fn(&Outcome) -> Option<f64>,
     ) -> Result<f64> {
         let ratio = self.of(kind).zip(self.of(base)).and_then(|(a, b)| a.ratio_to(b, figure));

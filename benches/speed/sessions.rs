@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use tessera_load::report::Table;
 
-use crate::findings::Findings;
-use crate::misses::{CONTENDERS, MEMORY_MIB};
+use crate::misses::{MEMORY_MIB, SERVERS};
+use crate::report::Report;
 use crate::{Bench, Result};
 
 /// With its key and header, an item nearly fills one of memcached's chunks.
@@ -19,37 +19,43 @@ const ITEMS_PER_STEP: usize = ITEMS / 100;
 const STEPS: usize = 500;
 const COUNTED_STEPS: usize = 100;
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
-    let mut findings = Findings::new();
-    let names = CONTENDERS.map(|(name, ..)| name);
-    let head = ["Sessions that miss"].into_iter().chain(names).chain(["Target"]);
+pub fn measure(bench: &Bench) -> Result<Report> {
+    let mut report = Report::default();
+    let names = SERVERS.map(|(name, ..)| name);
+    let head =
+        ["Sessions among the writes", "Written before a session is read"].into_iter().chain(names);
     let mut table = Table::new(head);
-    for (name, delay_percent, session_percent, most_percent) in [
-        ("All writes, first read after 20% of `-m`", 20, 100, 0.0),
-        ("All writes, after 45%", 45, 100, 0.0),
-        ("All writes, after 70%", 70, 100, 5.0),
-        ("2% of the writes, after 45%", 45, 2, 0.0),
-    ] {
+    // The last is the target: the percentage of the sessions that may miss.
+    for (session_percent, delay_percent, most_percent) in
+        [(100, 20, 0.0), (100, 45, 0.0), (100, 70, 5.0), (2, 45, 0.0)]
+    {
         let mut percents = Vec::new();
-        for (_, kind, flags) in CONTENDERS {
+        for (_, kind, flags) in SERVERS {
             let flags = format!("-m {MEMORY_MIB} -t 2 {flags}");
             let server = bench.start_with(kind, &flags, &[bench.server_cpu, bench.client_cpu])?;
             let client = Client(BufReader::new(TcpStream::connect(&server.target.address)?));
-            percents.push(client.play(delay_percent, ITEMS_PER_STEP * session_percent / 100)?);
+            percents.push(client.run(delay_percent, ITEMS_PER_STEP * session_percent / 100)?);
         }
-        let verdict = findings.judge(format!("{most_percent}%"), percents[0] <= most_percent);
+        let labels = [format!("{session_percent}%"), format!("{delay_percent}% of `-m`")];
+        report.target(
+            format!(
+                "{} sessions, read after {}: at most {most_percent}% miss",
+                labels[0], labels[1]
+            ),
+            percents[0] <= most_percent,
+        );
         let cells = percents.iter().map(|percent| format!("{percent:.1}%"));
-        table.push([name.into()].into_iter().chain(cells).chain([verdict]));
+        table.push(labels.into_iter().chain(cells));
     }
-    findings.table("sessions", table, Vec::new());
-    Ok(findings)
+    report.table("sessions", table, Vec::new());
+    Ok(report)
 }
 
 struct Client(BufReader<TcpStream>);
 
 impl Client {
     /// The other writes of each step are read at once. Gives the percentage of sessions that miss.
-    fn play(mut self, delay_steps: usize, sessions_per_step: usize) -> Result<f64> {
+    fn run(mut self, delay_steps: usize, sessions_per_step: usize) -> Result<f64> {
         self.0.get_ref().set_nodelay(true)?;
         let (of_step, mut hits) = (|step: usize, count| step * count..(step + 1) * count, 0);
         for step in 0..STEPS {

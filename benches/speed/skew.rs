@@ -5,8 +5,8 @@ use std::time::Duration;
 use tessera_load::report::Table;
 use tessera_load::{Clients, Keys, Limit, Session, Spread, Workload};
 
-use crate::findings::Findings;
-use crate::servers::{CONNECTIONS, Kind, clients};
+use crate::report::Report;
+use crate::servers::{CONNECTIONS, ServerKind, clients};
 use crate::{Bench, Result, gets};
 
 const KEYS: u64 = 100_000;
@@ -15,37 +15,48 @@ const SETTLING: Duration = Duration::from_millis(1500);
 const COUNTED: Duration = Duration::from_millis(500);
 const AT_MOST: f64 = 1.25;
 const NO_MOVES: &str = "--set partition.rebalance=false";
-const NO_COPIES: &str = "--set partition.hot_keys=false";
+const NO_REPLICAS: &str = "--set partition.hot_keys=false";
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
-    let heading = ["Busiest reactor, as times the mean", "Both off", "Only `rebalance`"];
-    let mut table = Table::new(heading.into_iter().chain(["Only `hot_keys`", "Both on", "Target"]));
-    let (mut findings, rounds) = (Findings::new(), bench.rounds().div_ceil(14));
-    for (name, keys) in
-        [("Three keys", Keys::Uniform { count: 3 }), ("Zipf 1.2", Keys::parse("zipf:1.2", KEYS)?)]
-    {
+pub fn measure(bench: &Bench) -> Result<Report> {
+    let mut table = Table::new([
+        "Busiest reactor's load, times the mean",
+        "Both off",
+        "Only `rebalance`",
+        "Only `hot_keys`",
+        "Both on, the default",
+    ]);
+    let (mut report, rounds) = (Report::default(), bench.rounds().div_ceil(14));
+    for (name, keys) in [
+        ("All reads go to three keys", Keys::Uniform { count: 3 }),
+        ("Reads follow Zipf 1.2", Keys::parse("zipf:1.2", KEYS)?),
+    ] {
         let (mut cells, mut worst) = (vec![name.to_string()], 0.0);
-        for flags in [&format!("{NO_MOVES} {NO_COPIES}"), NO_COPIES, NO_MOVES, ""] {
+        for flags in [&format!("{NO_MOVES} {NO_REPLICAS}"), NO_REPLICAS, NO_MOVES, ""] {
             let runs = (0..rounds).map(|_| Ok(run(bench, flags, &keys, COUNTED)?.0));
             let runs = runs.collect::<Result<Vec<_>>>()?;
             worst = runs.iter().copied().fold(0.0, f64::max);
             cells.push(format!("{:.2}", Spread::of(runs).ok_or("no round")?.median));
         }
-        cells.push(findings.judge(format!("{AT_MOST} in each run"), worst <= AT_MOST));
+        report.target(
+            format!("{name}: with both on, at most {AT_MOST} in each run"),
+            worst <= AT_MOST,
+        );
         table.push(cells);
     }
     let (busiest, moves) = run(bench, "", &Keys::Uniform { count: KEYS }, 20 * COUNTED)?;
-    let verdict = findings.judge("Target 0", moves == 0);
-    let note =
-        format!("Uniform keys: {busiest:.2}, and {moves} partitions moved in 10 s. {verdict}.");
-    findings.table("skew", table, vec![note]);
-    Ok(findings)
+    report.target("no partition moves under uniform reads", moves == 0);
+    let note = format!(
+        "With uniform reads and both on, the busiest reactor has {busiest:.2} times the mean, and \
+         {moves} partitions move in 10 seconds."
+    );
+    report.table("skew", table, vec![note]);
+    Ok(report)
 }
 
 /// On a new server, whose hash is new too. Gives the busiest reactor's share, and the moves.
 fn run(bench: &Bench, flags: &str, keys: &Keys, counted: Duration) -> Result<(f64, u64)> {
     let cpus = [bench.server_cpu, bench.client_cpu];
-    let server = bench.start_with(Kind::Tessera, &format!("-t 8 -m 256 {flags}"), &cpus)?;
+    let server = bench.start_with(ServerKind::Tessera, &format!("-t 8 -m 256 {flags}"), &cpus)?;
     let mut session =
         Session::connect(&server.target, Clients { spins: false, ..clients(CONNECTIONS) })?;
     let workload = Workload { keys: keys.clone(), depth: 16, ..gets() };

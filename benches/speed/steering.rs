@@ -14,7 +14,7 @@ use tessera_reactor::Options;
 use tessera_sim::{Simulation, StandaloneReactor};
 use tessera_store::Hasher;
 
-use crate::findings::Findings;
+use crate::report::Report;
 use crate::{Bench, ITEMS, Result, pin};
 
 pub const BATCH: usize = 32;
@@ -26,19 +26,20 @@ const KEY_BYTES: usize = crate::KEY_BYTES as usize;
 const REQUEST_BYTES: usize = "get \r\n".len() + KEY_BYTES;
 const REPLY_BYTES: usize = "VALUE  0 200\r\n\r\nEND\r\n".len() + KEY_BYTES + 200;
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
+pub fn measure(bench: &Bench) -> Result<Report> {
     let cpus = [bench.server_cpu, bench.client_cpu];
     let [mut one, mut two] = [1, 2].map(|reactors| filled(tessera_sim::options(reactors)));
     let (owned, mut rounds) = (owned_by_two(), Vec::new());
     for _ in 0..bench.rounds() {
-        let mut in_step = |shift: usize| {
-            let script = |reactor: usize| {
+        let mut in_lockstep = |shift: usize| {
+            let requests_text = |reactor: usize| {
                 let keys: &Vec<_> = &owned[(reactor + shift) % 2];
-                script(|| keys[fastrand::usize(..keys.len())])
+                requests_text(|| keys[fastrand::usize(..keys.len())])
             };
             let before = two[0].work().forwarded;
-            let players = two.iter_mut().enumerate().map(|(n, one)| serve(one, script(n), 1));
-            let ns = ns_per_request(cpus, Pace::InStep, players.collect());
+            let workers =
+                two.iter_mut().enumerate().map(|(n, one)| serve(one, requests_text(n), 1));
+            let ns = ns_per_request(cpus, Coupling::Lockstep, workers.collect());
             assert_eq!(
                 two[0].work().forwarded > before,
                 shift > 0,
@@ -46,8 +47,8 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
             );
             ns
         };
-        let (local, steered) = (in_step(0)?, in_step(1)?);
-        let ring = ns_per_request(cpus, Pace::InStep, bare_rings().map(exchange).into())?;
+        let (local, steered) = (in_lockstep(0)?, in_lockstep(1)?);
+        let ring = ns_per_request(cpus, Coupling::Lockstep, bare_rings().map(exchange).into())?;
         let alone = uniform_ns_per_request(cpus, &mut one)?;
         let together = uniform_ns_per_request(cpus, &mut two)?;
         rounds.push([local, steered, ring, (steered - local) / ring, 2.0 * alone / together]);
@@ -56,17 +57,21 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     let [Some(local), Some(steered), Some(ring), Some(extra), Some(gain)] = spreads else {
         return Err("no round took any time".into());
     };
-    let (mut findings, mut table) = (Findings::new(), Table::new(["In process", "", "Target"]));
-    for (name, ns) in [("A local get", local), ("A steered get", steered), ("A bare ring", ring)] {
+    let (mut report, mut table) = (Report::default(), Table::new(["Without sockets", "Result"]));
+    for (name, ns) in [
+        ("CPU for a get of the reactor's own key", local),
+        ("CPU for a get that is steered to the other reactor", steered),
+        ("CPU for passing the same bytes over a bare ring", ring),
+    ] {
         let [low, median, high] = [ns.low, ns.median, ns.high].map(number);
-        table.push([name, &format!("{median} ns ({low}-{high})"), ""]);
+        table.push([name, &format!("{median} ns ({low}-{high})")]);
     }
-    let verdict = findings.judge("at most 2", extra.median <= 2.0);
-    table.push(["What steering adds, against the ring", &text::times(extra), &verdict]);
-    let verdict = findings.judge("at least 1.5", gain.median >= 1.5);
-    table.push(["Throughput of two reactors against one", &text::times(gain), &verdict]);
-    findings.table("steering", table, Vec::new());
-    Ok(findings)
+    table.push(["The extra CPU of a steered get, against the bare ring's", &text::times(extra)]);
+    table.push(["Throughput of two reactors against one", &text::times(gain)]);
+    report.target("steering adds at most twice the bare ring's time", extra.median <= 2.0);
+    report.target("two reactors have at least 1.5 times the throughput of one", gain.median >= 1.5);
+    report.table("steering", table, Vec::new());
+    Ok(report)
 }
 
 /// Reactors that hold the standard items.
@@ -91,20 +96,20 @@ fn owned_by_two() -> [Vec<u64>; 2] {
 
 /// CPU time of all reactors, with every connection asking for any key.
 pub fn uniform_ns_per_request(cpus: [usize; 2], reactors: &mut [StandaloneReactor]) -> Result<f64> {
-    let player = |reactor| serve(reactor, script(|| fastrand::u64(..ITEMS)), CONNECTIONS);
-    ns_per_request(cpus, Pace::Free, reactors.iter_mut().map(player).collect())
+    let worker = |reactor| serve(reactor, requests_text(|| fastrand::u64(..ITEMS)), CONNECTIONS);
+    ns_per_request(cpus, Coupling::Free, reactors.iter_mut().map(worker).collect())
 }
 
-fn script(mut id: impl FnMut() -> u64) -> String {
+fn requests_text(mut id: impl FnMut() -> u64) -> String {
     (0..BATCHES * BATCH).map(|_| format!("get {:0KEY_BYTES$}\r\n", id())).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Pace {
+enum Coupling {
     Free,
     /// Neither thread gets far ahead. Where one sends a batch a turn and the other does its work,
     /// the one in the lead would keep the other busy, and its own waiting would count as cost.
-    InStep,
+    Lockstep,
 }
 
 /// One thread's batches.
@@ -124,25 +129,25 @@ impl Progress {
 /// CPU time of all threads. Each repeats its step, and the clock stops when the first is through.
 fn ns_per_request<S: FnMut(&mut Progress) + Send>(
     cpus: [usize; 2],
-    pace: Pace,
+    coupling: Coupling,
     steps: Vec<S>,
 ) -> Result<f64> {
     let sent = &[(); 2].map(|()| CachePadded::new(AtomicUsize::new(0)));
     let (start, is_over) = (&Barrier::new(steps.len()), &AtomicBool::new(false));
     let unfinished = &AtomicUsize::new(steps.len());
-    let play = |step: &mut dyn FnMut(&mut Progress), thread: usize| {
+    let run = |step: &mut dyn FnMut(&mut Progress), thread: usize| {
         let pinned = pin(&[cpus[thread]]);
         let mut progress = Progress { sent: 0, answered: 0, limit: BATCHES };
         start.wait();
         let started = Instant::now();
         while progress.answered < BATCHES && !is_over.load(Relaxed) {
-            if pace == Pace::InStep {
+            if coupling == Coupling::Lockstep {
                 sent[thread].store(progress.sent, Relaxed);
                 progress.limit = BATCHES.min(sent[1 - thread].load(Relaxed) + CONNECTIONS);
             }
             step(&mut progress);
         }
-        let tally = (started.elapsed().as_nanos() as f64, (progress.answered * BATCH) as f64);
+        let result = (started.elapsed().as_nanos() as f64, (progress.answered * BATCH) as f64);
         is_over.store(true, Relaxed);
         progress.limit = 0;
         while progress.answered < progress.sent {
@@ -152,27 +157,27 @@ fn ns_per_request<S: FnMut(&mut Progress) + Send>(
         while unfinished.load(Relaxed) > 0 {
             step(&mut progress);
         }
-        pinned.ok().map(|()| tally)
+        pinned.ok().map(|()| result)
     };
-    let tallies = std::thread::scope(|threads| {
-        let spawn = |(thread, mut step): (_, S)| threads.spawn(move || play(&mut step, thread));
-        let players: Vec<_> = steps.into_iter().enumerate().map(spawn).collect();
-        players.into_iter().map(|player| player.join().ok()?).collect::<Option<Vec<_>>>()
+    let results = std::thread::scope(|threads| {
+        let spawn = |(thread, mut step): (_, S)| threads.spawn(move || run(&mut step, thread));
+        let workers: Vec<_> = steps.into_iter().enumerate().map(spawn).collect();
+        workers.into_iter().map(|worker| worker.join().ok()?).collect::<Option<Vec<_>>>()
     });
-    let (ns, requests): (Vec<_>, Vec<_>) = tallies.ok_or("cannot pin")?.into_iter().unzip();
+    let (ns, requests): (Vec<_>, Vec<_>) = results.ok_or("cannot pin")?.into_iter().unzip();
     Ok(ns.iter().sum::<f64>() / requests.iter().sum::<f64>())
 }
 
 fn serve(
     reactor: &mut StandaloneReactor,
-    script: String,
+    requests_text: String,
     batches_per_turn: usize,
 ) -> impl FnMut(&mut Progress) + Send {
     move |progress| {
         for _ in 0..batches_per_turn {
             if progress.may_send() {
                 let start = progress.sent * BATCH * REQUEST_BYTES;
-                let batch = &script.as_bytes()[start..][..BATCH * REQUEST_BYTES];
+                let batch = &requests_text.as_bytes()[start..][..BATCH * REQUEST_BYTES];
                 reactor.wires[progress.sent % CONNECTIONS].send(batch);
                 progress.sent += 1;
             }

@@ -8,7 +8,7 @@ use tessera_load::report::{Table, number, whole};
 use tessera_reactor::Options;
 use tessera_sim::{Simulation, StandaloneReactor};
 
-use crate::findings::Findings;
+use crate::report::Report;
 use crate::{Bench, ITEMS, Result, pin};
 
 const REQUESTS_PER_TURN: u64 = 16;
@@ -17,13 +17,13 @@ const SECOND_NS: u64 = 1_000_000_000;
 /// Enough to fill 1 GiB.
 const OVERFLOWING_ITEMS: u64 = 5 * ITEMS;
 
-struct Lab {
+struct TimedReactor {
     reactor: StandaloneReactor,
     next_key: u64,
     turns: Latencies,
 }
 
-pub fn measure(bench: &Bench) -> Result<Findings> {
+pub fn measure(bench: &Bench) -> Result<Report> {
     let mut simulation =
         Simulation::new(Options { memory_bytes: 1 << 30, ..tessera_sim::options(1) });
     simulation.connect();
@@ -33,57 +33,51 @@ pub fn measure(bench: &Bench) -> Result<Findings> {
     std::thread::spawn(move || admission.keep_memory_warm());
     pin(&[bench.client_cpu])?;
     let reactor = simulation.into_standalone().remove(0);
-    let lab = &mut Lab { reactor, next_key: 0, turns: Latencies::default() };
-    let mut findings = Findings::new();
-    let mut table = Table::new(["Turn, µs", "Turns", "p50", "p99.9", "Longest", "Target"]);
-    let mut report = |name: &str, lab: &mut Lab| {
-        let turns = std::mem::take(&mut lab.turns);
+    let timed = &mut TimedReactor { reactor, next_key: 0, turns: Latencies::default() };
+    let mut report = Report::default();
+    let mut table =
+        Table::new(["While the store", "Turns measured", "p50, µs", "p99.9, µs", "Longest, µs"]);
+    let mut add_row = |name: &str, timed: &mut TimedReactor| {
+        let turns = std::mem::take(&mut timed.turns);
         let [p50, tail, max] =
             [50.0, 99.9, 100.0].map(|p| turns.percentile_us(p).unwrap_or(f64::NAN));
-        let verdict = findings.judge(format!("p99.9 under {TARGET_US}"), tail < TARGET_US);
-        table.push([
-            name.into(),
-            whole(turns.count()),
-            number(p50),
-            number(tail),
-            number(max),
-            verdict,
-        ]);
+        report.target(format!("{name}: p99.9 is under {TARGET_US} µs"), tail < TARGET_US);
+        table.push([name.into(), whole(turns.count()), number(p50), number(tail), number(max)]);
     };
 
-    lab.insert(3 * ITEMS, 0)?;
-    lab.expect("evictions 0")?;
-    report("Index growth", lab);
+    timed.insert(3 * ITEMS, 0)?;
+    timed.expect("evictions 0")?;
+    add_row("Grows its index", timed);
 
-    lab.insert(OVERFLOWING_ITEMS, 0)?;
-    lab.turns = Latencies::default();
-    lab.insert(3 * ITEMS, 0)?;
-    lab.expect("evictions 0").err().ok_or("nothing was evicted")?;
-    report("Eviction", lab);
+    timed.insert(OVERFLOWING_ITEMS, 0)?;
+    timed.turns = Latencies::default();
+    timed.insert(3 * ITEMS, 0)?;
+    timed.expect("evictions 0").err().ok_or("nothing was evicted")?;
+    add_row("Evicts", timed);
 
     // A flush takes few turns, so it takes several for a percentile.
     let mut flushes = Latencies::default();
     for _ in 0..5 {
-        lab.turns = Latencies::default();
-        lab.turn(b"flush_all\r\n")?;
-        lab.read_until_idle()?;
-        flushes.add(&lab.turns);
-        lab.expect("curr_items 0")?;
-        lab.insert(OVERFLOWING_ITEMS, 60)?;
+        timed.turns = Latencies::default();
+        timed.turn(b"flush_all\r\n")?;
+        timed.read_until_idle()?;
+        flushes.add(&timed.turns);
+        timed.expect("curr_items 0")?;
+        timed.insert(OVERFLOWING_ITEMS, 60)?;
     }
-    lab.turns = flushes;
-    report("Flush", lab);
+    timed.turns = flushes;
+    add_row("Frees all items after `flush_all`", timed);
 
-    lab.reactor.now_ns += 61 * SECOND_NS;
-    lab.read_until_idle()?;
-    lab.expect("curr_items 0")?;
-    report("Mass expiry", lab);
+    timed.reactor.now_ns += 61 * SECOND_NS;
+    timed.read_until_idle()?;
+    timed.expect("curr_items 0")?;
+    add_row("Frees items that all expired at once", timed);
 
-    findings.table("turns", table, Vec::new());
-    Ok(findings)
+    report.table("turns", table, Vec::new());
+    Ok(report)
 }
 
-impl Lab {
+impl TimedReactor {
     fn turn(&mut self, requests: &[u8]) -> Result<()> {
         let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
         self.reactor.wires[0].replies.clear();

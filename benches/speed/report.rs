@@ -1,4 +1,4 @@
-//! A section's results, and their place in the docs.
+//! A section's results. The docs get its figures, and the terminal gets its targets as well.
 
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,13 @@ use crate::Result;
 
 const PERFORMANCE: &str = "docs/performance.md";
 
-pub struct Findings {
+#[derive(Default)]
+pub struct Report {
     blocks: Vec<Block>,
-    plots: Vec<(&'static str, Plot)>,
-    pub all_met: bool,
+    plots: Vec<PlotFile>,
+    remarks: Vec<String>,
+    /// Each target, and whether it was met.
+    targets: Vec<(String, bool)>,
 }
 
 /// It replaces what stands between `<!-- NAME -->` and `<!-- /NAME -->`.
@@ -23,33 +26,51 @@ struct Block {
     notes: Vec<String>,
 }
 
-impl Findings {
-    pub fn new() -> Self {
-        Self { blocks: Vec::new(), plots: Vec::new(), all_met: true }
-    }
+struct PlotFile {
+    name: &'static str,
+    caption: String,
+    plot: Plot,
+}
 
-    /// Gives the target's cell.
-    pub fn judge(&mut self, target: impl std::fmt::Display, is_met: bool) -> String {
-        self.all_met &= is_met;
-        format!("{target}: {}", if is_met { "met" } else { "**missed**" })
-    }
-
+impl Report {
+    /// The notes are sentences with further figures, which are listed below the table.
     pub fn table(&mut self, name: &'static str, table: Table, notes: Vec<String>) {
         self.blocks.push(Block { page: PERFORMANCE, name, table, notes });
     }
 
-    pub fn headline(&mut self, name: &'static str, table: Table) {
+    pub fn readme_table(&mut self, name: &'static str, table: Table) {
         self.blocks.push(Block { page: "README.md", name, table, notes: Vec::new() });
     }
 
-    pub fn plot(&mut self, name: &'static str, plot: Plot) {
-        self.plots.push((name, plot));
+    /// The caption names the workload.
+    pub fn plot(&mut self, name: &'static str, caption: String, plot: Plot) {
+        self.plots.push(PlotFile { name, caption, plot });
+    }
+
+    /// A remark on how the run went. It is printed, and stays out of the docs.
+    pub fn remark(&mut self, remark: String) {
+        self.remarks.push(remark);
+    }
+
+    /// It is printed with its verdict, and stays out of the docs.
+    pub fn target(&mut self, target: impl Into<String>, is_met: bool) {
+        self.targets.push((target.into(), is_met));
+    }
+
+    pub fn meets_all_targets(&self) -> bool {
+        self.targets.iter().all(|&(_, is_met)| is_met)
     }
 
     pub fn print(&self) {
         for Block { table, notes, .. } in self.blocks.iter().filter(|one| one.page == PERFORMANCE) {
-            println!("{table}{}\n", notes.join("\n"));
+            println!("{table}");
+            notes.iter().for_each(|note| println!("{note}"));
         }
+        self.remarks.iter().for_each(|remark| println!("{remark}"));
+        for (target, is_met) in &self.targets {
+            println!("Target {:7} {target}", if *is_met { "met:" } else { "MISSED:" });
+        }
+        println!();
     }
 
     pub fn write(&self) -> Result<()> {
@@ -64,15 +85,15 @@ impl Findings {
             let text = format!("{before}{start}\n{}\n\n{end}{after}", block.trim_end());
             std::fs::write(in_project(page), text)?;
         }
-        for (name, plot) in &self.plots {
-            plot.write(&in_project(&format!("docs/plots/{name}.svg")))?;
+        for PlotFile { name, caption, plot } in &self.plots {
+            plot.write_with_caption(&in_project(&format!("docs/plots/{name}.svg")), caption)?;
         }
         Ok(())
     }
 }
 
-/// How the host treated these rounds.
-pub fn host_note<'a>(all: impl IntoIterator<Item = &'a Series>) -> String {
+/// Says how many of these rounds the host disturbed.
+pub fn describe_rounds<'a>(all: impl IntoIterator<Item = &'a Series>) -> String {
     let (mut kept, mut disturbed, mut dropped) = (0, 0, 0);
     for series in all {
         kept += series.rounds.len();
