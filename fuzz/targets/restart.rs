@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
-use tessera_restart::{Moment, Workers, load, save};
+use tessera_restart::{Clocks, Workers, load, save};
 use tessera_store::Contents;
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
-const MOMENT: Moment = Moment { cache: NOW, wall: NOW, uptime: Duration::ZERO, boot_id: 1 };
-const WORKERS: Workers<'_> = Workers { count: 1, settle: &|_| {}, report: &|_| {} };
+const CLOCKS: Clocks = Clocks { cache: NOW, wall: NOW, uptime: Duration::ZERO, boot_id: 1 };
+const WORKERS: Workers<'_> = Workers { count: 1, on_start: &|_| {}, report: &|_| {} };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
@@ -36,12 +36,12 @@ fn empty() -> Contents {
 }
 
 fn check(file: &[u8]) {
-    let open = |file, contents: &mut _| load(file, MOMENT, &|_, _, _| true, contents, &WORKERS);
+    let open = |file, contents: &mut _| load(file, CLOCKS, &|_, _, _| true, contents, &WORKERS);
     let (mut contents, mut again) = (empty(), Vec::new());
     match open(file, &mut contents) {
         Err(_) => assert_eq!(contents.pool.used_blocks(), 0),
         Ok(loaded) => {
-            assert_eq!(save(&mut contents, MOMENT, &mut again, &WORKERS).unwrap(), loaded.kept);
+            assert_eq!(save(&mut contents, CLOCKS, &mut again, &WORKERS).unwrap(), loaded.kept);
             // Ids only rise, so a file just within their bound leads to one beyond it.
             let is_within_bound = contents.cas_limit() <= 1 << 63;
             assert_eq!(open(&again, &mut empty()).is_ok(), is_within_bound);

@@ -12,7 +12,7 @@ const CHANGE: f64 = 1.5;
 /// The variance, as times the mean of the smaller of two squared steps, if noise is normal.
 const VARIANCE_PER_STEP: f64 = 1.376;
 /// A new level has a variance of its own, not yet known. So its first sample is taken to be off by
-/// this many times its size, the second by a quarter of that, and so on. That outlasts a hiccup.
+/// this many times its size, the second by a quarter of that, and so on. That outlasts a spike.
 const FIRST_ERROR: f64 = 2.0;
 /// How far off a predicted shift may be, as a share of it.
 const SHIFT_ERROR: f64 = 0.5;

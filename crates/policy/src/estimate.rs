@@ -89,7 +89,7 @@ mod tests {
     use super::*;
 
     /// Each step is an interval's utilisation and queue length. At most `cores` are to be had.
-    fn play(cores: u16, steps: &[(f64, f64)]) -> Vec<u16> {
+    fn simulate(cores: u16, steps: &[(f64, f64)]) -> Vec<u16> {
         let tuning = Tuning { load_factor: 2.0, interval_ms: 40, hysteresis: 10 };
         let mut estimator = Estimator::new(tuning, 1..=4);
         let step = |&(utilisation, queue_length)| {
@@ -119,7 +119,7 @@ mod tests {
             ),
             ("no core to be had", 1, &[(1.0, 9.0), (1.0, 9.0), (0.5, 1.0)], &[2, 2, 1]),
         ] {
-            assert_eq!(play(cores, steps), expected, "{case}");
+            assert_eq!(simulate(cores, steps), expected, "{case}");
         }
     }
 

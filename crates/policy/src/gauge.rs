@@ -60,7 +60,7 @@ impl<T> Demand<T> {
 pub struct Sample {
     /// A share of the time.
     pub busy: f64,
-    /// The events in its hands, averaged over the time. An event is a connection or a peer's
+    /// The events that it is handling, averaged over the time. An event is a connection or a peer's
     /// batch that a turn attends to.
     pub queue_length: f64,
     /// For each event, if there was any.
@@ -141,7 +141,7 @@ impl Gauge {
         load.queue_length * self.service_ns
     }
 
-    /// Time alone is a poor witness: a noisy host makes one of two equal reactors look busier, and
+    /// Time alone is poor evidence: a noisy host makes one of two equal reactors look busier, and
     /// then the other. So a connection leaves only a reactor that leads by some count too.
     pub(crate) fn has_more_to_do(
         &self,
@@ -167,7 +167,9 @@ impl Gauge {
         load: &ConnectionLoad,
         has_more_connections: bool,
     ) -> f64 {
-        // The slower one also gets to fewer of its connections in a window.
+        // Reads per active connection understate the speed-up between reactors with about as many
+        // connections, because the slower one also reads from fewer of them in a window. The faster
+        // one would then seem to have more to do, so their total reads are compared instead.
         let has_as_many =
             !has_more_connections && self.active.mean() < other.active.mean() * ACTIVE_MARGIN;
         let ratio = match has_as_many {
@@ -178,7 +180,9 @@ impl Gauge {
         if is_ordinary { ratio.clamp(1.0, MAX_SPEED_UP) } else { 1.0 }
     }
 
-    /// Moving that one would only swap two reactors' roles, however light it looks just now.
+    /// Moving a reactor's only active connection would just swap two reactors' roles. The margins
+    /// on its load do not rule that out: measured just after a stall, the connection looks like a
+    /// small part of a load that is all its own, and it would move back and forth.
     pub(crate) fn has_one_active(&self) -> bool {
         self.active.mean() < 1.5
     }

@@ -34,7 +34,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hot_means_often_read_seldom_written_and_a_burden() {
+    fn hot_means_often_read_seldom_written_and_a_large_share_of_the_load() {
         for (reads, writes, samples, reactors, expected) in [
             (100, 0, 1000, 2, true),
             (100, 0, 1000, 1, false),

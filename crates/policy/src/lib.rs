@@ -1,5 +1,7 @@
 //! Decisions from load figures. Nothing here reads a clock or does I/O, so each can be tested as a
 //! table.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 

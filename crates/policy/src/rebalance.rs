@@ -9,7 +9,7 @@ const EVEN: f64 = 1.04;
 /// Of the mean.
 const MIN_GAIN: f64 = 0.02;
 const UNEVEN_REVIEWS: u8 = 2;
-const RESTING_REVIEWS: u8 = 20;
+const COOLDOWN_REVIEWS: u8 = 20;
 /// Requests for all of them wait during the move.
 const MAX_MOVES: usize = 16;
 
@@ -29,7 +29,7 @@ pub struct RebalanceHistory {
     smoothed: Loads,
     uneven_reviews: u8,
     /// By partition: the reviews for which it still stays.
-    rests: Vec<u8>,
+    cooldowns: Vec<u8>,
 }
 
 impl RebalanceHistory {
@@ -59,32 +59,33 @@ pub fn rebalance(
         movable: smooth(&loads.movable, &history.smoothed.movable),
         fixed: smooth(&loads.fixed, &history.smoothed.fixed),
     };
-    let mut rests = Vec::from_iter(history.rests.iter().map(|rest| rest.saturating_sub(1)));
-    rests.resize(owners.len(), 0);
+    let mut cooldowns =
+        Vec::from_iter(history.cooldowns.iter().map(|cooldown| cooldown.saturating_sub(1)));
+    cooldowns.resize(owners.len(), 0);
 
-    let is_uneven = Spread::of(owners, loads).is_uneven();
+    let is_uneven = Distribution::of(owners, loads).is_uneven();
     let mut uneven_reviews = if is_uneven { history.uneven_reviews.saturating_add(1) } else { 0 };
-    let (mut moves, mut spread) = (Vec::new(), Spread::of(owners, &smoothed));
-    if uneven_reviews >= UNEVEN_REVIEWS && spread.is_uneven() {
+    let (mut moves, mut distribution) = (Vec::new(), Distribution::of(owners, &smoothed));
+    if uneven_reviews >= UNEVEN_REVIEWS && distribution.is_uneven() {
         while let Some(next) =
-            spread.relieve_busiest(&smoothed.movable, &rests, MAX_MOVES - moves.len())
+            distribution.relieve_busiest(&smoothed.movable, &cooldowns, MAX_MOVES - moves.len())
         {
-            next.iter().for_each(|one| rests[usize::from(one.partition)] = RESTING_REVIEWS);
+            next.iter().for_each(|one| cooldowns[usize::from(one.partition)] = COOLDOWN_REVIEWS);
             moves.extend(next);
             uneven_reviews = 0;
         }
     }
-    (moves, RebalanceHistory { smoothed, uneven_reviews, rests })
+    (moves, RebalanceHistory { smoothed, uneven_reviews, cooldowns })
 }
 
-struct Spread {
+struct Distribution {
     owners: Vec<u16>,
     /// By reactor.
     totals: Vec<u64>,
     mean: f64,
 }
 
-impl Spread {
+impl Distribution {
     fn of(owners: &[u16], loads: &Loads) -> Self {
         let mut totals = loads.fixed.clone();
         owners.iter().zip(&loads.movable).for_each(|(&at, load)| totals[usize::from(at)] += load);
@@ -93,16 +94,21 @@ impl Spread {
     }
 
     /// The standard deviation of a reactor's count under even load.
-    fn chance(&self) -> f64 {
+    fn noise(&self) -> f64 {
         self.mean.sqrt()
     }
 
     fn is_uneven(&self) -> bool {
-        self.totals.iter().any(|&total| total as f64 > self.mean * UNEVEN + 2.0 * self.chance())
+        self.totals.iter().any(|&total| total as f64 > self.mean * UNEVEN + 2.0 * self.noise())
     }
 
     /// The fewest moves to the idlest reactor, and at most `most`, that are together worth it.
-    fn relieve_busiest(&mut self, movable: &[u64], rests: &[u8], most: usize) -> Option<Vec<Move>> {
+    fn relieve_busiest(
+        &mut self,
+        movable: &[u64],
+        cooldowns: &[u8],
+        most: usize,
+    ) -> Option<Vec<Move>> {
         let reactors = || self.totals.iter().copied().zip(0..);
         let ((high, from), (low, to)) = (reactors().max()?, reactors().min()?);
         if high as f64 <= self.mean * EVEN {
@@ -111,8 +117,8 @@ impl Spread {
         let mut owned = Vec::from_iter((0..movable.len()).filter(|&one| self.owners[one] == from));
         let gain = |load: u64| load.min((high - low).saturating_sub(load));
         let (mut moves, mut load) = (Vec::new(), 0);
-        while (gain(load) as f64) < (self.mean * MIN_GAIN).max(5.0 * self.chance()) {
-            let free = owned.iter().copied().filter(|&one| rests[one] == 0);
+        while (gain(load) as f64) < (self.mean * MIN_GAIN).max(5.0 * self.noise()) {
+            let free = owned.iter().copied().filter(|&one| cooldowns[one] == 0);
             let best = free.max_by_key(|&one| gain(load + movable[one]))?;
             if moves.len() == most || owned.len() == 1 || gain(load + movable[best]) <= gain(load) {
                 return None;
@@ -132,16 +138,17 @@ impl Spread {
 mod tests {
     use super::*;
 
-    /// Draws requests by `weights` for 100 reviews. Gives the reviews at which something moved, and
-    /// the busiest reactor's share in the end, as times the mean.
-    fn play(reactors: u16, weights: &[usize], requests: usize) -> (Vec<usize>, f64) {
-        let urn = Vec::from_iter((0..weights.len()).flat_map(|one| [one].repeat(weights[one])));
+    /// Draws requests by `weights` for 100 reviews. Returns the reviews at which something moved,
+    /// and the busiest reactor's share in the end, as times the mean.
+    fn simulate(reactors: u16, weights: &[usize], requests: usize) -> (Vec<usize>, f64) {
+        let weighted =
+            Vec::from_iter((0..weights.len()).flat_map(|one| [one].repeat(weights[one])));
         let mut owners = Vec::from_iter((0..weights.len() as u16).map(|one| one % reactors));
         let (mut rng, mut history) = (fastrand::Rng::with_seed(1), RebalanceHistory::default());
         let (mut moved_at, fixed) = (Vec::new(), vec![0; reactors.into()]);
         for review in 0..100 {
             let mut loads = Loads { movable: vec![0; weights.len()], fixed: fixed.clone() };
-            (0..requests).for_each(|_| loads.movable[urn[rng.usize(..urn.len())]] += 1);
+            (0..requests).for_each(|_| loads.movable[weighted[rng.usize(..weighted.len())]] += 1);
             let moves;
             (moves, history) = rebalance(&owners, &loads, &history);
             moves.iter().for_each(|one| owners[usize::from(one.partition)] = one.to);
@@ -149,14 +156,16 @@ mod tests {
         }
         assert!((0..reactors).all(|reactor| owners.contains(&reactor)));
         let movable = weights.iter().map(|&weight| weight as u64).collect();
-        let Spread { totals, mean, .. } = Spread::of(&owners, &Loads { movable, fixed });
+        let Distribution { totals, mean, .. } =
+            Distribution::of(&owners, &Loads { movable, fixed });
         (moved_at, totals.into_iter().max().unwrap() as f64 / mean)
     }
 
     #[test]
     fn even_load_moves_nothing_even_if_it_cannot_be_split_evenly() {
         for (reactors, partitions) in [(2, 16), (8, 64), (64, 512), (4, 5), (3, 3)] {
-            let (moved_at, _) = play(reactors, &vec![1; partitions], 1000 * usize::from(reactors));
+            let (moved_at, _) =
+                simulate(reactors, &vec![1; partitions], 1000 * usize::from(reactors));
             assert_eq!(moved_at, [], "{partitions} partitions on {reactors} reactors");
         }
     }
@@ -164,7 +173,7 @@ mod tests {
     #[test]
     fn uneven_load_is_evened_out_once() {
         let one_busy = Vec::from_iter((0..64).map(|one| if one % 8 == 3 { 4 } else { 1 }));
-        let (moved_at, busiest) = play(8, &one_busy, 100_000);
+        let (moved_at, busiest) = simulate(8, &one_busy, 100_000);
         assert_eq!(moved_at, [1]);
         assert!(busiest < UNEVEN, "{busiest}");
     }
@@ -172,13 +181,13 @@ mod tests {
     #[test]
     fn small_partitions_move_several_at_a_time() {
         let one_busy = Vec::from_iter((0..512).map(|one| if one == 0 { 128 } else { 1 }));
-        let (moved_at, busiest) = play(4, &one_busy, 100_000);
+        let (moved_at, busiest) = simulate(4, &one_busy, 100_000);
         assert!(busiest < 1.15 && moved_at.last() < Some(&20), "{busiest} after {moved_at:?}");
     }
 
     #[test]
     fn a_partition_that_is_too_hot_for_anybody_stays_and_its_neighbours_leave() {
-        let (moved_at, busiest) = play(2, &[90, 2, 2, 2, 2, 2], 100_000);
+        let (moved_at, busiest) = simulate(2, &[90, 2, 2, 2, 2, 2], 100_000);
         assert_eq!((moved_at, busiest), (vec![1], 1.8));
     }
 

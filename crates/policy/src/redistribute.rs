@@ -8,17 +8,18 @@ pub fn redistribute(owners: &[u16], reactors: u16) -> Vec<Move> {
     let mut owned = vec![0; reactors];
     owners.iter().for_each(|&owner| owned.get_mut(usize::from(owner)).map_or((), |n| *n += 1));
     // The remainder stays with those that have the most.
-    let mut by_wealth = Vec::from_iter(0..reactors);
-    by_wealth.sort_by_key(|&reactor| std::cmp::Reverse(owned[reactor]));
-    let mut room = vec![owners.len() / reactors; reactors];
-    by_wealth[..owners.len() % reactors].iter().for_each(|&reactor| room[reactor] += 1);
+    let mut by_count = Vec::from_iter(0..reactors);
+    by_count.sort_by_key(|&reactor| std::cmp::Reverse(owned[reactor]));
+    let mut unfilled = vec![owners.len() / reactors; reactors];
+    by_count[..owners.len() % reactors].iter().for_each(|&reactor| unfilled[reactor] += 1);
 
     let must_leave = |&(_, owner): &(u16, u16)| {
-        let room = room.get_mut(usize::from(owner)).filter(|room| **room > 0);
-        room.map(|room| *room -= 1).is_none()
+        let unfilled = unfilled.get_mut(usize::from(owner)).filter(|unfilled| **unfilled > 0);
+        unfilled.map(|unfilled| *unfilled -= 1).is_none()
     };
     let leaving = Vec::from_iter((0..).zip(owners.iter().copied()).filter(must_leave));
-    let vacancies = (0..).zip(room).flat_map(|(to, room)| std::iter::repeat_n(to, room));
+    let vacancies =
+        (0..).zip(unfilled).flat_map(|(to, unfilled)| std::iter::repeat_n(to, unfilled));
     let moves = leaving.into_iter().zip(vacancies);
     moves.map(|((partition, from), to)| Move { partition, from, to }).collect()
 }
@@ -28,7 +29,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shares_end_even_and_only_those_who_come_or_go_trade() {
+    fn shares_end_even_and_only_added_or_removed_reactors_take_part_in_moves() {
         let mut rng = fastrand::Rng::with_seed(1);
         for partitions in [16, 17, 128] {
             let (mut owners, mut before) = (vec![0; partitions], 1);

@@ -5,7 +5,7 @@
 
 use crate::{ConnectionLoad, Gauge};
 
-/// What a move delays its connection by: a cancelled receive, a note and a wakeup.
+/// What a move delays its connection by: a cancelled receive, a control message and a wakeup.
 const MOVE_NS: f64 = 20_000.0;
 /// A lead in time has to be this many standard errors.
 const TIME_ERRORS: f64 = 2.5;
@@ -14,10 +14,11 @@ const MIN_QUEUE_GAIN: f64 = 0.02;
 const MIN_BUSY_GAIN: f64 = 0.003;
 /// Times a connection's busy time. At one, a move would only swap the two reactors' roles.
 const BUSY_MARGIN: f64 = 1.25;
-/// Before `hybrid` follows to a new nearest. That doubles with each time, up to a limit.
+/// The reviews before `hybrid` moves a connection to a new nearest reactor. The number doubles with
+/// each such move, up to a limit.
 const STEADY_REVIEWS: u32 = 8;
 const MAX_DOUBLINGS: u8 = 10;
-/// A shorter one is no reason to send a whole burst of new connections elsewhere.
+/// A shorter stall is no reason to send a whole burst of new connections elsewhere.
 const LONG_STALL_NS: f64 = 100e6;
 /// Above this share of its time, a reactor is as busy as it can look.
 const SATURATED: f64 = 0.95;
@@ -43,7 +44,7 @@ pub struct Nearest {
     pub candidate: Candidate,
     /// Far more than their share of all connections are received there, as on loopback.
     pub is_crowded: bool,
-    /// How many visits in a row have found it the same.
+    /// How many reviews in a row have found it the same.
     pub steady_reviews: u32,
     /// How often the connection has followed its packets before.
     pub follows: u8,
@@ -56,8 +57,9 @@ pub struct Observation {
     pub here: Candidate,
     /// `None` if it is unknown, if the connection is there, or if it was sent away from there.
     pub nearest: Option<Nearest>,
+    /// Two reactors chosen at random.
     pub drawn: [Candidate; 2],
-    /// One that has asked for connections.
+    /// A reactor that has asked for connections.
     pub thief: Option<Candidate>,
     /// False while partitions move, or while the connection's load is unknown.
     pub may_balance: bool,
@@ -149,8 +151,8 @@ fn best_of_two([first, second]: [Candidate; 2]) -> Candidate {
 
 /// Gauges do not show new connections yet, so a burst of them must not all take the same hint.
 fn place_unless_beaten(preferred: Candidate, rival: Candidate, penalty_ns: f64) -> u16 {
-    let may_have_it = has_room(&rival, &preferred) || preferred.gauge.stalled_ns > LONG_STALL_NS;
-    let wins = may_have_it && wait_lead_ns(&preferred.gauge, &rival.gauge) > penalty_ns;
+    let is_eligible = has_room(&rival, &preferred) || preferred.gauge.stalled_ns > LONG_STALL_NS;
+    let wins = is_eligible && wait_lead_ns(&preferred.gauge, &rival.gauge) > penalty_ns;
     if wins { rival.reactor } else { preferred.reactor }
 }
 
@@ -159,12 +161,12 @@ fn has_room(one: &Candidate, other: &Candidate) -> bool {
 }
 
 /// A NIC seldom changes a connection's CPU. A local client does so all the time, and may do it
-/// because the connection has moved. So a nearest has to last.
+/// because the connection has moved. So the nearest reactor has to stay the same for a while.
 fn move_to_nearest(Observation { here, nearest, .. }: &Observation) -> Option<(u16, Reason)> {
-    let lasts = |nearest: &Nearest| {
+    let is_steady = |nearest: &Nearest| {
         nearest.steady_reviews >= STEADY_REVIEWS << nearest.follows.min(MAX_DOUBLINGS)
     };
-    let nearest = nearest.filter(|nearest| !nearest.is_crowded && lasts(nearest))?.candidate;
+    let nearest = nearest.filter(|nearest| !nearest.is_crowded && is_steady(nearest))?.candidate;
     (has_room(&nearest, here) && wait_lead_ns(&nearest.gauge, &here.gauge) <= MOVE_NS)
         .then_some((nearest.reactor, Reason::Affinity))
 }

@@ -48,11 +48,11 @@ fn where_a_connection_moves() {
     let away = Observation { nearest: nearest(peer), ..observed(even, peer) };
     let with_nearest =
         |change: fn(Nearest) -> Nearest| Observation { nearest: away.nearest.map(change), ..away };
-    let robbed =
+    let with_thief =
         |here, thief| Observation { thief: Some(thief), drawn: [here; 2], ..observed(here, thief) };
-    let with = |demand| robbed(doing(demand, 0, 40, 0.8, 9.0), peer);
+    let with = |demand| with_thief(doing(demand, 0, 40, 0.8, 9.0), peer);
     let hot = with(Demand { keys_executed: 50_000.0, ..CONNECTION.times(40.0) });
-    let alone = robbed(reactor(0, 1, 0.8, 9.0), reactor(1, 0, 0.1, 1.0));
+    let alone = with_thief(reactor(0, 1, 0.8, 9.0), reactor(1, 0, 0.1, 1.0));
     let faster = with(CONNECTION.times(60.0));
     let eager = faster.here.gauge.connection_load(CONNECTION.times(5.0));
     let (follows, waits_less) = (Some((1, Affinity)), Some((1, ShorterWait)));
@@ -60,39 +60,47 @@ fn where_a_connection_moves() {
     let by_wait = [None, None, waits_less, waits_less];
     for (case, observed, expected) in [
         ("even", observed(even, peer), [None; 4]),
-        ("away from nearest", away, [None, follows, None, follows]),
+        ("away from the nearest reactor", away, [None, follows, None, follows]),
         (
-            "a crowded nearest",
+            "a crowded nearest reactor",
             with_nearest(|nearest| Nearest { is_crowded: true, ..nearest }),
             only_cpu,
         ),
         (
-            "a new nearest",
+            "a new nearest reactor",
             with_nearest(|nearest| Nearest { steady_reviews: 2, ..nearest }),
             only_cpu,
         ),
-        ("a restless one", with_nearest(|nearest| Nearest { follows: 1, ..nearest }), only_cpu),
         (
-            "a slow nearest",
+            "one that has changed before",
+            with_nearest(|nearest| Nearest { follows: 1, ..nearest }),
+            only_cpu,
+        ),
+        (
+            "a slow nearest reactor",
             Observation { nearest: nearest(reactor(1, 40, 0.8, 90.0)), ..away },
             only_cpu,
         ),
         (
-            "a full nearest",
+            "a full nearest reactor",
             Observation { nearest: nearest(reactor(1, 46, 0.4, 8.0)), ..away },
             only_cpu,
         ),
-        ("a stalled nearest", Observation { nearest: nearest(stalled(peer)), ..away }, only_cpu),
+        (
+            "a stalled nearest reactor",
+            Observation { nearest: nearest(stalled(peer)), ..away },
+            only_cpu,
+        ),
         ("a much shorter wait", observed(busy, light), by_wait),
         ("less than a move costs", observed(even, light), [None, None, waits_less, None]),
         ("a stalled peer", observed(busy, stalled(light)), [None; 4]),
         ("partitions move", Observation { may_balance: false, ..observed(busy, light) }, [None; 4]),
         ("slow, with as much to do", observed(reactor(0, 40, 0.9, 900.0), peer), [None; 4]),
         ("saturated", observed(reactor(0, 90, 1.0, 900.0), reactor(1, 30, 1.0, 300.0)), by_wait),
-        ("a thief", robbed(even, light), stolen),
-        ("a stalled thief", robbed(even, stalled(light)), [None; 4]),
-        ("one more than the thief", robbed(reactor(0, 41, 0.45, 8.0), peer), [None; 4]),
-        ("both idle", robbed(reactor(0, 40, 0.02, 0.2), reactor(1, 0, 0.0, 0.0)), [None; 4]),
+        ("a thief", with_thief(even, light), stolen),
+        ("a stalled thief", with_thief(even, stalled(light)), [None; 4]),
+        ("one more than the thief", with_thief(reactor(0, 41, 0.45, 8.0), peer), [None; 4]),
+        ("both idle", with_thief(reactor(0, 40, 0.02, 0.2), reactor(1, 0, 0.0, 0.0)), [None; 4]),
         ("as many, served faster", faster, [None; 4]),
         ("one of them asks far more often", Observation { load: eager, ..faster }, stolen),
         (
@@ -120,12 +128,12 @@ fn where_a_new_connection_goes() {
     let crowded = nearest(near).map(|nearest| Nearest { is_crowded: true, ..nearest });
     let (full, stuck) = (reactor(2, 60, 0.1, 1.0), stalled(near));
     for (case, nearest, drawn, expected) in [
-        ("no nearest", None, [near, emptiest], [ROTATION, ROTATION, 0, 0]),
-        ("a nearest", nearest(near), [quick, slow], [ROTATION, 1, 2, 1]),
-        ("a crowded nearest", crowded, [quick, slow], [ROTATION, 1, 2, 0]),
-        ("a slow nearest", nearest(slow), [quick, slow], [ROTATION, 3, 2, 2]),
+        ("no nearest reactor", None, [near, emptiest], [ROTATION, ROTATION, 0, 0]),
+        ("a nearest reactor", nearest(near), [quick, slow], [ROTATION, 1, 2, 1]),
+        ("a crowded nearest reactor", crowded, [quick, slow], [ROTATION, 1, 2, 0]),
+        ("a slow nearest reactor", nearest(slow), [quick, slow], [ROTATION, 3, 2, 2]),
         ("the quick one has many", nearest(slow), [full, slow], [ROTATION, 3, 3, 3]),
-        ("a stalled nearest", nearest(stuck), [stuck, full], [ROTATION, 1, 2, 2]),
+        ("a stalled nearest reactor", nearest(stuck), [stuck, full], [ROTATION, 1, 2, 2]),
     ] {
         let placed = ALL.map(|policy| policy.place(ROTATION, emptiest, nearest, drawn));
         assert_eq!(placed, expected, "{case}");

@@ -85,7 +85,8 @@ pub struct Store {
     pub mode: StoreMode,
     pub flags: u32,
     pub exptime: Exptime,
-    /// The id that the old item must have. Zero fails a `Cas`, and is no condition on a join.
+    /// The id that the old item must have. Zero fails a `Cas`, and is no condition on an `Append`
+    /// or `Prepend`.
     pub compare: u64,
     pub new_cas: Option<NonZeroU64>,
     /// An `Append` or `Prepend` to nothing stores the value.

@@ -3,6 +3,8 @@
 //! The text, meta and binary protocols all parse into [`Request`], and every operation on a key is
 //! one [`Command`]. So the code that carries operations out never learns which protocol asked: it
 //! hands the command's [`Style`] back with the result.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -26,14 +26,14 @@ pub(crate) fn signed(word: &[u8]) -> Option<i32> {
     }
 }
 
-/// Blanks, a sign, digits, and anything after a further blank. Gives (negative, magnitude).
+/// Blanks, a sign, digits, and anything after a further blank. Returns (negative, magnitude).
 #[inline(always)]
 fn c_style(text: &[u8]) -> Option<(bool, u64)> {
-    unsigned(text).map(|plain| (false, plain)).or_else(|| decorated(text))
+    unsigned(text).map(|plain| (false, plain)).or_else(|| with_sign_or_blanks(text))
 }
 
 #[cold]
-fn decorated(text: &[u8]) -> Option<(bool, u64)> {
+fn with_sign_or_blanks(text: &[u8]) -> Option<(bool, u64)> {
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');
     let text = &text[text.iter().position(|byte| !is_blank(byte))?..];
     let word = text.split(|byte| is_blank(byte) || *byte == 0).next()?;

@@ -1,4 +1,4 @@
-//! Cuts a byte stream into requests.
+//! Splits a byte stream into requests.
 
 use arrayvec::ArrayVec;
 use memchr::memchr;
@@ -37,15 +37,15 @@ pub enum Request<'a> {
     AnsweredWith(&'static str, Style),
     /// Bytes that need no answer, such as the value of a refused command.
     Skipped,
-    /// Send the replies so far and this one, then close.
+    /// Send the replies so far and `last_reply`, then close.
     Close {
-        farewell: Option<(Reply, Style)>,
+        last_reply: Option<(Reply, Style)>,
         is_error: bool,
     },
 }
 
 impl Request<'_> {
-    pub(crate) const HANG_UP: Self = Self::Close { farewell: None, is_error: true };
+    pub(crate) const CLOSE_ON_ERROR: Self = Self::Close { last_reply: None, is_error: true };
 
     pub(crate) fn error(error: Error, style: Style) -> Self {
         Self::Answered(Reply::Error(error), style)
@@ -113,7 +113,7 @@ pub struct Step<'a> {
     pub next: Parser,
 }
 
-/// Room for the parts of a request that are not found as such in its bytes.
+/// Buffers for the parts of a request that are not found as such in its bytes.
 #[derive(Default)]
 pub struct Scratch {
     pub(crate) key: ArrayVec<u8, MAX_KEY_BYTES>,
@@ -121,7 +121,7 @@ pub struct Scratch {
 }
 
 impl Parser {
-    /// For a connection that only listens.
+    /// Discards all input. It is for a connection that only receives, such as a watcher.
     pub const DEAF: Self = Self(State::SkipAll);
 
     /// One that `needs_login` gives no command until it is [`Self::logged_in`].

@@ -1,10 +1,11 @@
-//! A file is a row of frames, each with its own checksum, so that threads can work on it at once.
+//! A file is a sequence of frames, each with its own checksum, so that several threads can work
+//! on it at once.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 
-use crate::Flaw;
+use crate::LoadError;
 
 pub const HEADER: u8 = b'H';
 pub const ITEMS: u8 = b'I';
@@ -14,12 +15,12 @@ pub const END: u8 = b'E';
 const HEAD_BYTES: usize = 9;
 
 /// What several threads can read at once.
-pub trait ReclaimSource: Sync {
+pub trait ReadAt: Sync {
     fn bytes(&self) -> io::Result<u64>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 }
 
-impl ReclaimSource for File {
+impl ReadAt for File {
     fn bytes(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
     }
@@ -29,7 +30,7 @@ impl ReclaimSource for File {
     }
 }
 
-impl ReclaimSource for [u8] {
+impl ReadAt for [u8] {
     fn bytes(&self) -> io::Result<u64> {
         Ok(self.len() as u64)
     }
@@ -49,11 +50,11 @@ pub fn head<'a>(kind: u8, parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; HEA
     let length = u32::try_from(length).expect("an item has at most 1 GiB");
     let mut head = [kind; HEAD_BYTES];
     head[1..5].copy_from_slice(&length.to_le_bytes());
-    head[5..].copy_from_slice(&seal(checksum, kind, length).to_le_bytes());
+    head[5..].copy_from_slice(&finish_checksum(checksum, kind, length).to_le_bytes());
     head
 }
 
-fn seal(mut checksum: crc32fast::Hasher, kind: u8, length: u32) -> u32 {
+fn finish_checksum(mut checksum: crc32fast::Hasher, kind: u8, length: u32) -> u32 {
     checksum.update(&[kind]);
     checksum.update(&length.to_le_bytes());
     checksum.finalize()
@@ -82,12 +83,12 @@ pub struct Frame<'a, S: ?Sized> {
     expected: u32,
 }
 
-impl<'a, S: ReclaimSource + ?Sized> Frames<'a, S> {
+impl<'a, S: ReadAt + ?Sized> Frames<'a, S> {
     pub fn new(source: &'a S, next_offset: u64) -> io::Result<Self> {
         Ok(Self { source, next_offset, end_offset: source.bytes()? })
     }
 
-    pub fn next(&mut self) -> Result<Frame<'a, S>, Flaw> {
+    pub fn next(&mut self) -> Result<Frame<'a, S>, LoadError> {
         let (source, mut head) = (self.source, [0; HEAD_BYTES]);
         source.read_exact_at(&mut head, self.next_offset)?;
         let (kind, mut numbers) = (head[0], &head[1..]);
@@ -96,7 +97,7 @@ impl<'a, S: ReclaimSource + ?Sized> Frames<'a, S> {
         let offset = self.next_offset + HEAD_BYTES as u64;
         self.next_offset = offset + u64::from(length);
         if self.next_offset > self.end_offset {
-            return Err(Flaw::Truncated);
+            return Err(LoadError::Truncated);
         }
         let (unread_bytes, checksum) = (length as usize, crc32fast::Hasher::new());
         Ok(Frame { kind, source, offset, length, unread_bytes, checksum, expected })
@@ -117,13 +118,13 @@ impl<S: ?Sized> Frame<'_, S> {
     }
 
     /// Call when all of it has been read.
-    pub fn verify(self) -> Result<(), Flaw> {
-        let is_intact = seal(self.checksum, self.kind, self.length) == self.expected;
-        if is_intact { Ok(()) } else { Err(Flaw::Damaged("a checksum is wrong")) }
+    pub fn verify(self) -> Result<(), LoadError> {
+        let is_intact = finish_checksum(self.checksum, self.kind, self.length) == self.expected;
+        if is_intact { Ok(()) } else { Err(LoadError::Damaged("a checksum is wrong")) }
     }
 }
 
-impl<S: ReclaimSource + ?Sized> Read for Frame<'_, S> {
+impl<S: ReadAt + ?Sized> Read for Frame<'_, S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = buffer.len().min(self.unread_bytes);
         self.source.read_exact_at(&mut buffer[..count], self.offset)?;

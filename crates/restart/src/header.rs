@@ -3,8 +3,8 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use crate::frame::{self, Frames, ReclaimSource, field};
-use crate::{Flaw, Moment};
+use crate::frame::{self, Frames, ReadAt, field};
+use crate::{Clocks, LoadError};
 
 const MAGIC: [u8; 8] = *b"TESSERA\n";
 const FORMAT: u32 = 1;
@@ -13,15 +13,15 @@ const BODY_BYTES: usize = 52;
 /// No server gets this far, and from here its ids still cannot overflow.
 const MAX_CAS_LIMIT: u64 = 1 << 63;
 
-pub(crate) struct Header {
-    pub moment: Moment,
+pub(crate) struct FileHeader {
+    pub clocks: Clocks,
     pub cas_limit: u64,
     pub pending_flush: Option<u32>,
 }
 
-impl Header {
+impl FileHeader {
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Moment { cache, wall, uptime, boot_id } = self.moment;
+        let Clocks { cache, wall, uptime, boot_id } = self.clocks;
         let mut body = Vec::new();
         [cache, wall, uptime]
             .iter()
@@ -35,39 +35,39 @@ impl Header {
         out.write_all(&body)
     }
 
-    /// Gives the frames that follow, too.
-    pub fn read<S: ReclaimSource + ?Sized>(source: &S) -> Result<(Self, Frames<'_, S>), Flaw> {
+    /// Returns the frames that follow, too.
+    pub fn read<S: ReadAt + ?Sized>(source: &S) -> Result<(Self, Frames<'_, S>), LoadError> {
         let mut prefix = [0; PREFIX_BYTES];
         let present = &mut prefix[..source.bytes()?.min(PREFIX_BYTES as u64) as usize];
         source.read_exact_at(present, 0)?;
         if !present.iter().zip(&MAGIC).all(|(found, expected)| found == expected) {
-            return Err(Flaw::Foreign);
+            return Err(LoadError::NotARestartFile);
         }
         match u32::from_le_bytes(field(&mut present.get(MAGIC.len()..).unwrap_or_default())?) {
-            0 => return Err(Flaw::Foreign),
+            0 => return Err(LoadError::NotARestartFile),
             FORMAT => {}
-            later => return Err(Flaw::Newer(later)),
+            later => return Err(LoadError::Newer(later)),
         }
         let (mut frames, mut body) = (Frames::new(source, PREFIX_BYTES as u64)?, [0; BODY_BYTES]);
         let mut first = frames.next()?;
         if first.kind != frame::HEADER || first.unread_bytes() != BODY_BYTES {
-            return Err(Flaw::Damaged("it has no header"));
+            return Err(LoadError::Damaged("it has no header"));
         }
         first.read_exact(&mut body)?;
         first.verify()?;
         Ok((Self::parse(&body)?, frames))
     }
 
-    fn parse(mut body: &[u8]) -> Result<Self, Flaw> {
+    fn parse(mut body: &[u8]) -> Result<Self, LoadError> {
         let mut time = || field(&mut body).map(u64::from_le_bytes).map(Duration::from_nanos);
         let (cache, wall, uptime) = (time()?, time()?, time()?);
-        let moment =
-            Moment { cache, wall, uptime, boot_id: u128::from_le_bytes(field(&mut body)?) };
+        let clocks =
+            Clocks { cache, wall, uptime, boot_id: u128::from_le_bytes(field(&mut body)?) };
         let cas_limit = u64::from_le_bytes(field(&mut body)?);
         let pending_flush = Some(u32::from_le_bytes(field(&mut body)?)).filter(|&at| at != 0);
         if cas_limit > MAX_CAS_LIMIT {
-            return Err(Flaw::Damaged("its next cas id is impossible"));
+            return Err(LoadError::Damaged("its next cas id is impossible"));
         }
-        Ok(Self { moment, cas_limit, pending_flush })
+        Ok(Self { clocks, cas_limit, pending_flush })
     }
 }

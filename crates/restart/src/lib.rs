@@ -1,22 +1,24 @@
 //! Saves a cache as a stream of items, and loads it into another of any shape.
 //!
 //! `docs/restart.md` has the format. Files and clocks are the caller's.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
-mod filling;
-mod flaw;
+mod clocks;
+mod error;
 mod frame;
 mod header;
 mod load;
-mod moment;
 mod record;
+mod restorer;
 mod save;
 mod workers;
 
-pub use flaw::Flaw;
-pub use frame::ReclaimSource;
+pub use clocks::Clocks;
+pub use error::LoadError;
+pub use frame::ReadAt;
 pub use load::{Loaded, load};
-pub use moment::Moment;
 pub use save::save;
 pub use workers::Workers;

@@ -1,7 +1,7 @@
 //! Each thread takes the next frame, and puts its items into their partitions.
 //!
 //! A frame's checksum is known only after that, since it may be too large to hold twice. So any
-//! flaw empties the cache again.
+//! error empties the cache again.
 
 use std::io::{BufRead, BufReader};
 use std::num::NonZeroU16;
@@ -12,24 +12,24 @@ use std::time::Duration;
 
 use tessera_store::{Contents, Hasher, Key, KeyHash, Liveness, NewItem, Now, Pool, ValueBuilder};
 
-use crate::filling::Filling;
-use crate::frame::{self, Frame, Frames, ReclaimSource, field};
-use crate::header::Header;
-use crate::moment::Shift;
-use crate::record::{self, Record};
+use crate::clocks::ClockOffset;
+use crate::frame::{self, Frame, Frames, ReadAt, field};
+use crate::header::FileHeader;
+use crate::record::{self, SavedItem};
+use crate::restorer::Restorer;
 use crate::workers::lock;
-use crate::{Flaw, Moment, Workers};
+use crate::{Clocks, LoadError, Workers};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const PREFETCHED_AT_ONCE: usize = 16;
 /// Values above this fraction of the budget come one at a time, or together they could evict all.
-const OUTSIZE_DIVISOR: usize = 256;
+const OVERSIZED_DIVISOR: usize = 256;
 
 /// Counts of items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loaded {
     pub kept: u64,
-    /// Or flushed.
+    /// Includes those that were flushed.
     pub expired: u64,
     pub too_large: u64,
     pub without_room: u64,
@@ -39,40 +39,40 @@ pub struct Loaded {
 /// Whether an item with so many key bytes, these flags and so many value bytes is allowed.
 type Fits<'a> = &'a (dyn Fn(usize, u32, usize) -> bool + Sync);
 
-/// `contents` must be empty, and is so again after a flaw.
-pub fn load<S: ReclaimSource + ?Sized>(
+/// `contents` must be empty, and is so again after an error.
+pub fn load<S: ReadAt + ?Sized>(
     source: &S,
-    moment: Moment,
+    clocks: Clocks,
     fits: Fits<'_>,
     contents: &mut Contents,
     workers: &Workers<'_>,
-) -> Result<Loaded, Flaw> {
-    let (header, frames) = Header::read(source)?;
-    let (shift, unix_seconds) = (moment.shift_from(&header.moment), moment.unix_seconds());
-    let flush_at = header.pending_flush.map(|at| shift.apply(at));
+) -> Result<Loaded, LoadError> {
+    let (header, frames) = FileHeader::read(source)?;
+    let (clock_offset, unix_seconds) = (clocks.offset_from(&header.clocks), clocks.unix_seconds());
+    let flush_at = header.pending_flush.map(|at| clock_offset.apply(at));
     // Ids that are still to be given out would count as recent writes.
     contents.start_cas_at(header.cas_limit);
     let Contents { pool, hasher, partitions, nodes, .. } = contents;
-    let loading = Loading {
+    let loader = Loader {
         partitions: NonZeroU16::new(partitions.len() as u16).expect("a cache has a partition"),
-        filling: Filling::new(pool, partitions, nodes, unix_seconds),
+        restorer: Restorer::new(pool, partitions, nodes, unix_seconds),
         frames: Mutex::new(Some(frames)),
-        outsize: Mutex::new(()),
+        oversized: Mutex::new(()),
         started: pool.now(unix_seconds),
-        counts: Counts::default(),
+        counts: LoadCounts::default(),
         hasher: *hasher,
         pool,
-        shift,
+        clock_offset,
         flush_at,
         fits,
     };
-    let share_done = || lock(&loading.frames).as_ref().map_or(1.0, Frames::share_done);
-    let outcome = workers.run(|_| loading.work(), share_done);
-    loading.filling.finish();
-    let Counts { announced, read, expired, too_large } = loading.counts;
+    let share_done = || lock(&loader.frames).as_ref().map_or(1.0, Frames::share_done);
+    let outcome = workers.run(|_| loader.work(), share_done);
+    loader.restorer.finish();
+    let LoadCounts { announced, read, expired, too_large } = loader.counts;
     let [announced, read, expired, too_large] =
         [announced, read, expired, too_large].map(AtomicU64::into_inner);
-    let is_whole = (announced == read).then_some(()).ok_or(Flaw::Damaged("items are missing"));
+    let is_whole = (announced == read).then_some(()).ok_or(LoadError::Damaged("items are missing"));
     let outcome = outcome.and(is_whole).inspect_err(|_| contents.clear());
 
     contents.start_cas_at(header.cas_limit);
@@ -81,28 +81,28 @@ pub fn load<S: ReclaimSource + ?Sized>(
     contents.pending_flush = flush_at.filter(|&at| at > unix_seconds);
     let kept = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     let (without_room, downtime) =
-        (read - kept - expired - too_large, moment.since(&header.moment));
+        (read - kept - expired - too_large, clocks.since(&header.clocks));
     Ok(Loaded { kept, expired, too_large, without_room, downtime })
 }
 
-struct Loading<'a, S: ?Sized> {
-    /// `None` after the last, or a flaw.
+struct Loader<'a, S: ?Sized> {
+    /// `None` after the last frame, or after an error.
     frames: Mutex<Option<Frames<'a, S>>>,
-    filling: Filling<'a>,
+    restorer: Restorer<'a>,
     pool: &'a Arc<Pool>,
     hasher: Hasher,
     partitions: NonZeroU16,
-    outsize: Mutex<()>,
-    shift: Shift,
+    oversized: Mutex<()>,
+    clock_offset: ClockOffset,
     started: Now,
     /// The Unix second of a flush that was pending when the file was saved.
     flush_at: Option<u32>,
     fits: Fits<'a>,
-    counts: Counts,
+    counts: LoadCounts,
 }
 
 #[derive(Default)]
-struct Counts {
+struct LoadCounts {
     announced: AtomicU64,
     read: AtomicU64,
     expired: AtomicU64,
@@ -111,21 +111,21 @@ struct Counts {
 
 /// Small items, gathered so that a partition is locked once for several.
 #[derive(Default)]
-struct Batch {
+struct SmallItems {
     keys_and_values: Vec<u8>,
-    items: Vec<Small>,
+    items: Vec<SmallItem>,
 }
 
-struct Small {
+struct SmallItem {
     partition: usize,
     hash: KeyHash,
-    record: Record,
+    record: SavedItem,
     start: usize,
 }
 
-impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
-    fn work(&self) -> Result<(), Flaw> {
-        let mut batch = Batch::default();
+impl<'a, S: ReadAt + ?Sized> Loader<'a, S> {
+    fn work(&self) -> Result<(), LoadError> {
+        let mut batch = SmallItems::default();
         let mut work = || {
             while let Some(frame) = self.next_frame()? {
                 self.read_items(frame, &mut batch)?;
@@ -136,7 +136,7 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
         work().inspect_err(|_| *lock(&self.frames) = None)
     }
 
-    fn next_frame(&self) -> Result<Option<Frame<'a, S>>, Flaw> {
+    fn next_frame(&self) -> Result<Option<Frame<'a, S>>, LoadError> {
         let mut shared = lock(&self.frames);
         let Some(mut frames) = shared.take() else { return Ok(None) };
         let mut frame = frames.next()?;
@@ -149,30 +149,32 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
                 self.counts.announced.store(u64::from_le_bytes(field(&mut frame)?), Relaxed);
                 frame.verify().map(|()| None)
             }
-            _ => Err(Flaw::Damaged("a frame is out of place")),
+            _ => Err(LoadError::Damaged("a frame is out of place")),
         }
     }
 
-    fn read_items(&self, frame: Frame<'a, S>, batch: &mut Batch) -> Result<(), Flaw> {
+    fn read_items(&self, frame: Frame<'a, S>, batch: &mut SmallItems) -> Result<(), LoadError> {
         let (mut unread_bytes, mut items) = (frame.unread_bytes(), 0);
         let mut body = BufReader::with_capacity(BUFFER_BYTES.min(unread_bytes), frame);
         while unread_bytes > 0 {
-            let record = Record::read(&mut body, unread_bytes, self.shift)?;
-            let Record { key_bytes, value_bytes, .. } = record;
+            let record = SavedItem::read(&mut body, unread_bytes, self.clock_offset)?;
+            let SavedItem { key_bytes, value_bytes, .. } = record;
             unread_bytes -= record::FIXED_BYTES + key_bytes + value_bytes;
             items += 1;
             if let Some(count) = self.reason_to_skip(&record) {
                 count.fetch_add(1, Relaxed);
-                pass(&mut body, key_bytes + value_bytes, |_| {})?;
+                read_parts(&mut body, key_bytes + value_bytes, |_| {})?;
             } else if value_bytes > self.pool.max_inline_bytes() {
                 self.store_large(record, &mut body)?;
             } else {
                 let (start, bytes) = (batch.keys_and_values.len(), &mut batch.keys_and_values);
-                pass(&mut body, key_bytes + value_bytes, |part| bytes.extend_from_slice(part))?;
+                read_parts(&mut body, key_bytes + value_bytes, |part| {
+                    bytes.extend_from_slice(part)
+                })?;
                 let hash = self.hasher.hash(&bytes[start..][..key_bytes]);
                 let partition = hash.partition(self.partitions).index();
-                batch.items.push(Small { partition, hash, record, start });
-                if bytes.len() + batch.items.len() * size_of::<Small>() >= 2 * BUFFER_BYTES {
+                batch.items.push(SmallItem { partition, hash, record, start });
+                if bytes.len() + batch.items.len() * size_of::<SmallItem>() >= 2 * BUFFER_BYTES {
                     self.store(batch);
                 }
             }
@@ -181,7 +183,7 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
         body.into_inner().verify()
     }
 
-    fn reason_to_skip(&self, record: &Record) -> Option<&AtomicU64> {
+    fn reason_to_skip(&self, record: &SavedItem) -> Option<&AtomicU64> {
         if !Liveness::of_saved(&record.item(None, &[]), self.flush_at, self.started).is_live() {
             return Some(&self.counts.expired);
         }
@@ -189,11 +191,11 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
         (!fits).then_some(&self.counts.too_large)
     }
 
-    fn store(&self, Batch { keys_and_values, items }: &mut Batch) {
+    fn store(&self, SmallItems { keys_and_values, items }: &mut SmallItems) {
         items.sort_by_key(|small| small.partition);
         let groups = items.chunk_by(|one, other| one.partition == other.partition);
         for few in groups.flat_map(|group| group.chunks(PREFETCHED_AT_ONCE)) {
-            let each = few.iter().map(|Small { hash, record, start, .. }| {
+            let each = few.iter().map(|SmallItem { hash, record, start, .. }| {
                 let (key, rest) = keys_and_values[*start..].split_at(record.key_bytes);
                 let item = record.item(None, &rest[..record.value_bytes]);
                 (Key { bytes: key, hash: *hash }, item, record)
@@ -204,23 +206,23 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
         keys_and_values.clear();
     }
 
-    fn store_large(&self, record: Record, body: &mut impl BufRead) -> Result<(), Flaw> {
+    fn store_large(&self, record: SavedItem, body: &mut impl BufRead) -> Result<(), LoadError> {
         let mut key = vec![0; record.key_bytes];
         body.read_exact(&mut key)?;
         let (key, value_bytes) = (self.hasher.key(&key), record.value_bytes);
         let partition = key.hash.partition(self.partitions).index();
-        let is_outsize = value_bytes > self.pool.limit_bytes() / OUTSIZE_DIVISOR;
-        let _alone = is_outsize.then(|| lock(&self.outsize));
+        let is_oversized = value_bytes > self.pool.limit_bytes() / OVERSIZED_DIVISOR;
+        let _alone = is_oversized.then(|| lock(&self.oversized));
         let mut builder = ValueBuilder::new(Arc::clone(self.pool), value_bytes, Vec::new());
         loop {
-            self.filling.prefer_node_of(partition);
+            self.restorer.prefer_node_of(partition);
             match builder.reserve(value_bytes) {
                 Ok(()) => break,
-                Err(lack) if self.filling.make_room(lack) => {}
-                Err(_) => return pass(body, value_bytes, |_| {}),
+                Err(needed) if self.restorer.make_room(needed) => {}
+                Err(_) => return read_parts(body, value_bytes, |_| {}),
             }
         }
-        pass(body, value_bytes, |part| builder.push(part))?;
+        read_parts(body, value_bytes, |part| builder.push(part))?;
         let (blob, tail) = builder.finish();
         self.restore(partition, [(key, record.item(blob.as_ref(), &tail), &record)].into_iter());
         Ok(())
@@ -229,16 +231,16 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
     fn restore<'i>(
         &self,
         id: usize,
-        items: impl Iterator<Item = (Key<'i>, NewItem<'i>, &'i Record)> + Clone,
+        items: impl Iterator<Item = (Key<'i>, NewItem<'i>, &'i SavedItem)> + Clone,
     ) {
         let (mut partition, now) =
-            (self.filling.lock(id), self.pool.now(self.started.unix_seconds));
+            (self.restorer.lock(id), self.pool.now(self.started.unix_seconds));
         items.clone().for_each(|(key, ..)| partition.prefetch(key.hash));
         for (key, item, record) in items {
-            while let Err(lack) = partition.restore(key, item, record.history, now) {
+            while let Err(needed) = partition.restore(key, item, record.eviction, now) {
                 drop(partition);
-                let has_room = self.filling.make_room(lack);
-                partition = self.filling.lock(id);
+                let has_room = self.restorer.make_room(needed);
+                partition = self.restorer.lock(id);
                 if !has_room {
                     break;
                 }
@@ -247,18 +249,19 @@ impl<'a, S: ReclaimSource + ?Sized> Loading<'a, S> {
     }
 }
 
-/// Shows the next `bytes`, in parts.
+/// Calls `visit` with the next `bytes`, in parts.
 #[inline]
-fn pass(
+fn read_parts(
     from: &mut impl BufRead,
     mut bytes: usize,
-    mut show: impl FnMut(&[u8]),
-) -> Result<(), Flaw> {
+    mut visit: impl FnMut(&[u8]),
+) -> Result<(), LoadError> {
     while bytes > 0 {
         let buffered = from.fill_buf()?;
-        let count =
-            Some(buffered.len().min(bytes)).filter(|&count| count > 0).ok_or(Flaw::Truncated)?;
-        show(&buffered[..count]);
+        let count = Some(buffered.len().min(bytes))
+            .filter(|&count| count > 0)
+            .ok_or(LoadError::Truncated)?;
+        visit(&buffered[..count]);
         from.consume(count);
         bytes -= count;
     }

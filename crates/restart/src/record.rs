@@ -3,47 +3,51 @@
 use std::io::Read;
 use std::num::NonZeroU64;
 
-use tessera_store::{Blob, Expiry, History, Item, Marks, NewItem, Queue};
+use tessera_store::{Blob, EvictionState, Expiry, Item, Marks, NewItem, Queue};
 
-use crate::Flaw;
+use crate::LoadError;
+use crate::clocks::ClockOffset;
 use crate::frame::field;
-use crate::moment::Shift;
 
 pub const FIXED_BYTES: usize = 27;
 const MAX_KEY_BYTES: usize = 250;
 /// From the lowest bit. The store's own bits may change, and these may not.
 const MARKS: [Marks; 4] = [Marks::FETCHED, Marks::STALE, Marks::WIN_SENT, Marks::BINARY_KEY];
-const HAS_PROVEN_ITSELF: u8 = 1 << MARKS.len();
+const IS_IN_MAIN_QUEUE: u8 = 1 << MARKS.len();
 
 #[derive(Clone, Copy)]
-pub struct Record {
+pub struct SavedItem {
     pub key_bytes: usize,
     pub value_bytes: usize,
     pub flags: u32,
     expiry: Expiry,
     cas: Option<NonZeroU64>,
     marks: Marks,
-    pub history: History,
+    pub eviction: EvictionState,
 }
 
 /// All but the value.
 #[inline]
-pub fn write(item: &Item<'_>, history: History, out: &mut Vec<u8>) {
+pub fn write(item: &Item<'_>, eviction: EvictionState, out: &mut Vec<u8>) {
     let marks = (0..).zip(MARKS).map(|(bit, mark)| u8::from(item.marks().contains(mark)) << bit);
-    let bits = marks.sum::<u8>() | (u8::from(history.queue == Queue::Main) * HAS_PROVEN_ITSELF);
-    out.extend([item.key().len() as u8, bits, history.hits]);
-    for number in [item.value.bytes() as u32, item.flags(), item.expiry().0, history.used_at] {
+    let bits = marks.sum::<u8>() | (u8::from(eviction.queue == Queue::Main) * IS_IN_MAIN_QUEUE);
+    out.extend([item.key().len() as u8, bits, eviction.hits]);
+    for number in [item.value.bytes() as u32, item.flags(), item.expiry().0, eviction.used_at] {
         out.extend(number.to_le_bytes());
     }
     out.extend(item.cas().to_le_bytes());
     out.extend(item.key());
 }
 
-impl Record {
+impl SavedItem {
     /// Its key and value are within the `unread_bytes`, which it starts.
     #[inline]
-    pub fn read(from: &mut impl Read, unread_bytes: usize, shift: Shift) -> Result<Self, Flaw> {
-        const OVERRUN: Flaw = Flaw::Damaged("an item overruns its frame");
+    pub fn read(
+        from: &mut impl Read,
+        unread_bytes: usize,
+        clock_offset: ClockOffset,
+    ) -> Result<Self, LoadError> {
+        const OVERRUN: LoadError = LoadError::Damaged("an item overruns its frame");
         let beyond_bytes = unread_bytes.checked_sub(FIXED_BYTES).ok_or(OVERRUN)?;
         let mut fixed = &field::<FIXED_BYTES>(from)?[..];
         let [key_bytes, bits, hits] = field(&mut fixed)?;
@@ -51,15 +55,15 @@ impl Record {
         let (value_bytes, flags, expiry, used_at) = (number()?, number()?, number()?, number()?);
         let (key_bytes, value_bytes) = (usize::from(key_bytes), value_bytes as usize);
         if !(1..=MAX_KEY_BYTES).contains(&key_bytes) {
-            return Err(Flaw::Damaged("a key has an impossible length"));
+            return Err(LoadError::Damaged("a key has an impossible length"));
         }
         if key_bytes + value_bytes > beyond_bytes {
             return Err(OVERRUN);
         }
         let marks = (0..).zip(MARKS).map(|(bit, mark)| mark.only_if(bits >> bit & 1 == 1));
-        // One with hits would move there on its first review anyway.
-        let is_proven = bits & HAS_PROVEN_ITSELF != 0 || hits > 0;
-        let queue = if is_proven { Queue::Main } else { Queue::Probation };
+        // Eviction would move an item with hits to the main queue anyway.
+        let is_in_main = bits & IS_IN_MAIN_QUEUE != 0 || hits > 0;
+        let queue = if is_in_main { Queue::Main } else { Queue::Probation };
         Ok(Self {
             key_bytes,
             value_bytes,
@@ -67,11 +71,11 @@ impl Record {
             expiry: Expiry(if Expiry(expiry) == Expiry::NEVER {
                 expiry
             } else {
-                shift.apply(expiry)
+                clock_offset.apply(expiry)
             }),
             cas: NonZeroU64::new(u64::from_le_bytes(field(&mut fixed)?)),
             marks: marks.fold(Marks::default(), Marks::with),
-            history: History { queue, hits, used_at: shift.apply(used_at) },
+            eviction: EvictionState { queue, hits, used_at: clock_offset.apply(used_at) },
         })
     }
 

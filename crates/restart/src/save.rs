@@ -5,26 +5,26 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_store::{Contents, History, Item, Now, Partition, Queue, Value};
+use tessera_store::{Contents, EvictionState, Item, Now, Partition, Queue, Value};
 
-use crate::header::Header;
+use crate::header::FileHeader;
 use crate::workers::lock;
-use crate::{Moment, Workers, frame, record};
+use crate::{Clocks, Workers, frame, record};
 
 const FRAME_BYTES: usize = 128 << 10;
 /// Partitions take turns with so many items, which keeps the whole file roughly in order of age.
 const ITEMS_PER_TURN: usize = 64;
 
-/// Gives the number of items.
+/// Returns the number of items.
 pub fn save(
     contents: &mut Contents,
-    moment: Moment,
+    clocks: Clocks,
     out: &mut (impl Write + Send),
     workers: &Workers<'_>,
 ) -> io::Result<u64> {
     let (cas_limit, pending_flush) = (contents.cas_limit(), contents.pending_flush);
-    Header { moment, cas_limit, pending_flush }.write(out)?;
-    let now = contents.pool.now(moment.unix_seconds());
+    FileHeader { clocks, cas_limit, pending_flush }.write(out)?;
+    let now = contents.pool.now(clocks.unix_seconds());
     let expected: u64 = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     // A partition may be sent to a thread, but not shared with it.
     let partitions = Vec::from_iter(contents.partitions.iter_mut().map(Mutex::new));
@@ -33,7 +33,7 @@ pub fn save(
     for has_hits in [false, true] {
         let work = |worker| {
             let own = Vec::from_iter(partitions.iter().skip(worker).step_by(threads).map(lock));
-            let mut writer = Writer { out: &out, saved: &saved, body: Vec::new(), items: 0 };
+            let mut writer = FrameWriter { out: &out, saved: &saved, body: Vec::new(), items: 0 };
             for queue in [Queue::Main, Queue::Probation] {
                 writer.add_all(own.iter().map(|one| &***one), queue, has_hits, now)?;
             }
@@ -47,14 +47,14 @@ pub fn save(
     out.flush().map(|()| saved.load(Relaxed))
 }
 
-struct Writer<'a, W> {
+struct FrameWriter<'a, W> {
     out: &'a Mutex<W>,
     saved: &'a AtomicU64,
     body: Vec<u8>,
     items: u64,
 }
 
-impl<W: Write> Writer<'_, W> {
+impl<W: Write> FrameWriter<'_, W> {
     fn add_all<'p>(
         &mut self,
         partitions: impl Iterator<Item = &'p Partition>,
@@ -67,8 +67,9 @@ impl<W: Write> Writer<'_, W> {
         while !walks.is_empty() {
             for walk in &mut walks {
                 let turn = walk.take(ITEMS_PER_TURN);
-                for (item, history) in turn.filter(|(_, history)| (history.hits > 0) == has_hits) {
-                    self.add(item, history)?;
+                for (item, eviction) in turn.filter(|(_, eviction)| (eviction.hits > 0) == has_hits)
+                {
+                    self.add(item, eviction)?;
                 }
             }
             walks.retain_mut(|walk| walk.peek().is_some());
@@ -77,8 +78,8 @@ impl<W: Write> Writer<'_, W> {
     }
 
     #[inline]
-    fn add(&mut self, item: Item<'_>, history: History) -> io::Result<()> {
-        record::write(&item, history, &mut self.body);
+    fn add(&mut self, item: Item<'_>, eviction: EvictionState) -> io::Result<()> {
+        record::write(&item, eviction, &mut self.body);
         self.items += 1;
         if self.body.len() + item.value.bytes() > FRAME_BYTES {
             return self.end_frame(Some(item.value));

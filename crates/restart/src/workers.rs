@@ -1,3 +1,5 @@
+//! The threads that save or load.
+
 use std::io;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Mutex, MutexGuard};
@@ -8,9 +10,9 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// The threads that share the work.
 pub struct Workers<'a> {
     pub count: usize,
-    /// Each calls this first, with its number. It is for taking a CPU.
-    pub settle: &'a (dyn Fn(usize) + Sync),
-    /// Is told each second what share of the work is done.
+    /// Each thread calls this first, with its number, so that it can be pinned to a CPU.
+    pub on_start: &'a (dyn Fn(usize) + Sync),
+    /// Is called each second with the share of the work that is done.
     pub report: &'a dyn Fn(f64),
 }
 
@@ -20,14 +22,14 @@ impl Workers<'_> {
         work: impl Fn(usize) -> Result<(), E> + Sync,
         share_done: impl Fn() -> f64,
     ) -> Result<(), E> {
-        let ((finished, outcomes), settle, work) = (channel(), self.settle, &work);
+        let ((finished, outcomes), on_start, work) = (channel(), self.on_start, &work);
         std::thread::scope(|threads| {
             let mut started = Vec::new();
             for number in 0..self.count {
                 let (finished, name) = (finished.clone(), format!("restart-{number}"));
                 let thread =
                     std::thread::Builder::new().name(name).spawn_scoped(threads, move || {
-                        settle(number);
+                        on_start(number);
                         // Nobody listens once another has failed.
                         _ = finished.send(work(number));
                     });

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tessera_restart::{Flaw, Loaded, Moment, Workers, load, save};
+use tessera_restart::{Clocks, LoadError, Loaded, Workers, load, save};
 use tessera_store::{
-    Contents, Expiry, Hasher, History, Marks, NewItem, Pool, PoolOptions, Queue, ValueBuilder,
+    Contents, EvictionState, Expiry, Hasher, Marks, NewItem, Pool, PoolOptions, Queue, ValueBuilder,
 };
 
 const SAVED_AT: u32 = 1_800_000_000;
@@ -23,25 +23,25 @@ struct Stored {
     expiry: Expiry,
     cas: u64,
     marks: Marks,
-    history: History,
+    eviction: EvictionState,
 }
 
 type Items = BTreeMap<Vec<u8>, Stored>;
 
 fn plain(value: &[u8]) -> Stored {
-    let history = History { queue: Queue::Probation, hits: 0, used_at: SAVED_AT };
+    let eviction = EvictionState { queue: Queue::Probation, hits: 0, used_at: SAVED_AT };
     let (expiry, marks) = (Expiry::NEVER, Marks::default());
-    Stored { value: value.into(), flags: 0, expiry, cas: 1, marks, history }
+    Stored { value: value.into(), flags: 0, expiry, cas: 1, marks, eviction }
 }
 
 fn sample() -> Items {
-    let used = History { queue: Queue::Main, hits: 2, used_at: SAVED_AT - 500 };
+    let used = EvictionState { queue: Queue::Main, hits: 2, used_at: SAVED_AT - 500 };
     let (leased, large) =
         (Marks::STALE.with(Marks::WIN_SENT), Vec::from_iter((0..5000).map(|n| n as u8)));
     Items::from([
         (b"empty".into(), plain(b"")),
         (b"brief".into(), Stored { expiry: Expiry(SAVED_AT + 60), flags: 7, ..plain(b"a minute") }),
-        (b"used".into(), Stored { history: used, marks: Marks::FETCHED, ..plain(b"twice") }),
+        (b"used".into(), Stored { eviction: used, marks: Marks::FETCHED, ..plain(b"twice") }),
         (
             b"leased".into(),
             Stored { marks: leased, cas: u64::MAX, flags: u32::MAX, ..plain(b"old") },
@@ -51,14 +51,14 @@ fn sample() -> Items {
     ])
 }
 
-fn after(seconds: u32) -> Moment {
+fn after(seconds: u32) -> Clocks {
     let (unix, uptime) =
         (Duration::from_secs((SAVED_AT + seconds).into()), Duration::from_secs(seconds.into()));
-    Moment { cache: unix, wall: unix, uptime, boot_id: 1 }
+    Clocks { cache: unix, wall: unix, uptime, boot_id: 1 }
 }
 
 fn workers(count: usize) -> Workers<'static> {
-    Workers { count, settle: &|_| {}, report: &|_| {} }
+    Workers { count, on_start: &|_| {}, report: &|_| {} }
 }
 
 fn empty(mebibytes: usize, partitions: usize) -> Contents {
@@ -71,7 +71,7 @@ fn empty(mebibytes: usize, partitions: usize) -> Contents {
 fn file_of(items: &Items, pending_flush: Option<u32>, threads: usize) -> Vec<u8> {
     let mut contents = Contents { pending_flush, ..empty(256, 8) };
     contents.start_cas_at(1000);
-    for (key, Stored { value, flags, expiry, cas, marks, history }) in items.clone() {
+    for (key, Stored { value, flags, expiry, cas, marks, eviction }) in items.clone() {
         let mut builder = ValueBuilder::new(Arc::clone(&contents.pool), value.len(), Vec::new());
         builder.reserve(value.len()).unwrap();
         builder.push(&value);
@@ -86,7 +86,7 @@ fn file_of(items: &Items, pending_flush: Option<u32>, threads: usize) -> Vec<u8>
         };
         let (id, now) =
             (key.hash.partition(NonZeroU16::new(8).unwrap()), contents.pool.now(SAVED_AT));
-        contents.partitions[id.index()].restore(key, item, history, now).unwrap();
+        contents.partitions[id.index()].restore(key, item, eviction, now).unwrap();
     }
     let mut file = Vec::new();
     let saved = save(&mut contents, after(0), &mut file, &workers(threads)).unwrap();
@@ -94,7 +94,7 @@ fn file_of(items: &Items, pending_flush: Option<u32>, threads: usize) -> Vec<u8>
     file
 }
 
-fn open(file: &[u8], seconds: u32, contents: &mut Contents) -> Result<Loaded, Flaw> {
+fn open(file: &[u8], seconds: u32, contents: &mut Contents) -> Result<Loaded, LoadError> {
     load(file, after(seconds), &|_, _, value_bytes| value_bytes < 3 << 20, contents, &workers(3))
 }
 
@@ -103,10 +103,10 @@ fn items_of(contents: &Contents) -> Items {
     let queues = contents.partitions.iter().flat_map(|partition| {
         [Queue::Probation, Queue::Main].map(|queue| partition.oldest_first(queue, now))
     });
-    let each = queues.flatten().map(|(item, history)| {
+    let each = queues.flatten().map(|(item, eviction)| {
         let value = item.value.chunks().flatten().copied().collect();
         let (flags, expiry, cas, marks) = (item.flags(), item.expiry(), item.cas(), item.marks());
-        (item.key().into(), Stored { value, flags, expiry, cas, marks, history })
+        (item.key().into(), Stored { value, flags, expiry, cas, marks, eviction })
     });
     each.collect()
 }
@@ -141,7 +141,7 @@ fn every_cut_and_every_changed_byte_is_found_and_leaves_the_cache_empty() {
         |at: usize| FORMAT_1[at..].windows(2).take(9).all(|two| two[1] == two[0].wrapping_add(1));
     for at in (0..FORMAT_1.len()).filter(|&at| at % 97 == 0 || !is_in_value(at)) {
         let cut = open(&FORMAT_1[..at], 0, &mut contents);
-        assert!(matches!(cut, Err(Flaw::Truncated)), "cut at {at}: {cut:?}");
+        assert!(matches!(cut, Err(LoadError::Truncated)), "cut at {at}: {cut:?}");
         for bit in [1, 0x80] {
             let mut changed = FORMAT_1.to_vec();
             changed[at] ^= bit;
@@ -161,8 +161,8 @@ fn a_missing_frame_is_found() {
     const FIRST_ITEMS: usize = 12 + 9 + 52;
     let length = u32::from_le_bytes(FORMAT_1[FIRST_ITEMS + 1..][..4].try_into().unwrap());
     let file = [&FORMAT_1[..FIRST_ITEMS], &FORMAT_1[FIRST_ITEMS + 9 + length as usize..]].concat();
-    let flaw = open(&file, 0, &mut empty(8, 3)).unwrap_err();
-    assert_eq!(flaw.to_string(), "it is damaged: items are missing");
+    let error = open(&file, 0, &mut empty(8, 3)).unwrap_err();
+    assert_eq!(error.to_string(), "it is damaged: items are missing");
 }
 
 #[test]
@@ -176,8 +176,8 @@ fn cas_ids_beyond_their_bound_are_refused() {
     at_bound.start_cas_at(1 << 63);
     open(&saved(&mut at_bound), 0, &mut beyond).unwrap();
     assert!(beyond.cas_limit() > 1 << 63);
-    let flaw = open(&saved(&mut beyond), 0, &mut empty(8, 3)).unwrap_err();
-    assert_eq!(flaw.to_string(), "it is damaged: its next cas id is impossible");
+    let error = open(&saved(&mut beyond), 0, &mut empty(8, 3)).unwrap_err();
+    assert_eq!(error.to_string(), "it is damaged: its next cas id is impossible");
 }
 
 #[test]
@@ -201,12 +201,12 @@ fn random_items_come_back_in_a_cache_of_another_shape() {
 
 #[test]
 fn a_smaller_cache_keeps_what_was_used_and_counts_the_rest() {
-    let used = History { queue: Queue::Main, hits: 1, used_at: SAVED_AT };
+    let used = EvictionState { queue: Queue::Main, hits: 1, used_at: SAVED_AT };
     for (count, value_bytes) in [(60_000, 500), (600, 50_000)] {
         let item = |number: usize| {
             let stored = plain(&vec![number as u8; value_bytes]);
-            let history = if number.is_multiple_of(20) { used } else { stored.history };
-            (number.to_string().into_bytes(), Stored { history, ..stored })
+            let eviction = if number.is_multiple_of(20) { used } else { stored.eviction };
+            (number.to_string().into_bytes(), Stored { eviction, ..stored })
         };
         let mut items = Items::from_iter((0..count).map(item));
         items.insert(b"huge".into(), plain(&vec![0; 3 << 20]));
@@ -215,7 +215,7 @@ fn a_smaller_cache_keeps_what_was_used_and_counts_the_rest() {
             open(&file_of(&items, None, 2), 1, &mut contents).unwrap();
         let left = items_of(&contents);
         assert!(left.iter().all(|(key, stored)| items[key].value == stored.value));
-        assert_eq!(left.values().filter(|stored| stored.history == used).count(), count / 20);
+        assert_eq!(left.values().filter(|stored| stored.eviction == used).count(), count / 20);
         assert_eq!((too_large, kept + without_room), (1, count as u64));
         assert!(kept as usize * value_bytes > 5 << 20, "only {kept} are kept");
     }
@@ -234,7 +234,7 @@ fn no_thread_outlives_a_load_whether_it_succeeds_or_not() {
     }
     thread_local!(static LOCAL: SlowToEnd = const { SlowToEnd });
 
-    let workers = Workers { settle: &|_| LOCAL.with(|_| {}), ..workers(3) };
+    let workers = Workers { on_start: &|_| LOCAL.with(|_| {}), ..workers(3) };
     for (file, is_whole) in [(FORMAT_1, true), (&FORMAT_1[..200], false)] {
         let outcome = load(file, after(0), &|_, _, _| true, &mut empty(8, 3), &workers);
         assert_eq!((outcome.is_ok(), ENDED.swap(0, Relaxed)), (is_whole, 3));

@@ -5,7 +5,7 @@ use crate::log::Queue;
 use crate::partition::Partition;
 use crate::pool::Now;
 
-/// Beside the oldest.
+/// In addition to the oldest blocks.
 const SAMPLED_BLOCKS: usize = 8;
 
 impl Partition {
@@ -17,9 +17,9 @@ impl Partition {
         idle_seconds.max(self.log.age_seconds(Queue::Probation, now))
     }
 
-    /// By size_class: the longest that an item has been idle, in seconds, among the oldest and a sample
-    /// of the others. Those on probation count if there are any, as memcached looks only at its cold
-    /// queue. A size_class too rare to be met has the time since it was last empty.
+    /// By size class: the longest that an item has been idle, in seconds, among the oldest and a
+    /// sample of the others. Those on probation count if there are any, as memcached looks only at
+    /// its cold queue. A class that the sample misses has the time since it was last empty.
     pub fn ages(&self, now: Now) -> [u32; SizeClass::COUNT] {
         let mut ages = [[None; 2]; SizeClass::COUNT];
         for address in self.log.sample_records(SAMPLED_BLOCKS) {
@@ -27,12 +27,11 @@ impl Partition {
             let age = &mut ages[item.size_class().index()][self.log.queue_of(address) as usize];
             *age = Some(item.idle_seconds(now)).max(*age);
         }
-        let mut size_classes =
-            SizeClass::all().map(|size_class| self.counts.size_class(size_class));
+        let mut all_counts = SizeClass::all().map(|size_class| self.counts.size_class(size_class));
         ages.map(|[probation, main]| {
             let age = probation.or(main);
-            let unmet = size_classes.next().filter(|size_class| size_class.items > 0);
-            age.or(unmet.map(|size_class| now.unix_seconds.saturating_sub(size_class.filled_at)))
+            let unsampled = all_counts.next().filter(|counts| counts.items > 0);
+            age.or(unsampled.map(|counts| now.unix_seconds.saturating_sub(counts.filled_at)))
                 .unwrap_or(0)
         })
     }

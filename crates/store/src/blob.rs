@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::block::Block;
 use crate::pool::{NoRoom, Pool, Purpose};
-use crate::transit::Account;
+use crate::transit::TransitClass;
 
 // A blob's blocks count as in transit in every state but `STORED`.
 const ARRIVING: u8 = 0;
@@ -16,15 +16,15 @@ const ORPHANED: u8 = 2;
 
 /// The blocks go back to the pool with the last clone.
 #[derive(Clone)]
-pub struct Blob(Arc<Chain>);
+pub struct Blob(Arc<BlobData>);
 
-struct Chain {
+struct BlobData {
     blocks: Vec<Block>,
     len: usize,
     /// How many it has once it has arrived.
     full_blocks: usize,
     /// Where it is counted while it arrives.
-    account: Account,
+    class: TransitClass,
     state: AtomicU8,
     pool: Arc<Pool>,
 }
@@ -51,21 +51,21 @@ impl Blob {
     }
 }
 
-impl Chain {
+impl BlobData {
     fn leave_transit(&self) {
         match self.state.swap(STORED, Relaxed) {
-            ARRIVING => self.pool.transit.remove(self.account, self.arriving_blocks()),
-            ORPHANED => self.pool.transit.remove(Account::Orphaned, self.full_blocks),
+            ARRIVING => self.pool.transit.remove(self.class, self.arriving_blocks()),
+            ORPHANED => self.pool.transit.remove(TransitClass::Orphaned, self.full_blocks),
             _ => {}
         }
     }
 
     fn arriving_blocks(&self) -> usize {
-        if self.account == Account::Unadmitted { self.blocks.len() } else { self.full_blocks }
+        if self.class == TransitClass::Unadmitted { self.blocks.len() } else { self.full_blocks }
     }
 }
 
-impl Drop for Chain {
+impl Drop for BlobData {
     fn drop(&mut self) {
         self.leave_transit();
         if !self.blocks.is_empty() {
@@ -74,7 +74,7 @@ impl Drop for Chain {
     }
 }
 
-/// A partition's hold on a blob.
+/// A partition's reference to a blob.
 pub(crate) struct StoredBlob(pub Blob);
 
 impl StoredBlob {
@@ -86,76 +86,79 @@ impl StoredBlob {
 
 impl Drop for StoredBlob {
     fn drop(&mut self) {
-        let chain = &self.0.0;
-        if Arc::strong_count(chain) > 1 {
-            chain.pool.transit.add(Account::Orphaned, chain.full_blocks);
-            chain.state.store(ORPHANED, Relaxed);
+        let data = &self.0.0;
+        if Arc::strong_count(data) > 1 {
+            data.pool.transit.add(TransitClass::Orphaned, data.full_blocks);
+            data.state.store(ORPHANED, Relaxed);
         }
     }
 }
 
 /// Puts a value of known length together from parts, taking blocks only as the bytes come.
 pub struct ValueBuilder {
-    chain: Chain,
+    data: BlobData,
     blob_bytes: usize,
     tail: Vec<u8>,
 }
 
 impl ValueBuilder {
-    /// `tail` lends its capacity.
+    /// `tail` is a buffer to reuse.
     pub fn new(pool: Arc<Pool>, value_bytes: usize, mut tail: Vec<u8>) -> Self {
         let remainder = value_bytes % pool.block_bytes();
         let tail_bytes = if remainder <= pool.max_inline_bytes() { remainder } else { 0 };
         let blob_bytes = value_bytes - tail_bytes;
         let full_blocks = blob_bytes.div_ceil(pool.block_bytes());
         let state = AtomicU8::new(if full_blocks > 0 { ARRIVING } else { STORED });
-        let account = Account::Unadmitted;
+        let class = TransitClass::Unadmitted;
         tail.clear();
         Self {
-            chain: Chain { blocks: Vec::new(), len: 0, full_blocks, account, state, pool },
+            data: BlobData { blocks: Vec::new(), len: 0, full_blocks, class, state, pool },
             blob_bytes,
             tail,
         }
     }
 
     /// For a value that comes from a client: whether it may [`Self::reserve`] `bytes` more now.
-    /// One that `is_favoured` gets in when the others may not.
+    /// One that `is_favoured` is admitted even when others are not.
     pub fn admit(&mut self, bytes: usize, is_favoured: bool) -> bool {
-        let (needed, chain) = (self.blocks_needed(bytes), &mut self.chain);
-        if chain.account != Account::Unadmitted || needed == 0 || chain.pool.lets_in(needed) {
+        let (needed, data) = (self.blocks_needed(bytes), &mut self.data);
+        if data.class != TransitClass::Unadmitted
+            || needed == 0
+            || data.pool.allows_unadmitted(needed)
+        {
             return true;
         }
-        let Some(account) = chain.pool.admit(self.blob_bytes, is_favoured) else { return false };
-        chain.pool.transit.add(account, chain.full_blocks);
-        chain.pool.transit.remove(Account::Unadmitted, chain.blocks.len());
-        chain.account = account;
+        let Some(class) = data.pool.admit(self.blob_bytes, is_favoured) else { return false };
+        data.pool.transit.add(class, data.full_blocks);
+        data.pool.transit.remove(TransitClass::Unadmitted, data.blocks.len());
+        data.class = class;
         true
     }
 
     /// Gives up its claim to the blocks that it has not filled yet, if the pool allows that.
     pub fn yield_admission(&mut self) {
-        let chain = &mut self.chain;
-        let used_blocks = chain.len.div_ceil(chain.pool.block_bytes());
-        if chain.account != Account::Unadmitted && chain.pool.lets_yield(used_blocks) {
-            chain.pool.release(chain.blocks.drain(used_blocks..));
-            chain.pool.transit.add(Account::Unadmitted, used_blocks);
-            chain.pool.transit.remove(chain.account, chain.full_blocks);
-            chain.account = Account::Unadmitted;
+        let data = &mut self.data;
+        let used_blocks = data.len.div_ceil(data.pool.block_bytes());
+        if data.class != TransitClass::Unadmitted && data.pool.allows_yield(used_blocks) {
+            data.pool.release(data.blocks.drain(used_blocks..));
+            data.pool.transit.add(TransitClass::Unadmitted, used_blocks);
+            data.pool.transit.remove(data.class, data.full_blocks);
+            data.class = TransitClass::Unadmitted;
         }
     }
 
     pub fn is_admitted(&self) -> bool {
-        self.chain.account != Account::Unadmitted
+        self.data.class != TransitClass::Unadmitted
     }
 
     /// Takes the blocks for `bytes` more, or none.
     pub fn reserve(&mut self, bytes: usize) -> Result<(), NoRoom> {
         let needed = self.blocks_needed(bytes);
         if needed > 0 {
-            let Chain { pool, blocks, account, .. } = &mut self.chain;
+            let BlobData { pool, blocks, class, .. } = &mut self.data;
             pool.take_many(needed, Purpose::Write, |block| blocks.push(block))?;
-            if *account == Account::Unadmitted {
-                pool.transit.add(Account::Unadmitted, needed);
+            if *class == TransitClass::Unadmitted {
+                pool.transit.add(TransitClass::Unadmitted, needed);
             }
         }
         Ok(())
@@ -163,23 +166,23 @@ impl ValueBuilder {
 
     /// Adds bytes that have been reserved.
     pub fn push(&mut self, mut part: &[u8]) {
-        let block_bytes = self.chain.pool.block_bytes();
-        while !part.is_empty() && self.chain.len < self.blob_bytes {
-            let at = self.chain.len;
-            let room = &mut self.chain.blocks[at / block_bytes][at % block_bytes..];
+        let block_bytes = self.data.pool.block_bytes();
+        while !part.is_empty() && self.data.len < self.blob_bytes {
+            let at = self.data.len;
+            let room = &mut self.data.blocks[at / block_bytes][at % block_bytes..];
             let piece;
             (piece, part) = part.split_at(part.len().min(room.len()));
             room[..piece.len()].copy_from_slice(piece);
-            self.chain.len += piece.len();
+            self.data.len += piece.len();
         }
         self.tail.extend_from_slice(part);
     }
 
     /// Room for the next `bytes` of the blob, which have been reserved.
     pub fn vacant(&mut self, bytes: usize) -> impl Iterator<Item = &mut [u8]> {
-        let (start, block_bytes) = (self.chain.len, self.chain.pool.block_bytes());
+        let (start, block_bytes) = (self.data.len, self.data.pool.block_bytes());
         let (first, end) = (start / block_bytes, start + bytes);
-        let blocks = self.chain.blocks[first..end.div_ceil(block_bytes)].iter_mut();
+        let blocks = self.data.blocks[first..end.div_ceil(block_bytes)].iter_mut();
         blocks
             .zip((first * block_bytes..).step_by(block_bytes))
             .map(move |(block, at)| &mut block[start.saturating_sub(at)..block_bytes.min(end - at)])
@@ -188,25 +191,25 @@ impl ValueBuilder {
     /// Adds bytes that have been written through [`Self::vacant`].
     pub fn advance(&mut self, bytes: usize) {
         assert!(bytes <= self.blob_bytes_to_come());
-        self.chain.len += bytes;
+        self.data.len += bytes;
     }
 
     pub fn blob_bytes_to_come(&self) -> usize {
-        self.blob_bytes - self.chain.len
+        self.blob_bytes - self.data.len
     }
 
     /// What it counts for in [`Pool::transit_bytes`].
     pub fn transit_bytes(&self) -> usize {
-        self.chain.arriving_blocks() * self.chain.pool.block_bytes()
+        self.data.arriving_blocks() * self.data.pool.block_bytes()
     }
 
     /// The value's blob, if it is large, and the bytes that follow it.
     pub fn finish(self) -> (Option<Blob>, Vec<u8>) {
-        ((self.blob_bytes > 0).then(|| Blob(Arc::new(self.chain))), self.tail)
+        ((self.blob_bytes > 0).then(|| Blob(Arc::new(self.data))), self.tail)
     }
 
     fn blocks_needed(&self, bytes: usize) -> usize {
-        let len = self.blob_bytes.min(self.chain.len + bytes);
-        len.div_ceil(self.chain.pool.block_bytes()).saturating_sub(self.chain.blocks.len())
+        let len = self.blob_bytes.min(self.data.len + bytes);
+        len.div_ceil(self.data.pool.block_bytes()).saturating_sub(self.data.blocks.len())
     }
 }

@@ -1,4 +1,4 @@
-//! Cuts mapped memory into blocks that are owned like boxes.
+//! Divides mapped memory into blocks that are owned like boxes.
 
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
@@ -10,7 +10,7 @@ use memmap2::{Advice, MmapMut, MmapRaw};
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Address space only: pages become resident as blocks are first written.
 const MAX_REGION_BYTES: usize = 512 * HUGE_PAGE_BYTES;
-const WARM_AHEAD_BYTES: usize = 2 * HUGE_PAGE_BYTES;
+const PREFAULT_AHEAD_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
 /// A NUMA node, or `None` for any.
 pub type Node = Option<u16>;
@@ -54,7 +54,7 @@ impl Deref for Block {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: `Quarry::cut` gave these bytes of the mapping to this block alone, the block
+        // SAFETY: `Arena::allocate` gave these bytes of the mapping to this block alone, the block
         // keeps the mapping alive, and anonymous memory starts out initialised.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
     }
@@ -69,27 +69,33 @@ impl DerefMut for Block {
 }
 
 /// Where new blocks come from: mapped regions, seen as one run of bytes.
-pub(crate) struct Quarry {
+pub(crate) struct Arena {
     node: Node,
     /// The kernel would not bind it to its node, so the thread that uses a page must touch it first.
     needs_first_touch: bool,
     /// Each with the part of the run that it holds.
     regions: Vec<(Range<usize>, Arc<MmapRaw>)>,
-    cut_bytes: usize,
+    allocated_bytes: usize,
     /// What lies before this is resident, or about to be.
-    warm_bytes: usize,
+    prefaulted_bytes: usize,
 }
 
-/// Bytes that are soon to be cut.
-pub(crate) struct Stretch {
+/// Bytes that are soon to be allocated, and whose page faults can be taken now.
+pub(crate) struct PrefaultRange {
     mapping: Arc<MmapRaw>,
     offset: usize,
     len: usize,
 }
 
-impl Quarry {
+impl Arena {
     pub fn new(node: Node) -> Self {
-        Self { node, needs_first_touch: false, regions: Vec::new(), cut_bytes: 0, warm_bytes: 0 }
+        Self {
+            node,
+            needs_first_touch: false,
+            regions: Vec::new(),
+            allocated_bytes: 0,
+            prefaulted_bytes: 0,
+        }
     }
 
     pub fn node(&self) -> Node {
@@ -97,30 +103,30 @@ impl Quarry {
     }
 
     /// `len` is the same power of two each time.
-    pub fn cut(&mut self, len: usize, budget_bytes: usize) -> io::Result<Block> {
-        let (mapping, offset) = self.place(self.cut_bytes, budget_bytes)?;
+    pub fn allocate(&mut self, len: usize, budget_bytes: usize) -> io::Result<Block> {
+        let (mapping, offset) = self.place(self.allocated_bytes, budget_bytes)?;
         let start = NonNull::new(mapping.as_mut_ptr().wrapping_add(offset));
-        self.cut_bytes += len;
+        self.allocated_bytes += len;
         let start = start.expect("a mapping does not wrap around");
         Ok(Block { start, len: len as u32, node: self.node, mapping })
     }
 
-    pub fn needs_warming(&self, budget_bytes: usize) -> bool {
-        self.cut_bytes > 0
+    pub fn needs_prefault(&self, budget_bytes: usize) -> bool {
+        self.allocated_bytes > 0
             && !self.needs_first_touch
-            && self.cold_from() < budget_bytes.min(self.cut_bytes + WARM_AHEAD_BYTES)
+            && self.prefault_from() < budget_bytes.min(self.allocated_bytes + PREFAULT_AHEAD_BYTES)
     }
 
-    /// Call only if it [`Self::needs_warming`].
-    pub fn next_cold(&mut self, budget_bytes: usize) -> io::Result<Stretch> {
-        let start = self.cold_from();
-        self.warm_bytes = start + HUGE_PAGE_BYTES;
+    /// Call only if it [`Self::needs_prefault`].
+    pub fn next_prefault_range(&mut self, budget_bytes: usize) -> io::Result<PrefaultRange> {
+        let start = self.prefault_from();
+        self.prefaulted_bytes = start + HUGE_PAGE_BYTES;
         let (mapping, offset) = self.place(start, budget_bytes)?;
-        Ok(Stretch { mapping, offset, len: HUGE_PAGE_BYTES.min(budget_bytes - start) })
+        Ok(PrefaultRange { mapping, offset, len: HUGE_PAGE_BYTES.min(budget_bytes - start) })
     }
 
-    fn cold_from(&self) -> usize {
-        self.warm_bytes.max(self.cut_bytes.next_multiple_of(HUGE_PAGE_BYTES))
+    fn prefault_from(&self) -> usize {
+        self.prefaulted_bytes.max(self.allocated_bytes.next_multiple_of(HUGE_PAGE_BYTES))
     }
 
     fn place(&mut self, at: usize, budget_bytes: usize) -> io::Result<(Arc<MmapRaw>, usize)> {
@@ -178,7 +184,7 @@ fn bind(mapping: &MmapRaw, node: u16) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-impl Stretch {
+impl PrefaultRange {
     /// Changes no byte. Linux refuses before 5.14, and the first write then takes the fault.
     pub fn make_resident(self) {
         let _ = self.mapping.advise_range(Advice::PopulateWrite, self.offset, self.len);
@@ -192,10 +198,10 @@ mod tests {
     const BUDGET_BYTES: usize = 4 * HUGE_PAGE_BYTES;
 
     #[test]
-    fn blocks_do_not_overlap_and_outlive_their_quarry() {
-        let mut quarry = Quarry::new(None);
-        let mut blocks = [(); 3].map(|()| quarry.cut(4096, BUDGET_BYTES).unwrap());
-        drop(quarry);
+    fn blocks_do_not_overlap_and_outlive_their_arena() {
+        let mut arena = Arena::new(None);
+        let mut blocks = [(); 3].map(|()| arena.allocate(4096, BUDGET_BYTES).unwrap());
+        drop(arena);
         std::thread::scope(|threads| {
             for (byte, block) in (1..).zip(&mut blocks) {
                 threads.spawn(move || block.fill(byte));
@@ -207,13 +213,13 @@ mod tests {
     #[test]
     fn a_region_is_bound_to_its_node_or_else_left_to_first_touch() {
         for node in [0, 1000] {
-            let mut quarry = Quarry::new(Some(node));
-            let block = quarry.cut(4096, BUDGET_BYTES).unwrap();
+            let mut arena = Arena::new(Some(node));
+            let block = arena.allocate(4096, BUDGET_BYTES).unwrap();
             let maps = std::fs::read_to_string("/proc/self/numa_maps").unwrap_or_default();
             let start = |line: &&str| usize::from_str_radix(line.split(' ').next().unwrap(), 16);
             let ours = maps.lines().rfind(|line| start(line).unwrap() <= block.as_ptr().addr());
             let is_bound = ours.is_some_and(|line| line.contains(&format!(" prefer:{node}")));
-            assert_eq!(is_bound, quarry.needs_warming(BUDGET_BYTES), "node {node}");
+            assert_eq!(is_bound, arena.needs_prefault(BUDGET_BYTES), "node {node}");
         }
     }
 }

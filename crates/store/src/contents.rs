@@ -24,11 +24,11 @@ pub struct Contents {
     pub pending_flush: Option<u32>,
 }
 
-/// What eviction knows of an item.
+/// What eviction knows of an item. It is saved and restored with the item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct History {
+pub struct EvictionState {
     pub queue: Queue,
-    /// Since eviction last spared it. No more than three count.
+    /// Since eviction last kept it. No more than three count.
     pub hits: u8,
     /// The Unix second in which it was last written or used.
     pub used_at: u32,
@@ -59,7 +59,7 @@ impl Contents {
     pub fn clear(&mut self) {
         for partition in &mut self.partitions {
             partition.flush();
-            while !partition.debris.is_empty() {
+            while !partition.garbage.is_empty() {
                 partition.run_maintenance(self.pool.now(0));
             }
         }
@@ -72,13 +72,20 @@ impl Partition {
         &self,
         queue: Queue,
         now: Now,
-    ) -> impl Iterator<Item = (Item<'_>, History)> {
+    ) -> impl Iterator<Item = (Item<'_>, EvictionState)> {
         let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
         items.filter(move |item| Liveness::of(item.head, now).is_live()).map(move |item| {
             let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
             // A smaller cache should keep these too, though their reads have come too soon to count.
             let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
-            (item, History { queue, hits: item.head.header.hits().max(was_read.into()), used_at })
+            (
+                item,
+                EvictionState {
+                    queue,
+                    hits: item.head.header.hits().max(was_read.into()),
+                    used_at,
+                },
+            )
         })
     }
 
@@ -87,10 +94,10 @@ impl Partition {
         &mut self,
         key: Key<'_>,
         item: NewItem<'_>,
-        history: History,
+        eviction: EvictionState,
         now: Now,
     ) -> Result<(), NoRoom> {
-        self.entry(key, now).write_with(item, Some(history)).map(drop)
+        self.entry(key, now).write_with(item, Some(eviction)).map(drop)
     }
 
     /// For a key that is about to be restored.

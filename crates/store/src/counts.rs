@@ -76,51 +76,50 @@ impl ItemCounts {
 
     pub fn total(&self) -> ClassCounts {
         let mut total = ClassCounts::default();
-        self.0.iter().for_each(|&size_class| total += size_class);
+        self.0.iter().for_each(|&counts| total += counts);
         total
     }
 
     pub(crate) fn item_bytes(&self) -> u64 {
-        self.0.iter().map(|size_class| size_class.bytes).sum()
+        self.0.iter().map(|counts| counts.bytes).sum()
     }
 
     #[inline]
     pub(crate) fn add(&mut self, size_class: SizeClass, item_bytes: usize, unix_seconds: u32) {
-        let size_class = &mut self.0[size_class.index()];
-        if size_class.items == 0 {
-            size_class.filled_at = unix_seconds;
+        let counts = &mut self.0[size_class.index()];
+        if counts.items == 0 {
+            counts.filled_at = unix_seconds;
         }
-        size_class.items += 1;
-        size_class.bytes += item_bytes as u64;
+        counts.items += 1;
+        counts.bytes += item_bytes as u64;
     }
 
-    /// Gives the size_class's figures, for the caller to note why the item left.
+    /// Returns the class's counts, for the caller to record why the item left.
     #[inline]
     pub(crate) fn remove(&mut self, size_class: SizeClass, item_bytes: usize) -> &mut ClassCounts {
-        let size_class = &mut self.0[size_class.index()];
-        size_class.items -= 1;
-        size_class.bytes -= item_bytes as u64;
-        size_class
+        let counts = &mut self.0[size_class.index()];
+        counts.items -= 1;
+        counts.bytes -= item_bytes as u64;
+        counts
     }
 
     /// As in memcached, flushed items count as expired.
-    pub(crate) fn forget_items(&mut self) {
-        for size_class in &mut self.0 {
-            (size_class.expired, size_class.items, size_class.bytes) =
-                (size_class.expired + size_class.items, 0, 0);
+    pub(crate) fn count_flush(&mut self) {
+        for counts in &mut self.0 {
+            (counts.expired, counts.items, counts.bytes) = (counts.expired + counts.items, 0, 0);
         }
     }
 
-    pub(crate) fn forget_history(&mut self) {
-        for size_class in &mut self.0 {
-            let ClassCounts { items, bytes, filled_at, .. } = *size_class;
-            *size_class = ClassCounts { items, bytes, filled_at, ..ClassCounts::default() };
+    pub(crate) fn reset_events(&mut self) {
+        for counts in &mut self.0 {
+            let ClassCounts { items, bytes, filled_at, .. } = *counts;
+            *counts = ClassCounts { items, bytes, filled_at, ..ClassCounts::default() };
         }
     }
 }
 
 impl AddAssign<&Self> for ItemCounts {
     fn add_assign(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(size_class, other)| *size_class += other);
+        self.0.iter_mut().zip(other.0).for_each(|(counts, other)| *counts += other);
     }
 }

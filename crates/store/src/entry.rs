@@ -5,15 +5,15 @@ use std::num::NonZeroU64;
 use arrayvec::ArrayVec;
 
 use crate::blob::{Blob, StoredBlob};
-use crate::contents::History;
+use crate::contents::EvictionState;
 use crate::counts::SizeClass;
 use crate::eviction::Eviction;
 use crate::hash::Key;
-use crate::index::{Position, Surroundings};
+use crate::index::{Position, ResizeContext};
 use crate::liveness::Liveness;
 use crate::log::{Address, Queue};
 use crate::lookahead::Hint;
-use crate::partition::{Departure, Partition};
+use crate::partition::{Partition, RemovalCause};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{self, Expiry, Head, Header, Marks, NewHead};
 
@@ -82,16 +82,16 @@ impl Partition {
             is_ours
         });
         if let Some((position, address)) = found.take_if(|_| had_expired) {
-            self.unlink(key.hash, position, address, Departure::Expired, now);
+            self.unlink(key.hash, position, address, RemovalCause::Expired, now);
         }
         Entry { partition: self, key, now, found, had_expired }
     }
 
-    /// The short way to a plain get's hit. If the hint is right and the item lies in one piece, it
-    /// counts a use and gives the item.
+    /// The fast path for a plain get's hit. If the hint is right and the item lies in one piece, it
+    /// counts a use and returns the item.
     #[inline(always)]
     pub fn use_hinted(&mut self, key: &[u8], hint: Hint, now: Now) -> Option<Item<'_>> {
-        if hint.deaths != self.log.deaths() {
+        if hint.generation != self.log.generation() {
             return None;
         }
         let bytes = self.log.head_mut(hint.address);
@@ -128,7 +128,7 @@ impl Partition {
     }
 
     #[inline(always)]
-    fn note_write(&mut self, item_bytes: usize) {
+    fn count_write(&mut self, item_bytes: usize) {
         if self.protection.add_write(item_bytes) {
             self.protection.report(&self.pool, self.next_serial);
         }
@@ -168,7 +168,7 @@ impl Entry<'_> {
     /// Replaces the item's marks. It does not count as a use.
     pub fn set_marks(&mut self, marks: Marks) {
         let Some((_, address)) = self.found else { return };
-        self.withdraw_copy();
+        self.invalidate_replica();
         let head = self.partition.log.head_mut(address);
         Header::read(head).with_marks(marks).write(head);
     }
@@ -176,7 +176,7 @@ impl Entry<'_> {
     /// Gives the item a new cas id, which may need a longer record. A blob is not copied.
     pub fn renew_cas(&mut self, chosen: Option<NonZeroU64>) -> Result<(), NoRoom> {
         let Some((position, from)) = self.found else { return Ok(()) };
-        self.withdraw_copy();
+        self.invalidate_replica();
         let serial = self.partition.take_serial();
         let cas = chosen.map_or(serial, NonZeroU64::get);
         let old = self.partition.item_at(from);
@@ -192,13 +192,13 @@ impl Entry<'_> {
         let to = log.append(log.queue_of(from), header, blob_bytes, Purpose::Write, self.now)?;
         head.write(header, log.head_mut(to));
         log.write(to, header.head_bytes(), &inline);
-        log.note_expiry(to, expiry);
+        log.schedule_sweep(to, expiry);
         index.redirect(position, to);
         log.kill(from, old_header, blob_bytes);
         counts.remove(size_class, old_header.record_bytes());
         counts.add(size_class, header.record_bytes(), self.now.unix_seconds);
         let partition = &mut *self.partition;
-        partition.note_write(header.record_bytes() + blob_bytes);
+        partition.count_write(header.record_bytes() + blob_bytes);
         if !partition.pool.evictions_allowed() {
             let [old, new] = [old_header, header].map(|one| partition.quota_of(one, blob_bytes));
             partition.charge(old, new);
@@ -209,15 +209,15 @@ impl Entry<'_> {
 
     pub fn set_expiry(&mut self, expiry: Expiry) {
         let Some((_, address)) = self.found else { return };
-        self.withdraw_copy();
+        self.invalidate_replica();
         record::write_expiry(self.partition.log.head_mut(address), expiry);
-        self.partition.log.note_expiry(address, expiry);
+        self.partition.log.schedule_sweep(address, expiry);
     }
 
     /// True if there was an item.
     pub fn remove(self) -> bool {
         let Some((position, address)) = self.found else { return false };
-        self.partition.unlink(self.key.hash, position, address, Departure::Deleted, self.now);
+        self.partition.unlink(self.key.hash, position, address, RemovalCause::Deleted, self.now);
         true
     }
 
@@ -231,7 +231,7 @@ impl Entry<'_> {
     pub(crate) fn write_with(
         mut self,
         item: NewItem<'_>,
-        history: Option<History>,
+        eviction: Option<EvictionState>,
     ) -> Result<Written, NoRoom> {
         assert!(item.inline.len() <= self.partition.pool.max_inline_bytes());
         let serial = self.partition.take_serial();
@@ -240,14 +240,14 @@ impl Entry<'_> {
             key: self.key.bytes,
             expiry: item.expiry,
             // A restored item's write is long past, and its record should not grow.
-            serial: if history.is_some() { cas } else { serial },
+            serial: if eviction.is_some() { cas } else { serial },
             cas,
             flags: item.flags,
             blob_number: item.blob.map(|_| self.partition.blobs.vacant_key()),
         };
         let layout = head.layout(item.inline.len());
         let blob_bytes = item.blob.map_or(0, Blob::bytes);
-        let queue = history.map(|known| known.queue);
+        let queue = eviction.map(|saved| saved.queue);
         let (address, hits, old_bytes) = match self.partition.pool.evictions_allowed() {
             true => self.place(layout, item.blob, queue),
             false => self.place_within_quota(layout, item.blob, queue),
@@ -255,17 +255,17 @@ impl Entry<'_> {
 
         let partition = self.partition;
         let (hits, used_at) =
-            history.map_or((hits, self.now.unix_seconds), |known| (known.hits, known.used_at));
+            eviction.map_or((hits, self.now.unix_seconds), |saved| (saved.hits, saved.used_at));
         let header = layout.with_hits(hits).with_marks(item.marks).accessed_at(used_at);
         head.write(header, partition.log.head_mut(address));
         partition.log.write(address, header.head_bytes(), item.inline);
-        partition.log.note_expiry(address, item.expiry);
+        partition.log.schedule_sweep(address, item.expiry);
         let size_class = SizeClass::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
         partition.counts.add(size_class, header.record_bytes() + blob_bytes, used_at);
-        if history.is_none() {
-            partition.note_write(header.record_bytes() + blob_bytes);
+        if eviction.is_none() {
+            partition.count_write(header.record_bytes() + blob_bytes);
         }
-        partition.note_record_bytes(header.record_bytes());
+        partition.track_record_bytes(header.record_bytes());
         let grown_bytes = (header.record_bytes() + blob_bytes).saturating_sub(old_bytes);
         Ok(Written { cas: head.cas, grown_bytes })
     }
@@ -282,7 +282,7 @@ impl Entry<'_> {
             Some((position, old)) => self.replace(position, old, layout, blob),
             None => self.insert(layout, blob, queue),
         }
-        .map_err(|lack| NoRoom::blocks(lack.blocks.max(BLOCKS_PER_WRITE)))
+        .map_err(|needed| NoRoom::blocks(needed.blocks.max(BLOCKS_PER_WRITE)))
     }
 
     #[inline(never)]
@@ -309,8 +309,8 @@ impl Entry<'_> {
     }
 
     #[inline(always)]
-    fn withdraw_copy(&mut self) {
-        self.partition.accounts.withdraw(self.key.hash);
+    fn invalidate_replica(&mut self) {
+        self.partition.replicas.invalidate(self.key.hash);
     }
 
     #[inline(always)]
@@ -325,7 +325,7 @@ impl Entry<'_> {
         if index.blocks() == 0 && pool.free_blocks() < BLOCKS_PER_WRITE {
             return Err(NoRoom::blocks(BLOCKS_PER_WRITE));
         }
-        index.reserve(self.key.hash, Surroundings { pool, log, hasher })?;
+        index.reserve(self.key.hash, ResizeContext { pool, log, hasher })?;
         let (by_ghost, hits) = match index.has_ghost(self.key.hash).then(|| pool.eviction()) {
             None => (Queue::Probation, 0),
             // Probation holds all that is protected, so that the main queue has room for the rest.
@@ -345,19 +345,19 @@ impl Entry<'_> {
         layout: Header,
         blob: Option<&Blob>,
     ) -> Result<Placed, NoRoom> {
-        self.withdraw_copy();
+        self.invalidate_replica();
         let old_head = self.partition.log.head(old);
         let old_header = old_head.header;
         let fits_exactly = old_header.record_bytes() == layout.record_bytes()
             && layout.head_bytes() <= old_head.bytes.len();
         if fits_exactly && blob.is_none() && old_head.blob_number().is_none() {
-            self.partition.discount(old);
+            self.partition.uncount(old);
             // It keeps its old place in the queue, and must not be the next to go for that.
             return Ok((old, old_header.hits().max(1), old_header.record_bytes()));
         }
         let address = self.append(self.partition.log.queue_of(old), layout, blob)?;
         self.partition.index.redirect(position, address);
-        let (_, old_blob_bytes) = self.partition.discount(old);
+        let (_, old_blob_bytes) = self.partition.uncount(old);
         self.partition.log.kill(old, old_header, old_blob_bytes);
         Ok((address, old_header.hits(), old_header.record_bytes() + old_blob_bytes))
     }

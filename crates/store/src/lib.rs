@@ -2,6 +2,8 @@
 //!
 //! A [`Partition`] is an index over a log of records, both made of equal blocks from one [`Pool`].
 //! It has one user at a time, and reads no clock: time comes in as [`Now`].
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #[allow(unsafe_code)]
 mod block;
@@ -14,6 +16,7 @@ mod contents;
 mod counts;
 mod entry;
 mod eviction;
+mod free_list;
 mod hash;
 mod index;
 mod liveness;
@@ -26,16 +29,16 @@ mod reclaim;
 mod record;
 mod replica;
 mod scan;
-mod shelf;
 mod summary;
 mod transit;
 
 pub use blob::{Blob, ValueBuilder};
-pub use contents::{Contents, History};
+pub use contents::{Contents, EvictionState};
 pub use counts::{ClassCounts, ItemCounts, SizeClass};
 pub use cpu::prefetch_bytes;
 pub use entry::{Entry, Item, NewItem, Value, Written};
 pub use eviction::Eviction;
+pub use free_list::prefer_node;
 pub use hash::{Hasher, Key, KeyHash, PartitionId};
 pub use liveness::Liveness;
 pub use log::Queue;
@@ -46,5 +49,4 @@ pub use reclaim::{Effort, Pressure};
 pub use record::{Expiry, Marks};
 pub use replica::Replica;
 pub use scan::Cursor;
-pub use shelf::prefer_node;
 pub use summary::{EvictionSummary, ReclaimSource};

@@ -23,8 +23,8 @@ const MAX_PROBES: usize = 3;
 #[derive(Clone, Copy)]
 pub struct Hint {
     pub(crate) address: Address,
-    /// It is void once any record of the partition has died.
-    pub(crate) deaths: u32,
+    /// The log's generation. The hint is void once that has changed.
+    pub(crate) generation: u32,
 }
 
 /// By a key's place in its batch.
@@ -63,7 +63,8 @@ impl Lookahead {
                     }
                 }
                 for &(partition, address, place) in &found {
-                    self.hints[place] = Some(Hint { address, deaths: partition.log.deaths() });
+                    self.hints[place] =
+                        Some(Hint { address, generation: partition.log.generation() });
                     self.records[place] =
                         partition.log.span(address, partition.usual_record_bytes());
                 }

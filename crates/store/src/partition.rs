@@ -1,3 +1,5 @@
+//! A partition's state, and the removal of its items.
+
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
@@ -12,11 +14,11 @@ use crate::hash::{Hasher, KeyHash, PartitionId};
 use crate::index::{Index, Position};
 use crate::log::{Address, Log, Queue};
 use crate::pool::{Now, Pool};
-use crate::quota::Share;
+use crate::quota::PartitionQuota;
 use crate::record::{Expiry, Head, Marks};
-use crate::replica::Accounts;
+use crate::replica::ReplicaTracker;
 
-/// Beyond this, the CPU's own prefetcher has caught on.
+/// Beyond this, the CPU's own prefetcher takes over.
 const MAX_PREFETCH_BYTES: usize = 8 * CACHE_LINE_BYTES;
 
 /// The items of one share of the keys.
@@ -28,29 +30,30 @@ pub struct Partition {
     pub(crate) index: Index,
     pub(crate) log: Log,
     pub(crate) blobs: Slab<StoredBlob>,
-    pub(crate) accounts: Accounts,
+    pub(crate) replicas: ReplicaTracker,
     /// Flushed memory that is yet to go back to the pool.
-    pub(crate) debris: Vec<Debris>,
+    pub(crate) garbage: Vec<Garbage>,
     pub(crate) counts: ItemCounts,
     pub(crate) protection: Protection,
     pub(crate) feedback: Feedback,
     /// What its items count for, if the cache must not evict.
-    pub(crate) quota: Share,
-    /// They rise by the number of partitions from our own number, so no two partitions share one.
+    pub(crate) quota: PartitionQuota,
+    /// Serial numbers start at the partition's own number and rise by the number of partitions, so
+    /// no two partitions share one.
     pub(crate) next_serial: u64,
     pub(crate) serial_step: u64,
     /// A moving average, times 16. A record's length is unknown until its first line has come.
     recent_record_bytes: usize,
 }
 
-pub(crate) struct Debris {
+pub(crate) struct Garbage {
     pub blocks: Box<dyn Iterator<Item = Block> + Send>,
     pub blobs: slab::IntoIter<StoredBlob>,
 }
 
-/// Why an item leaves.
+/// Why an item is removed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Departure {
+pub(crate) enum RemovalCause {
     Deleted,
     Expired,
     Evicted,
@@ -66,12 +69,12 @@ impl Partition {
             index: Index::new(pool.block_bytes()),
             log: Log::new(Arc::clone(&pool)),
             blobs: Slab::new(),
-            accounts: Accounts::default(),
-            debris: Vec::new(),
+            replicas: ReplicaTracker::default(),
+            garbage: Vec::new(),
             counts: ItemCounts::default(),
             protection: Protection::default(),
             feedback: Feedback::default(),
-            quota: Share::new(id),
+            quota: PartitionQuota::new(id),
             next_serial: u64::from(id.0) + 1,
             serial_step: partitions.get().into(),
             recent_record_bytes: 0,
@@ -79,18 +82,18 @@ impl Partition {
         }
     }
 
-    /// Drops every item at once. Their memory returns through [`Self::upkeep`].
+    /// Drops every item at once. Their memory returns through [`Self::run_maintenance`].
     pub fn flush(&mut self) {
         if !self.holds_memory() {
             return;
         }
-        self.accounts.withdraw_all();
+        self.replicas.invalidate_all();
         let index = std::mem::replace(&mut self.index, Index::new(self.pool.block_bytes()));
-        self.debris.push(Debris {
+        self.garbage.push(Garbage {
             blocks: Box::new(index.into_blocks().chain(self.log.take_blocks())),
             blobs: std::mem::take(&mut self.blobs).into_iter(),
         });
-        self.counts.forget_items();
+        self.counts.count_flush();
         self.flush_quota();
     }
 
@@ -100,7 +103,7 @@ impl Partition {
 
     /// Zeroes the counts of past events.
     pub fn reset_counts(&mut self) {
-        self.counts.forget_history();
+        self.counts.reset_events();
     }
 
     pub fn index_bytes(&self) -> usize {
@@ -118,7 +121,7 @@ impl Partition {
     }
 
     #[inline]
-    pub(crate) fn note_record_bytes(&mut self, bytes: usize) {
+    pub(crate) fn track_record_bytes(&mut self, bytes: usize) {
         self.recent_record_bytes += bytes.min(MAX_PREFETCH_BYTES);
         self.recent_record_bytes -= self.recent_record_bytes / 17;
     }
@@ -128,18 +131,18 @@ impl Partition {
         head.blob_number().map(|number| &self.blobs[number].0)
     }
 
-    /// Takes an item out of the index and the log. Gives the bytes that it held.
+    /// Takes an item out of the index and the log. Returns the bytes that it held.
     #[inline(never)]
     pub(crate) fn unlink(
         &mut self,
         hash: KeyHash,
         position: Position,
         address: Address,
-        why: Departure,
+        cause: RemovalCause,
         now: Now,
     ) -> usize {
-        self.accounts.withdraw(hash);
-        let evicted_from = (why == Departure::Evicted).then(|| self.log.queue_of(address));
+        self.replicas.invalidate(hash);
+        let evicted_from = (cause == RemovalCause::Evicted).then(|| self.log.queue_of(address));
         evicted_from.inspect(|&queue| self.feedback.add_eviction(queue));
         // Only feedback has a use for the main queue's ghosts, and they take the others' slots.
         let is_remembered = |&queue: &Queue| {
@@ -150,19 +153,18 @@ impl Partition {
         let unfetched = u64::from(!head.header.marks().contains(Marks::FETCHED));
         let had_expiry = u64::from(head.expiry() != Expiry::NEVER);
         let header = head.header;
-        let (size_class, blob_bytes) = self.discount(address);
-        match why {
-            Departure::Deleted => {}
-            Departure::Expired => {
-                size_class.expired += 1;
-                size_class.expired_unfetched += unfetched;
+        let (counts, blob_bytes) = self.uncount(address);
+        match cause {
+            RemovalCause::Deleted => {}
+            RemovalCause::Expired => {
+                counts.expired += 1;
+                counts.expired_unfetched += unfetched;
             }
-            Departure::Evicted => {
-                size_class.evicted += 1;
-                size_class.evicted_unfetched += unfetched;
-                size_class.evicted_with_expiry += had_expiry;
-                size_class.last_eviction =
-                    (now.unix_seconds, header.idle_seconds(now.unix_seconds));
+            RemovalCause::Evicted => {
+                counts.evicted += 1;
+                counts.evicted_unfetched += unfetched;
+                counts.evicted_with_expiry += had_expiry;
+                counts.last_eviction = (now.unix_seconds, header.idle_seconds(now.unix_seconds));
             }
         }
         if self.quota.bytes > 0 {
@@ -172,9 +174,10 @@ impl Partition {
         header.record_bytes() + blob_bytes
     }
 
-    /// Takes a record out of the counts and lets go of its blob, whose size it gives.
+    /// Takes a record out of the counts and drops its blob. Returns the counts of its size class,
+    /// and the size of the blob.
     #[inline(always)]
-    pub(crate) fn discount(&mut self, address: Address) -> (&mut ClassCounts, usize) {
+    pub(crate) fn uncount(&mut self, address: Address) -> (&mut ClassCounts, usize) {
         let head = self.log.head(address);
         let blob_bytes = head.blob_number().map_or(0, |number| self.blobs.remove(number).0.bytes());
         let size_class =

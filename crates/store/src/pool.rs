@@ -7,10 +7,10 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
 
-use crate::block::{Block, Node, Quarry, Stretch};
+use crate::block::{Arena, Block, Node, PrefaultRange};
 use crate::eviction::SharedEviction;
+use crate::free_list::{FreeList, prefer_node};
 use crate::quota::Quota;
-use crate::shelf::{Shelf, prefer_node};
 use crate::transit::Transit;
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
@@ -38,7 +38,7 @@ pub struct PoolOptions {
     pub evictions: bool,
 }
 
-/// What a write needs. Nothing was changed.
+/// The memory that a failed write needs. Nothing was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoRoom {
     pub blocks: usize,
@@ -70,7 +70,7 @@ pub(crate) enum Purpose {
 
 pub struct Pool {
     block_bytes: usize,
-    /// In blocks. Written under the lock of the stock.
+    /// In blocks. Written under the lock of the free list.
     capacity: AtomicUsize,
     /// The capacity less the reserve, and written with it.
     writable: AtomicUsize,
@@ -80,7 +80,7 @@ pub struct Pool {
     full_reserve: usize,
     partitions: usize,
     evictions: bool,
-    stock: CachePadded<Stock>,
+    allocator: CachePadded<Allocator>,
     pub(crate) eviction: SharedEviction,
     pub(crate) quota: CachePadded<Quota>,
     pub(crate) transit: CachePadded<Transit>,
@@ -88,15 +88,17 @@ pub struct Pool {
 }
 
 #[derive(Default)]
-struct Stock {
-    shelf: Mutex<Shelf>,
-    needs_warming: Condvar,
+struct Allocator {
+    free_list: Mutex<FreeList>,
+    needs_prefault: Condvar,
     /// Written under the lock, read without it.
     used: AtomicUsize,
+    /// The used blocks and those on the free list. Written and read like `used`.
+    held: AtomicUsize,
     tick: AtomicU64,
     failed_mappings: AtomicU64,
     /// The kernel refused the latest mapping.
-    is_starved: AtomicBool,
+    is_mapping_refused: AtomicBool,
 }
 
 impl Pool {
@@ -112,7 +114,7 @@ impl Pool {
             full_reserve: options.owners * RESERVE_PER_OWNER + options.partitions,
             partitions: options.partitions,
             evictions: options.evictions,
-            stock: CachePadded::default(),
+            allocator: CachePadded::default(),
             eviction: SharedEviction::default(),
             quota: Quota::new(options.partitions).into(),
             transit: CachePadded::default(),
@@ -162,10 +164,10 @@ impl Pool {
 
     /// A lower limit takes effect through [`Self::follow_limit`].
     pub fn set_limit(&self, limit_bytes: usize) {
-        let _shelf = self.shelf();
+        let _free_list = self.free_list();
         self.limit_bytes.store(limit_bytes, Relaxed);
         self.set_capacity(self.capacity_blocks().max(self.limit_blocks()));
-        self.stock.needs_warming.notify_one();
+        self.allocator.needs_prefault.notify_one();
     }
 
     /// One step down to the limit, which leaves `keep_free` blocks for writes to go on with. True
@@ -174,27 +176,38 @@ impl Pool {
     /// If the kernel has refused memory, it is asked again.
     pub fn follow_limit(&self, keep_free: usize) -> bool {
         const DISCARDS_PER_STEP: usize = 16;
-        let mut shelf = self.shelf();
+        // Every reactor calls this regularly, and the limit seldom changes.
+        if self.is_at_limit() {
+            return false;
+        }
+        let mut free_list = self.free_list();
         let (limit, used) = (self.limit_blocks(), self.used_blocks());
         let reserve = self.capacity_blocks() - self.writable_blocks();
         let needed = if self.evictions { used + reserve + keep_free } else { 0 };
         let capacity = self.capacity_blocks().min(needed).max(limit);
         self.set_capacity(capacity);
-        let surplus = shelf.free_blocks().saturating_sub(capacity.saturating_sub(used));
-        (0..surplus.min(DISCARDS_PER_STEP)).for_each(|_| shelf.discard_one());
+        let surplus = free_list.free_blocks().saturating_sub(capacity.saturating_sub(used));
+        (0..surplus.min(DISCARDS_PER_STEP)).for_each(|_| free_list.discard_one());
+        self.allocator.held.store(used + free_list.free_blocks(), Relaxed);
         capacity > limit || surplus > DISCARDS_PER_STEP
+    }
+
+    /// Whether the capacity is what the limit says, and no block beyond it is held.
+    fn is_at_limit(&self) -> bool {
+        let limit = self.limit_blocks();
+        self.capacity_blocks() == limit && self.allocator.held.load(Relaxed) <= limit
     }
 
     /// How often the kernel has refused memory that the limit allows.
     pub fn failed_mappings(&self) -> u64 {
-        self.stock.failed_mappings.load(Relaxed)
+        self.allocator.failed_mappings.load(Relaxed)
     }
 
-    pub(crate) fn is_starved(&self) -> bool {
-        self.stock.is_starved.load(Relaxed)
+    pub(crate) fn is_mapping_refused(&self) -> bool {
+        self.allocator.is_mapping_refused.load(Relaxed)
     }
 
-    /// For the holder of the stock's lock.
+    /// For the holder of the free list's lock.
     fn set_capacity(&self, blocks: usize) {
         // Every batch of every reactor reads these.
         if blocks != self.capacity_blocks() {
@@ -216,30 +229,33 @@ impl Pool {
         self.release(blocks);
     }
 
-    /// For a thread of its own: takes the page faults of a growing cache before a writer meets
-    /// them. A huge page's takes from a tenth of a millisecond to several.
+    /// Runs on a thread of its own, and takes the page faults of a growing cache before a writer
+    /// meets them. A fault on a huge page takes from a tenth of a millisecond to several.
     pub fn keep_warm(&self) -> ! {
         loop {
             let budget_bytes = || self.capacity_bytes();
-            let is_cold = |quarry: &&mut Quarry| quarry.needs_warming(budget_bytes());
-            let is_warm = |shelf: &mut Shelf| shelf.quarries().find(is_cold).is_none();
-            let stretch = {
-                let shelf = self.stock.needs_warming.wait_while(self.shelf(), is_warm);
-                let mut shelf = shelf.expect(NEVER_POISONED);
-                shelf.quarries().find(is_cold).map(|quarry| quarry.next_cold(budget_bytes()))
+            let is_behind = |arena: &&mut Arena| arena.needs_prefault(budget_bytes());
+            let is_idle = |free_list: &mut FreeList| free_list.arenas().find(is_behind).is_none();
+            let range = {
+                let free_list = self.allocator.needs_prefault.wait_while(self.free_list(), is_idle);
+                let mut free_list = free_list.expect(NEVER_POISONED);
+                free_list
+                    .arenas()
+                    .find(is_behind)
+                    .map(|arena| arena.next_prefault_range(budget_bytes()))
             };
-            stretch.into_iter().flatten().for_each(Stretch::make_resident);
+            range.into_iter().flatten().for_each(PrefaultRange::make_resident);
         }
     }
 
-    fn cut(&self, quarry: &mut Quarry) -> io::Result<Block> {
+    fn allocate(&self, arena: &mut Arena) -> io::Result<Block> {
         let budget_bytes = self.capacity_bytes();
-        let was_warm = !quarry.needs_warming(budget_bytes);
-        let block = quarry.cut(self.block_bytes, budget_bytes)?;
-        if was_warm && quarry.needs_warming(budget_bytes) {
-            self.stock.needs_warming.notify_one();
+        let was_ahead = !arena.needs_prefault(budget_bytes);
+        let block = arena.allocate(self.block_bytes, budget_bytes)?;
+        if was_ahead && arena.needs_prefault(budget_bytes) {
+            self.allocator.needs_prefault.notify_one();
         }
-        if self.stock.is_starved.swap(false, Relaxed) {
+        if self.allocator.is_mapping_refused.swap(false, Relaxed) {
             tracing::info!("the kernel grants memory again");
         }
         Ok(block)
@@ -247,10 +263,11 @@ impl Pool {
 
     /// What we have is the budget, until [`Self::follow_limit`] is next called.
     #[cold]
-    fn note_failed_mapping(&self, cause: &io::Error, held_blocks: usize) {
+    fn record_failed_mapping(&self, cause: &io::Error, held_blocks: usize) {
         self.set_capacity(held_blocks);
-        self.stock.failed_mappings.fetch_add(1, Relaxed);
-        if !self.stock.is_starved.swap(true, Relaxed) {
+        self.allocator.held.store(held_blocks, Relaxed);
+        self.allocator.failed_mappings.fetch_add(1, Relaxed);
+        if !self.allocator.is_mapping_refused.swap(true, Relaxed) {
             tracing::warn!(
                 "the cache stays at {} of its {} MiB, because the kernel refuses more: {cause}; \
                  raise `ulimit -v` and `ulimit -d`, or lower -m",
@@ -267,7 +284,7 @@ impl Pool {
     }
 
     pub fn used_blocks(&self) -> usize {
-        self.stock.used.load(Relaxed)
+        self.allocator.used.load(Relaxed)
     }
 
     /// The blocks that writes may still take.
@@ -288,7 +305,7 @@ impl Pool {
 
     #[inline]
     pub fn now(&self, unix_seconds: u32) -> Now {
-        Now { unix_seconds, tick: self.stock.tick.load(Relaxed) }
+        Now { unix_seconds, tick: self.allocator.tick.load(Relaxed) }
     }
 
     pub(crate) fn take(&self, purpose: Purpose) -> Result<Block, NoRoom> {
@@ -305,7 +322,7 @@ impl Pool {
         receive: impl FnMut(Block),
     ) -> Result<(), NoRoom> {
         let no_room = NoRoom::blocks(count);
-        let mut shelf = self.shelf();
+        let mut free_list = self.free_list();
         let used = self.used_blocks() + count;
         let most = if purpose == Purpose::Write { &self.writable } else { &self.capacity };
         // A cache that must not evict may be above a lowered limit, and can only compact its way down.
@@ -314,27 +331,56 @@ impl Pool {
             return Err(no_room);
         }
         let unused_blocks = self.capacity_blocks().saturating_sub(self.used_blocks());
-        let taken = shelf.take(count, unused_blocks, |quarry| self.cut(quarry));
+        let taken = free_list.take(count, unused_blocks, |arena| self.allocate(arena));
         if let Err(cause) = taken.map(|blocks| blocks.for_each(receive)) {
-            self.note_failed_mapping(&cause, self.used_blocks() + shelf.free_blocks());
+            self.record_failed_mapping(&cause, self.used_blocks() + free_list.free_blocks());
             return Err(no_room);
         }
-        self.stock.used.store(used, Relaxed);
+        self.allocator.held.store(used + free_list.free_blocks(), Relaxed);
+        self.allocator.used.store(used, Relaxed);
         if purpose == Purpose::Write || is_compaction {
-            self.stock.tick.store(self.stock.tick.load(Relaxed) + count as u64, Relaxed);
+            self.allocator.tick.store(self.allocator.tick.load(Relaxed) + count as u64, Relaxed);
         }
         Ok(())
     }
 
     pub(crate) fn release(&self, blocks: impl IntoIterator<Item = Block>) {
-        let mut shelf = self.shelf();
-        let released = blocks.into_iter().map(|block| shelf.put(block)).count();
-        self.stock.used.store(self.used_blocks() - released, Relaxed);
+        let mut free_list = self.free_list();
+        let released = blocks.into_iter().map(|block| free_list.put(block)).count();
+        self.allocator.used.store(self.used_blocks() - released, Relaxed);
     }
 
-    fn shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.stock.shelf.lock().expect(NEVER_POISONED)
+    fn free_list(&self) -> MutexGuard<'_, FreeList> {
+        self.allocator.free_list.lock().expect(NEVER_POISONED)
     }
 }
 
 const NEVER_POISONED: &str = "nothing panics while it holds the pool";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lower_limit_is_followed_until_no_block_beyond_it_is_held() {
+        for evictions in [true, false] {
+            let pool = Pool::new(PoolOptions {
+                limit_bytes: 2 << 20,
+                partitions: 1,
+                owners: 1,
+                evictions,
+            });
+            let blocks = Vec::from_iter(std::iter::from_fn(|| pool.take(Purpose::Write).ok()));
+            assert!(pool.is_at_limit());
+
+            // Without evictions the capacity falls at once, and blocks come free only later.
+            pool.set_limit(1 << 20);
+            assert_eq!(pool.follow_limit(0), evictions);
+            pool.release(blocks);
+            assert!(!pool.is_at_limit());
+            while pool.follow_limit(0) {}
+            assert!(pool.is_at_limit());
+            assert_eq!(pool.free_list().free_blocks(), pool.limit_blocks());
+        }
+    }
+}

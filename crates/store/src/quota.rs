@@ -33,8 +33,8 @@ pub(crate) struct Quota {
     largest_by_partition: Mutex<Box<[usize]>>,
 }
 
-/// One partition's.
-pub(crate) struct Share {
+/// One partition's part of the quota.
+pub(crate) struct PartitionQuota {
     id: PartitionId,
     pub bytes: usize,
     /// How many items it has of each size in whole blocks. Smaller ones need no room kept.
@@ -48,7 +48,7 @@ impl Quota {
     }
 }
 
-impl Share {
+impl PartitionQuota {
     pub fn new(id: PartitionId) -> Self {
         Self { id, bytes: 0, large_items: BTreeMap::new() }
     }
@@ -124,20 +124,20 @@ impl Partition {
         };
         let charged = pool.quota.used_bytes.fetch_update(Relaxed, Relaxed, charge);
         charged.map_err(|_| NoRoom { blocks: 0, quota_bytes })?;
-        self.note_charge(old_bytes, new_bytes);
+        self.record_charge(old_bytes, new_bytes);
         Ok(())
     }
 
     /// The same, whether there is room or not.
     pub(crate) fn charge(&mut self, old_bytes: usize, new_bytes: usize) {
         self.pool.quota.used_bytes.fetch_add(new_bytes.wrapping_sub(old_bytes), Relaxed);
-        self.note_charge(old_bytes, new_bytes);
+        self.record_charge(old_bytes, new_bytes);
     }
 
     pub(crate) fn flush_quota(&mut self) {
         if self.quota.bytes > 0 {
             self.pool.quota.used_bytes.fetch_sub(self.quota.bytes, Relaxed);
-            self.quota = Share::new(self.quota.id);
+            self.quota = PartitionQuota::new(self.quota.id);
             self.publish_largest();
         }
     }
@@ -148,10 +148,10 @@ impl Partition {
         let dead_bytes = filled_bytes - self.counts.item_bytes() as usize;
         // Each queue's oldest block keeps what is left of the record that ran into it.
         dead_bytes > filled_bytes / DEAD_DIVISOR + self.log.queues_in_use() * block_bytes
-            && !self.pool.is_starved()
+            && !self.pool.is_mapping_refused()
     }
 
-    fn note_charge(&mut self, old_bytes: usize, new_bytes: usize) {
+    fn record_charge(&mut self, old_bytes: usize, new_bytes: usize) {
         self.quota.bytes = self.quota.bytes + new_bytes - old_bytes;
         let [old_size, new_size] =
             [old_bytes, new_bytes].map(|bytes| self.pool.in_whole_blocks(bytes));

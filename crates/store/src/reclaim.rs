@@ -10,19 +10,19 @@ use arrayvec::ArrayVec;
 use crate::entry::Item;
 use crate::eviction::Eviction;
 use crate::hash::KeyHash;
-use crate::index::Surroundings;
+use crate::index::ResizeContext;
 use crate::liveness::Liveness;
 use crate::log::{Address, BlockId, MAX_RECORDS_PER_BLOCK, Queue};
-use crate::partition::{Departure, Partition};
+use crate::partition::{Partition, RemovalCause};
 use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{Expiry, Marks};
 use crate::summary::{EvictionSummary, ReclaimSource};
 
 /// Blocks of a flushed partition that go back in one step.
-const DEBRIS_SLICE: usize = 256;
+const GARBAGE_BLOCKS_PER_STEP: usize = 256;
 
 /// How far eviction departs from its policy. A long run of used items frees nothing, and a waiting
-/// write must not have to sit it out.
+/// write must not have to wait for its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pressure {
     Normal,
@@ -36,12 +36,12 @@ pub enum Pressure {
     AnyItem,
 }
 
-/// How one step of eviction goes about it.
+/// The settings of one step of eviction.
 pub struct Effort<'a> {
     pub pressure: Pressure,
     /// It looks at no more records than this, or than a block holds, but at one at least.
     pub max_bytes: usize,
-    /// Is shown each item that is evicted.
+    /// Is called with each item that is evicted.
     pub on_evict: Option<&'a mut dyn FnMut(Item<'_>)>,
 }
 
@@ -51,9 +51,9 @@ impl From<Pressure> for Effort<'_> {
     }
 }
 
-/// What happens to the live records of a block that is emptied.
+/// Which live records of a block are moved, and not evicted, when it is emptied.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Spare {
+enum Survivors {
     All,
     Used,
     Protected,
@@ -90,58 +90,58 @@ impl Partition {
 
     /// Whether there is work that is worth doing even when memory is plentiful.
     pub fn needs_maintenance(&self, now: Now) -> bool {
-        !self.debris.is_empty()
-            || self.log.calendar().is_due(now.unix_seconds)
+        !self.garbage.is_empty()
+            || self.log.sweeps().is_due(now.unix_seconds)
             || self.index.is_sparse()
             || (self.index.len() == 0 && self.holds_memory())
     }
 
-    /// One step of that work. Gives the bytes gained.
+    /// One step of that work. Returns the bytes gained.
     pub fn run_maintenance(&mut self, now: Now) -> usize {
         if self.index.len() == 0 {
             self.flush();
         }
-        if !self.debris.is_empty() {
-            self.clear_debris()
+        if !self.garbage.is_empty() {
+            self.release_garbage()
         } else if self.index.is_sparse() {
             let (bytes_before, Self { index, pool, log, hasher, .. }) =
                 (self.index_bytes(), &mut *self);
-            index.shrink(Surroundings { pool, log, hasher });
+            index.shrink(ResizeContext { pool, log, hasher });
             bytes_before - self.index_bytes()
-        } else if let Some(block) = self.log.calendar_mut().take_due(now.unix_seconds) {
+        } else if let Some(block) = self.log.sweeps_mut().take_due(now.unix_seconds) {
             self.sweep(block, now)
         } else {
             0
         }
     }
 
-    /// One step towards a free block. Gives the bytes gained.
+    /// One step towards a free block. Returns the bytes gained.
     pub fn reclaim(&mut self, source: ReclaimSource, effort: Effort<'_>, now: Now) -> usize {
-        let (block, spare) = match (source, effort.pressure) {
-            (ReclaimSource::Slack, _) if self.debris.is_empty() && self.has_waste() => {
-                (self.block_to_compact(), Spare::All)
+        let (block, survivors) = match (source, effort.pressure) {
+            (ReclaimSource::Slack, _) if self.garbage.is_empty() && self.has_waste() => {
+                (self.block_to_compact(), Survivors::All)
             }
             (ReclaimSource::Slack, _) => return self.run_maintenance(now),
             (ReclaimSource::Oldest(queue), Pressure::Normal) => {
-                (self.log.oldest(queue), Spare::Used)
+                (self.log.oldest(queue), Survivors::Used)
             }
             (ReclaimSource::Oldest(queue), Pressure::AnyAge) => {
-                (self.log.sample(&[queue]), Spare::Used)
+                (self.log.sample(&[queue]), Survivors::Used)
             }
             (ReclaimSource::Oldest(queue), Pressure::AnyUse) => {
-                (self.log.oldest(queue), Spare::Protected)
+                (self.log.oldest(queue), Survivors::Protected)
             }
             (ReclaimSource::Oldest(queue), Pressure::AnyAgeOrUse) => {
-                (self.log.sample(&Queue::BOTH).or(self.log.oldest(queue)), Spare::Protected)
+                (self.log.sample(&Queue::BOTH).or(self.log.oldest(queue)), Survivors::Protected)
             }
             (ReclaimSource::Oldest(queue), Pressure::AnyItem) => {
-                (self.log.oldest(queue), Spare::None)
+                (self.log.oldest(queue), Survivors::None)
             }
         };
         let Self { feedback, pool, log, index, .. } = self;
         let log_bytes = Queue::BOTH.into_iter().map(|queue| log.queue_bytes(queue));
         feedback.apply(pool, || (log_bytes.sum::<usize>() / index.len().max(1)) as u64);
-        block.map_or(0, |block| self.empty(block, spare, effort, now))
+        block.map_or(0, |block| self.empty_block(block, survivors, effort, now))
     }
 
     #[inline]
@@ -158,22 +158,23 @@ impl Partition {
         self.log.oldest(Queue::BOTH.into_iter().min_by_key(older)?)
     }
 
-    fn protected_serials(&mut self, spare: Spare, pressure: Pressure) -> Range<u64> {
-        let applies = matches!(spare, Spare::Used | Spare::Protected)
+    fn protected_serials(&mut self, survivors: Survivors, pressure: Pressure) -> Range<u64> {
+        let applies = matches!(survivors, Survivors::Used | Survivors::Protected)
             && self.pool.eviction() == Eviction::Balanced;
         let is_exact = pressure != Pressure::Normal;
         if applies { self.protection.serials(&self.pool, self.next_serial, is_exact) } else { 0..0 }
     }
 
-    fn clear_debris(&mut self) -> usize {
-        let Some(debris) = self.debris.last_mut() else { return 0 };
-        let slice_bytes = DEBRIS_SLICE * self.pool.block_bytes();
-        let blocks: ArrayVec<_, DEBRIS_SLICE> = debris.blocks.by_ref().take(DEBRIS_SLICE).collect();
+    fn release_garbage(&mut self) -> usize {
+        let Some(garbage) = self.garbage.last_mut() else { return 0 };
+        let slice_bytes = GARBAGE_BLOCKS_PER_STEP * self.pool.block_bytes();
+        let blocks: ArrayVec<_, GARBAGE_BLOCKS_PER_STEP> =
+            garbage.blocks.by_ref().take(GARBAGE_BLOCKS_PER_STEP).collect();
         let mut gained = blocks.len() * self.pool.block_bytes();
         self.pool.release(blocks);
         while gained < slice_bytes {
-            let Some((_, blob)) = debris.blobs.next() else {
-                self.debris.pop();
+            let Some((_, blob)) = garbage.blobs.next() else {
+                self.garbage.pop();
                 break;
             };
             gained += blob.0.bytes();
@@ -181,43 +182,49 @@ impl Partition {
         gained
     }
 
-    /// Removes a block's expired records, and sets the date of its next sweep.
+    /// Removes a block's expired records, and schedules its next sweep.
     fn sweep(&mut self, block: BlockId, now: Now) -> usize {
         let mut expired = ArrayVec::new();
         self.log.live_records(block, None, &mut expired);
-        let mut dates = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
+        let mut expiries = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
         expired.retain(|&mut address| {
             let head = self.log.head(address);
             let is_live = Liveness::of(head, now).is_live();
             if is_live && head.expiry() != Expiry::NEVER {
-                dates.push(head.expiry());
+                expiries.push(head.expiry());
             }
             !is_live
         });
-        if !dates.is_empty() {
+        if !expiries.is_empty() {
             // Coming back for each record would read the block again and again.
-            let first_eighth = dates.len() / 8;
-            self.log.calendar_mut().note(block, *dates.select_nth_unstable(first_eighth).1);
+            let first_eighth = expiries.len() / 8;
+            self.log.sweeps_mut().schedule(block, *expiries.select_nth_unstable(first_eighth).1);
         }
         let mut hashes = ArrayVec::new();
         self.hash_and_prefetch(&expired, &mut hashes);
         let records = expired.iter().zip(&hashes);
-        records.map(|(&at, &hash)| self.drop_record(at, hash, Departure::Expired, now)).sum()
+        records.map(|(&at, &hash)| self.drop_record(at, hash, RemovalCause::Expired, now)).sum()
     }
 
-    fn empty(&mut self, block: BlockId, spare: Spare, mut effort: Effort<'_>, now: Now) -> usize {
+    fn empty_block(
+        &mut self,
+        block: BlockId,
+        survivors: Survivors,
+        mut effort: Effort<'_>,
+        now: Now,
+    ) -> usize {
         self.log.close(block);
         if !self.log.holds(block) {
             return self.pool.block_bytes();
         }
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
         let is_sampled = matches!(effort.pressure, Pressure::AnyAge | Pressure::AnyAgeOrUse);
-        let is_in_order = spare != Spare::All && !is_sampled;
-        let protected = self.protected_serials(spare, effort.pressure);
+        let is_in_order = survivors != Survivors::All && !is_sampled;
+        let protected = self.protected_serials(survivors, effort.pressure);
         let promotes_any_read = self.pool.eviction() == Eviction::Balanced
-            && self.pool.is_main_roomy(&self.queue_summary(), now);
-        // A slow lap counts for some of the quick ones that an idle item would have missed.
-        let is_slow_lap = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
+            && self.pool.main_has_room(&self.queue_summary(), now);
+        // A slow cycle counts for some of the quick ones that an idle item would have missed.
+        let is_slow_cycle = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
         // Filled in place: returning them would copy their whole capacity.
         let mut records = ArrayVec::new();
         let mut hashes = ArrayVec::new();
@@ -227,26 +234,26 @@ impl Partition {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
             if !Liveness::of(head, now).is_live() {
-                dropped_bytes += self.drop_record(address, hash, Departure::Expired, now);
+                dropped_bytes += self.drop_record(address, hash, RemovalCause::Expired, now);
                 continue;
             }
             let is_protected = protected.contains(&head.serial());
             if is_protected && effort.pressure == Pressure::AnyAge {
                 continue;
             }
-            let destination = match (spare, self.log.queue_of(address)) {
-                (Spare::All, queue) => Some((queue, hits)),
-                (Spare::Used, Queue::Probation) if hits > 0 => Some((Queue::Main, 0)),
-                (Spare::Used, Queue::Probation)
+            let destination = match (survivors, self.log.queue_of(address)) {
+                (Survivors::All, queue) => Some((queue, hits)),
+                (Survivors::Used, Queue::Probation) if hits > 0 => Some((Queue::Main, 0)),
+                (Survivors::Used, Queue::Probation)
                     if promotes_any_read && head.header.marks().contains(Marks::FETCHED) =>
                 {
                     Some((Queue::Main, 0))
                 }
-                (Spare::Used, Queue::Main) if hits > 0 && is_slow_lap => {
+                (Survivors::Used, Queue::Main) if hits > 0 && is_slow_cycle => {
                     Some((Queue::Main, hits / 2))
                 }
-                (Spare::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
-                (Spare::Used, _) if self.accounts.is_replicated(hash) => Some((Queue::Main, 0)),
+                (Survivors::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
+                (Survivors::Used, _) if self.replicas.is_replicated(hash) => Some((Queue::Main, 0)),
                 // To the other queue, so that a queue of nothing else shrinks and loses its turn.
                 (_, Queue::Probation) if is_protected => Some((Queue::Main, hits)),
                 (_, Queue::Main) if is_protected => Some((Queue::Probation, hits)),
@@ -255,18 +262,20 @@ impl Partition {
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
                 Some(Ok(())) => moved_bytes += record_bytes,
                 // Even the reserve is gone. Compaction can wait, but eviction must free something.
-                Some(Err(_)) if spare == Spare::All => return dropped_bytes,
+                Some(Err(_)) if survivors == Survivors::All => return dropped_bytes,
                 _ => {
                     if let Some(on_evict) = &mut effort.on_evict {
                         on_evict(self.item_at(address));
                     }
-                    dropped_bytes += self.drop_record(address, hash, Departure::Evicted, now);
+                    dropped_bytes += self.drop_record(address, hash, RemovalCause::Evicted, now);
                 }
             }
         }
-        match spare {
-            Spare::All => dropped_bytes.max(self.pool.block_bytes().saturating_sub(moved_bytes)),
-            Spare::Used | Spare::Protected | Spare::None => dropped_bytes,
+        match survivors {
+            Survivors::All => {
+                dropped_bytes.max(self.pool.block_bytes().saturating_sub(moved_bytes))
+            }
+            Survivors::Used | Survivors::Protected | Survivors::None => dropped_bytes,
         }
     }
 
@@ -280,9 +289,15 @@ impl Partition {
     }
 
     #[inline(always)]
-    fn drop_record(&mut self, address: Address, hash: KeyHash, why: Departure, now: Now) -> usize {
+    fn drop_record(
+        &mut self,
+        address: Address,
+        hash: KeyHash,
+        cause: RemovalCause,
+        now: Now,
+    ) -> usize {
         let (position, _) = self.index.find(hash, |at| at == address).expect("it is live");
-        self.unlink(hash, position, address, why, now)
+        self.unlink(hash, position, address, cause, now)
     }
 
     fn relocate(
@@ -304,7 +319,7 @@ impl Partition {
 
         let to = self.log.append(queue, header, blob_bytes, Purpose::Reclaim, now)?;
         self.log.write(to, 0, &record);
-        self.log.note_expiry(to, expiry);
+        self.log.schedule_sweep(to, expiry);
         let (position, _) = self.index.find(hash, |at| at == from).expect("it is live");
         self.index.redirect(position, to);
         self.log.kill(from, header, blob_bytes);

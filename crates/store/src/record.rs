@@ -179,7 +179,7 @@ impl Header {
         self.set(DEAD, 1)
     }
 
-    /// Uses since the record was last spared, up to [`MAX_HITS`].
+    /// Uses since the record was last kept by eviction, up to [`MAX_HITS`].
     #[inline(always)]
     pub fn hits(self) -> u8 {
         self.get(HITS) as u8

@@ -1,7 +1,7 @@
-//! Copies of hot items, which other threads read without the partition.
+//! Replicas of hot items, which other threads read without the partition.
 //!
-//! Whatever changes or removes an item first withdraws its copy, and a reader looks at that flag
-//! for each read. So a copy is never read after a change that anybody could have seen.
+//! Whatever changes or removes an item first invalidates its replica, and a reader checks that flag
+//! for each read. So a replica is never read after a change that anybody could have seen.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -15,21 +15,22 @@ use crate::partition::Partition;
 use crate::pool::{Now, Pool, Purpose};
 use crate::record::{Head, Marks};
 
-/// Each takes a block, and together they take at most this fraction of the budget.
+/// Each replica takes a block, and together they take at most this fraction of the budget.
 const BUDGET_DIVISOR: usize = 64;
 /// Without evictions they take from what is left over for compaction.
 const BUDGET_DIVISOR_WITHOUT_EVICTIONS: usize = 256;
 const MAX_REPLICAS: usize = 256;
-/// Each write to the partition looks through them.
-const MAX_ACCOUNTS: usize = 32;
-/// In this second and the last, an item that is lent may have changed this often, and once more
-/// for each few times that it was asked for. Reactors ask with one in 32 reads that they send here.
+/// Each write to the partition looks through the tracked keys.
+const MAX_TRACKED_KEYS: usize = 32;
+/// To be replicated, an item may have changed this often in this second and the last, plus once for
+/// every [`REQUESTS_PER_CHANGE`] requests for a replica. Reactors make such a request with one in
+/// 32 of the reads that they send here.
 const FREE_CHANGES: u32 = 8;
-const ASKS_PER_CHANGE: u32 = 8;
+const REQUESTS_PER_CHANGE: u32 = 8;
 
 /// Only its flag and its epoch change, and rarely, so each reader's CPU keeps it in its own cache.
 pub struct Replica {
-    is_withdrawn: AtomicBool,
+    is_invalidated: AtomicBool,
     /// The latest in which the item was seen in its partition.
     flush_epoch: AtomicU32,
     /// Holds the record. `None` only while it is dropped.
@@ -37,16 +38,16 @@ pub struct Replica {
     pool: Arc<Pool>,
 }
 
-/// The keys of one partition that are lent, or were lately asked for.
+/// The keys of one partition that have a replica, or for which one was lately requested.
 #[derive(Default)]
-pub(crate) struct Accounts(Vec<Account>);
+pub(crate) struct ReplicaTracker(Vec<TrackedKey>);
 
-struct Account {
+struct TrackedKey {
     hash: KeyHash,
     replica: Weak<Replica>,
     /// In the last second, and in this one.
     changes: [u32; 2],
-    asks: [u32; 2],
+    requests: [u32; 2],
 }
 
 impl Replica {
@@ -55,7 +56,7 @@ impl Replica {
     #[inline]
     pub fn item(&self, now: Now, flush_epoch: u32) -> Option<Item<'_>> {
         let head = self.head();
-        let is_current = !self.is_withdrawn.load(SeqCst)
+        let is_current = !self.is_invalidated.load(SeqCst)
             && Liveness::of_replica(head, self.flush_epoch.load(Relaxed), now, flush_epoch)
                 .is_live();
         let value = &head.bytes[head.header.head_bytes()..head.header.record_bytes()];
@@ -84,45 +85,50 @@ impl Drop for Replica {
     }
 }
 
-impl Accounts {
+impl ReplicaTracker {
     /// Call before the item under `hash` changes.
     #[inline(always)]
-    pub fn withdraw(&mut self, hash: KeyHash) {
-        if let Some(account) = self.0.iter_mut().find(|account| account.hash == hash) {
-            account.withdraw();
+    pub fn invalidate(&mut self, hash: KeyHash) {
+        if let Some(tracked) = self.0.iter_mut().find(|tracked| tracked.hash == hash) {
+            tracked.invalidate();
         }
     }
 
-    pub fn withdraw_all(&mut self) {
-        self.0.iter_mut().for_each(Account::withdraw);
+    pub fn invalidate_all(&mut self) {
+        self.0.iter_mut().for_each(TrackedKey::invalidate);
     }
 
     #[inline]
     pub fn is_replicated(&self, hash: KeyHash) -> bool {
-        self.0.iter().any(|account| account.hash == hash && account.replica.strong_count() > 0)
+        self.0.iter().any(|tracked| tracked.hash == hash && tracked.replica.strong_count() > 0)
     }
 
-    fn open(&mut self, hash: KeyHash) -> Option<&mut Account> {
-        if self.0.len() < MAX_ACCOUNTS && self.0.iter().all(|account| account.hash != hash) {
-            self.0.push(Account { hash, replica: Weak::new(), changes: [0; 2], asks: [0; 2] });
+    fn track(&mut self, hash: KeyHash) -> Option<&mut TrackedKey> {
+        if self.0.len() < MAX_TRACKED_KEYS && self.0.iter().all(|tracked| tracked.hash != hash) {
+            self.0.push(TrackedKey {
+                hash,
+                replica: Weak::new(),
+                changes: [0; 2],
+                requests: [0; 2],
+            });
         }
-        self.0.iter_mut().find(|account| account.hash == hash)
+        self.0.iter_mut().find(|tracked| tracked.hash == hash)
     }
 }
 
-impl Account {
+impl TrackedKey {
     #[cold]
-    fn withdraw(&mut self) {
+    fn invalidate(&mut self) {
         if let Some(replica) = std::mem::take(&mut self.replica).upgrade() {
-            replica.is_withdrawn.store(true, SeqCst);
+            replica.is_invalidated.store(true, SeqCst);
         }
         self.changes[1] += 1;
     }
 }
 
 impl Partition {
-    /// A copy of an item that has been read, lies wholly in its record, and seldom changes.
-    /// `is_forced` waives the last. The partition must have followed every flush up to
+    /// A replica of an item that has been read, lies wholly in its record, and seldom changes.
+    /// `is_forced` waives the last condition. The partition must have followed every flush up to
     /// `flush_epoch`.
     pub fn replicate(
         &mut self,
@@ -135,14 +141,15 @@ impl Partition {
         if head.header.has_blob() || !head.header.marks().contains(Marks::FETCHED) {
             return None;
         }
-        let account = self.accounts.open(key.hash)?;
-        account.asks[1] += 1;
-        if let Some(replica) = account.replica.upgrade() {
+        let tracked = self.replicas.track(key.hash)?;
+        tracked.requests[1] += 1;
+        if let Some(replica) = tracked.replica.upgrade() {
             replica.advance_epoch(flush_epoch);
             return (replica.head().key() == key.bytes).then_some(replica);
         }
-        let [changes, asks] = [account.changes, account.asks].map(|[last, this]| last + this);
-        let is_steady = is_forced || changes <= FREE_CHANGES + asks / ASKS_PER_CHANGE;
+        let [changes, requests] =
+            [tracked.changes, tracked.requests].map(|[last, this]| last + this);
+        let is_steady = is_forced || changes <= FREE_CHANGES + requests / REQUESTS_PER_CHANGE;
         let divisor = if pool.evictions_allowed() {
             BUDGET_DIVISOR
         } else {
@@ -159,24 +166,25 @@ impl Partition {
         block[..first.len()].copy_from_slice(first);
         block[first.len()..][..second.len()].copy_from_slice(second);
         let replica = Replica {
-            is_withdrawn: false.into(),
+            is_invalidated: false.into(),
             flush_epoch: flush_epoch.into(),
             block: Some(block),
             pool: Arc::clone(pool),
         };
         let replica = Arc::new(replica);
-        account.replica = Arc::downgrade(&replica);
+        tracked.replica = Arc::downgrade(&replica);
         Some(replica)
     }
 
-    /// Call once a second. A lent item counts as used, since its readers do not come here.
+    /// Call once a second. A replicated item counts as used, since its readers do not come here.
     pub fn review_replicas(&mut self, now: Now) {
         let mut replicas = Vec::new();
-        self.accounts.0.retain_mut(|account| {
-            let replica = account.replica.upgrade();
-            let is_needed = account.asks[1] > 0 || replica.is_some();
-            (account.changes, account.asks) = ([account.changes[1], 0], [account.asks[1], 0]);
-            replicas.extend(replica.map(|replica| (account.hash, replica)));
+        self.replicas.0.retain_mut(|tracked| {
+            let replica = tracked.replica.upgrade();
+            let is_needed = tracked.requests[1] > 0 || replica.is_some();
+            (tracked.changes, tracked.requests) =
+                ([tracked.changes[1], 0], [tracked.requests[1], 0]);
+            replicas.extend(replica.map(|replica| (tracked.hash, replica)));
             is_needed
         });
         for (hash, replica) in replicas {

@@ -8,7 +8,7 @@ use crate::liveness::Liveness;
 use crate::partition::Partition;
 use crate::pool::Now;
 
-/// About this many items are shown in a slice.
+/// About this many items are visited in a slice.
 const SLICE_ITEMS: usize = 256;
 const PREFETCHED_AT_ONCE: usize = 16;
 
@@ -17,8 +17,8 @@ const PREFETCHED_AT_ONCE: usize = 16;
 pub struct Cursor(u64);
 
 impl Partition {
-    /// Shows the live items of one slice. Gives where to go on, unless that was the last.
-    pub fn scan(&self, from: Cursor, now: Now, mut show: impl FnMut(Item<'_>)) -> Option<Cursor> {
+    /// Visits the live items of one slice. Returns where to go on, unless that was the last.
+    pub fn scan(&self, from: Cursor, now: Now, mut visit: impl FnMut(Item<'_>)) -> Option<Cursor> {
         let (paths, addresses) = self.index.page_at(from.0)?;
         let slices = addresses.len().div_ceil(SLICE_ITEMS).max(1) as u64;
         let end = paths.end.min(from.0 + (paths.end - paths.start).div_ceil(slices));
@@ -29,7 +29,7 @@ impl Partition {
                 if (from.0..end).contains(&self.hasher.hash(head.key()).page_path())
                     && Liveness::of(head, now).is_live()
                 {
-                    show(self.item_at(address));
+                    visit(self.item_at(address));
                 }
             }
         }

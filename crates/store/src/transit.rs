@@ -11,30 +11,30 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::pool::Pool;
 
-/// How a value is counted.
+/// The part of the transit budget that a value counts against.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Account {
+pub(crate) enum TransitClass {
     Unadmitted,
     Admitted,
     // These three have room of their own, so that other values cannot keep them out.
     Small,
     Favoured,
     /// Over half of the limit. Such values come one at a time.
-    Outsize,
+    Oversized,
     Orphaned,
 }
 
-/// Blocks, by [`Account`].
+/// Blocks, by [`TransitClass`].
 #[derive(Default)]
-pub(crate) struct Transit([AtomicUsize; Account::Orphaned as usize + 1]);
+pub(crate) struct Transit([AtomicUsize; TransitClass::Orphaned as usize + 1]);
 
 impl Transit {
-    pub fn add(&self, account: Account, blocks: usize) {
-        self.0[account as usize].fetch_add(blocks, Relaxed);
+    pub fn add(&self, class: TransitClass, blocks: usize) {
+        self.0[class as usize].fetch_add(blocks, Relaxed);
     }
 
-    pub fn remove(&self, account: Account, blocks: usize) {
-        self.0[account as usize].fetch_sub(blocks, Relaxed);
+    pub fn remove(&self, class: TransitClass, blocks: usize) {
+        self.0[class as usize].fetch_sub(blocks, Relaxed);
     }
 }
 
@@ -50,28 +50,28 @@ impl Pool {
 
     /// Bytes of values that only an unfinished send keeps alive.
     pub fn orphaned_bytes(&self) -> usize {
-        self.bytes_in(Account::Orphaned)
+        self.bytes_in(TransitClass::Orphaned)
     }
 
     /// Whether a value that has not been admitted may take more blocks.
-    pub(crate) fn lets_in(&self, blocks: usize) -> bool {
-        let held_bytes = self.bytes_in(Account::Unadmitted) + blocks * self.block_bytes();
+    pub(crate) fn allows_unadmitted(&self, blocks: usize) -> bool {
+        let held_bytes = self.bytes_in(TransitClass::Unadmitted) + blocks * self.block_bytes();
         self.evictions_allowed()
             && held_bytes <= self.admission_limit_bytes() / 4
             && !self.has_too_many_orphans()
     }
 
     /// Whether an admitted value with so many blocks may go back to holding only those.
-    pub(crate) fn lets_yield(&self, blocks: usize) -> bool {
-        let held_bytes = self.bytes_in(Account::Unadmitted) + blocks * self.block_bytes();
+    pub(crate) fn allows_yield(&self, blocks: usize) -> bool {
+        let held_bytes = self.bytes_in(TransitClass::Unadmitted) + blocks * self.block_bytes();
         held_bytes <= self.transit_limit_bytes()
             && (self.evictions_allowed() || held_bytes <= self.expendable_bytes())
     }
 
     /// Where a value is to be counted from now on. `None` if it has to wait.
-    pub(crate) fn admit(&self, value_bytes: usize, is_favoured: bool) -> Option<Account> {
+    pub(crate) fn admit(&self, value_bytes: usize, is_favoured: bool) -> Option<TransitClass> {
         let (held_bytes, orphaned_bytes) = (self.transit_bytes(), self.orphaned_bytes());
-        let is_alone = held_bytes == orphaned_bytes + self.bytes_in(Account::Unadmitted);
+        let is_alone = held_bytes == orphaned_bytes + self.bytes_in(TransitClass::Unadmitted);
         let most_bytes = match self.evictions_allowed() {
             true => self.capacity_bytes() / 8 * 7,
             false => self.unclaimed_bytes(),
@@ -81,26 +81,26 @@ impl Pool {
         }
         let (limit_bytes, extra_bytes) =
             (self.admission_limit_bytes(), self.transit_limit_bytes() / 8);
-        let is_outsize = value_bytes > limit_bytes / 2;
-        let accounts = [
-            (Account::Outsize, is_outsize, 0),
-            (Account::Admitted, !is_outsize, limit_bytes.saturating_sub(orphaned_bytes)),
-            (Account::Small, value_bytes <= extra_bytes / 8, extra_bytes),
-            (Account::Favoured, is_favoured && !is_outsize, extra_bytes),
+        let is_oversized = value_bytes > limit_bytes / 2;
+        let classes = [
+            (TransitClass::Oversized, is_oversized, 0),
+            (TransitClass::Admitted, !is_oversized, limit_bytes.saturating_sub(orphaned_bytes)),
+            (TransitClass::Small, value_bytes <= extra_bytes / 8, extra_bytes),
+            (TransitClass::Favoured, is_favoured && !is_oversized, extra_bytes),
         ];
-        accounts.into_iter().find_map(|(account, is_eligible, room_bytes)| {
-            let held_bytes = self.bytes_in(account);
+        classes.into_iter().find_map(|(class, is_eligible, room_bytes)| {
+            let held_bytes = self.bytes_in(class);
             let fits = held_bytes == 0 || held_bytes + value_bytes <= room_bytes;
-            (is_eligible && fits).then_some(account)
+            (is_eligible && fits).then_some(class)
         })
     }
 
     /// It is higher while that takes nothing from the items.
     fn admission_limit_bytes(&self) -> usize {
         let limit_bytes = self.transit_limit_bytes();
-        let is_roomy =
+        let is_mostly_empty =
             self.used_blocks() * self.block_bytes() <= limit_bytes + self.transit_bytes();
-        if is_roomy { 2 * limit_bytes } else { limit_bytes }
+        if is_mostly_empty { 2 * limit_bytes } else { limit_bytes }
     }
 
     /// Each value that is stored may orphan another.
@@ -108,7 +108,7 @@ impl Pool {
         self.orphaned_bytes() > 2 * self.transit_limit_bytes()
     }
 
-    fn bytes_in(&self, account: Account) -> usize {
-        self.transit.0[account as usize].load(Relaxed) * self.block_bytes()
+    fn bytes_in(&self, class: TransitClass) -> usize {
+        self.transit.0[class as usize].load(Relaxed) * self.block_bytes()
     }
 }

@@ -12,7 +12,7 @@ use tessera_store::{
 };
 
 /// Marks the items that are written during a scan.
-const LATECOMER: Expiry = Expiry(1_000_000);
+const WRITTEN_DURING_SCAN: Expiry = Expiry(1_000_000);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -85,7 +85,7 @@ impl From<Item<'_>> for Expected {
     }
 }
 
-struct Subject {
+struct Harness {
     pool: Arc<Pool>,
     hasher: Hasher,
     partition: Partition,
@@ -101,7 +101,7 @@ fn key_bytes(key: u16) -> Vec<u8> {
     format!("{key:_<padding$}").into()
 }
 
-impl Subject {
+impl Harness {
     fn new(limit_bytes: usize, seed: u64) -> Self {
         let options = PoolOptions { limit_bytes, partitions: 16, owners: 1, evictions: true };
         let (pool, hasher) = (Arc::new(Pool::new(options)), Hasher::new(seed));
@@ -169,8 +169,9 @@ impl Subject {
         let now = self.now();
         self.model.retain(|_, item| item.expiry.0 > now.unix_seconds);
         self.replicas.retain(|(key, replica)| {
-            let copy = replica.item(now, 0).map(Expected::from);
-            copy.inspect(|copy| assert_eq!(Some(copy), self.model.get(key), "copy of {key}"))
+            let found = replica.item(now, 0).map(Expected::from);
+            found
+                .inspect(|found| assert_eq!(Some(found), self.model.get(key), "replica of {key}"))
                 .is_some()
         });
         assert!(self.pool.used_blocks() <= self.pool.capacity_blocks());
@@ -225,42 +226,42 @@ impl Subject {
     /// Any item may go, but each one is counted and the others are untouched.
     fn evict(&mut self, queue: Queue, pressure: Pressure) {
         let evicted_before = self.partition.counts().total().evicted;
-        let (mut witnessed, max_bytes) = (0, self.writes as usize % 5 * 2000);
-        let effort = Effort { pressure, max_bytes, on_evict: Some(&mut |_| witnessed += 1) };
+        let (mut reported, max_bytes) = (0, self.writes as usize % 5 * 2000);
+        let effort = Effort { pressure, max_bytes, on_evict: Some(&mut |_| reported += 1) };
         self.partition.reclaim(ReclaimSource::Oldest(queue), effort, self.now());
         let mut model = std::mem::take(&mut self.model);
         let items_before = model.len();
         model
             .retain(|&key, item| self.read(key).inspect(|found| assert_eq!(found, item)).is_some());
         let evicted = self.partition.counts().total().evicted - evicted_before;
-        assert_eq!([evicted as usize, witnessed], [items_before - model.len(); 2]);
+        assert_eq!([evicted as usize, reported], [items_before - model.len(); 2]);
         self.model = model;
     }
 }
 
 #[test]
-fn a_replica_is_read_only_in_the_latest_flush_epoch_that_it_was_asked_for_in() {
-    let mut subject = Subject::new(4 << 20, 1);
-    subject.write(7, 10, None).unwrap();
-    let (bytes, now) = (key_bytes(7), subject.now());
-    let key = subject.hasher.key(&bytes);
-    subject.partition.entry(key, now).note_use(Marks::FETCHED);
-    let replica = subject.partition.replicate(key, true, u32::MAX).unwrap();
+fn a_replica_is_live_only_in_the_latest_flush_epoch_in_which_it_was_requested() {
+    let mut harness = Harness::new(4 << 20, 1);
+    harness.write(7, 10, None).unwrap();
+    let (bytes, now) = (key_bytes(7), harness.now());
+    let key = harness.hasher.key(&bytes);
+    harness.partition.entry(key, now).note_use(Marks::FETCHED);
+    let replica = harness.partition.replicate(key, true, u32::MAX).unwrap();
     let is_read = || [u32::MAX, 0].map(|epoch| replica.item(now, epoch).is_some());
     assert_eq!(is_read(), [true, false]);
     for epoch in [0, u32::MAX] {
-        subject.partition.replicate(key, true, epoch).unwrap();
+        harness.partition.replicate(key, true, epoch).unwrap();
         assert_eq!(is_read(), [false, true], "asked for in {epoch}");
     }
 }
 
 #[test]
 fn a_peek_tells_whether_the_item_is_live_and_leaves_it_there() {
-    let mut subject = Subject::new(4 << 20, 1);
-    subject.write(7, 10, Some(2)).unwrap();
+    let mut harness = Harness::new(4 << 20, 1);
+    harness.write(7, 10, Some(2)).unwrap();
     let peek = |key, unix_seconds| {
-        let (bytes, now) = (key_bytes(key), subject.pool.now(unix_seconds));
-        subject.partition.peek(subject.hasher.key(&bytes), now).map(|(_, liveness)| liveness)
+        let (bytes, now) = (key_bytes(key), harness.pool.now(unix_seconds));
+        harness.partition.peek(harness.hasher.key(&bytes), now).map(|(_, liveness)| liveness)
     };
     assert_eq!(
         [peek(7, 1002), peek(7, 1001), peek(8, 1001)],
@@ -275,38 +276,38 @@ proptest! {
         limit_bytes in prop::sample::select(&[200usize << 10, 4 << 20, 256 << 20][..]),
         seed: u64,
     ) {
-        let mut subject = Subject::new(limit_bytes, seed);
-        steps.iter().for_each(|step| subject.apply_between_hints_and_use(step));
-        subject.apply(&Step::Read { first: 0, count: 4500 });
-        prop_assert_eq!(subject.partition.counts().total().items as usize, subject.model.len());
+        let mut harness = Harness::new(limit_bytes, seed);
+        steps.iter().for_each(|step| harness.apply_between_hints_and_use(step));
+        harness.apply(&Step::Read { first: 0, count: 4500 });
+        prop_assert_eq!(harness.partition.counts().total().items as usize, harness.model.len());
 
         // The index grows and shrinks under the scan, which must still meet each old key once.
-        let mut expected: Vec<_> = subject.model.keys().map(|&key| key_bytes(key)).collect();
+        let mut expected: Vec<_> = harness.model.keys().map(|&key| key_bytes(key)).collect();
         let (mut cursor, mut met, mut slices) = (Some(Cursor::default()), Vec::new(), 0);
         while let Some(from) = cursor {
-            cursor = subject.partition.scan(from, subject.now(), |item| {
-                met.extend((item.expiry() != LATECOMER).then(|| item.key().to_vec()));
+            cursor = harness.partition.scan(from, harness.now(), |item| {
+                met.extend((item.expiry() != WRITTEN_DURING_SCAN).then(|| item.key().to_vec()));
             });
-            let now = subject.now();
-            subject.partition.run_maintenance(now);
+            let now = harness.now();
+            harness.partition.run_maintenance(now);
             slices += 1;
             if slices == 2 {
-                let ttl = Some(LATECOMER.0 - now.unix_seconds);
-                subject.apply(&Step::Write { first: 10_000, count: 3000, bytes: 0, ttl });
+                let ttl = Some(WRITTEN_DURING_SCAN.0 - now.unix_seconds);
+                harness.apply(&Step::Write { first: 10_000, count: 3000, bytes: 0, ttl });
             }
         }
         met.sort();
         expected.sort();
         prop_assert_eq!(met, expected);
 
-        subject.apply(&Step::Remove { first: 0, count: 13_000 });
-        let now = subject.now();
+        harness.apply(&Step::Remove { first: 0, count: 13_000 });
+        let now = harness.now();
         for _ in 0..1000 {
-            subject.partition.run_maintenance(now);
+            harness.partition.run_maintenance(now);
         }
-        prop_assert!(!subject.partition.needs_maintenance(now));
-        let total = subject.partition.counts().total();
+        prop_assert!(!harness.partition.needs_maintenance(now));
+        let total = harness.partition.counts().total();
         prop_assert_eq!((total.items, total.bytes), (0, 0));
-        prop_assert_eq!((subject.pool.used_blocks(), subject.pool.transit_bytes()), (0, 0));
+        prop_assert_eq!((harness.pool.used_blocks(), harness.pool.transit_bytes()), (0, 0));
     }
 }

@@ -4,13 +4,13 @@ use crate::{Error, Facts, Reply, StoreMode, Style};
 const RESPONSE_MAGIC: u8 = 0x81;
 
 /// A status, and the message that goes with it. Clients show these, so they are memcached's.
-type Failure = (u8, &'static str);
+type ErrorStatus = (u8, &'static str);
 
-const NOT_FOUND: Failure = (0x01, "Not found");
-const EXISTS: Failure = (0x02, "Data exists for key.");
+const NOT_FOUND: ErrorStatus = (0x01, "Not found");
+const EXISTS: ErrorStatus = (0x02, "Data exists for key.");
 
 #[derive(Default)]
-struct Head<'a> {
+struct ResponseHead<'a> {
     status: u8,
     cas: u64,
     extras: &'a [u8],
@@ -23,7 +23,7 @@ pub(crate) fn write_hit_start(out: &mut Vec<u8>, hit: &Facts<'_>, style: Style) 
     let verb = Verb::of(style.opcode);
     let key = if verb.returns_key() { hit.key } else { &[] };
     let value_bytes = if verb == Verb::Touch { 0 } else { hit.value_bytes };
-    Head { status: 0, cas: hit.cas, extras: &hit.flags.to_be_bytes(), key, value_bytes }
+    ResponseHead { status: 0, cas: hit.cas, extras: &hit.flags.to_be_bytes(), key, value_bytes }
         .write(out, style);
     verb != Verb::Touch
 }
@@ -35,7 +35,7 @@ pub(crate) fn write_reply(out: &mut Vec<u8>, reply: Reply, facts: &Facts<'_>, st
 
 /// A success that concerns no item.
 pub(crate) fn write_packet(out: &mut Vec<u8>, style: Style, key: &[u8], value: &[u8]) {
-    Head { key, value_bytes: value.len(), ..Head::default() }.write(out, style);
+    ResponseHead { key, value_bytes: value.len(), ..ResponseHead::default() }.write(out, style);
     out.extend_from_slice(value);
 }
 
@@ -43,7 +43,7 @@ pub(crate) fn write_packet(out: &mut Vec<u8>, style: Style, key: &[u8], value: &
 fn write_result(out: &mut Vec<u8>, reply: Reply, key: &[u8], cas: u64, style: Style) {
     let verb = Verb::of(style.opcode);
     let (status, message) = match reply {
-        Reply::Error(error) => failure(error),
+        Reply::Error(error) => error_status(error),
         Reply::NotFound => NOT_FOUND,
         Reply::Exists => EXISTS,
         Reply::NotStored if verb == Verb::Store(StoreMode::Add) => EXISTS,
@@ -51,23 +51,26 @@ fn write_result(out: &mut Vec<u8>, reply: Reply, key: &[u8], cas: u64, style: St
         Reply::NotStored => (0x05, "Not stored."),
         _ if style.quiet => return,
         Reply::Miss if verb.returns_key() => {
-            return Head { status: NOT_FOUND.0, key, ..Head::default() }.write(out, style);
+            return ResponseHead { status: NOT_FOUND.0, key, ..ResponseHead::default() }
+                .write(out, style);
         }
         Reply::Miss => NOT_FOUND,
-        Reply::Stored => return Head { cas, ..Head::default() }.write(out, style),
+        Reply::Stored => return ResponseHead { cas, ..ResponseHead::default() }.write(out, style),
         Reply::Number(number) => {
-            Head { cas, value_bytes: size_of::<u64>(), ..Head::default() }.write(out, style);
+            ResponseHead { cas, value_bytes: size_of::<u64>(), ..ResponseHead::default() }
+                .write(out, style);
             return out.extend_from_slice(&number.to_be_bytes());
         }
         Reply::LoggedIn => (0, "Authenticated"),
         Reply::Mechanisms => (0, "PLAIN"),
         Reply::Deleted | Reply::Ok | Reply::Reset | Reply::Noop => (0, ""),
     };
-    Head { status, value_bytes: message.len(), ..Head::default() }.write(out, style);
+    ResponseHead { status, value_bytes: message.len(), ..ResponseHead::default() }
+        .write(out, style);
     out.extend_from_slice(message.as_bytes());
 }
 
-fn failure(error: Error) -> Failure {
+fn error_status(error: Error) -> ErrorStatus {
     match error {
         Error::DetailDisabled => NOT_FOUND,
         Error::TooLarge | Error::TooLargeForUdp => (0x03, "Too large."),
@@ -82,7 +85,7 @@ fn failure(error: Error) -> Failure {
     }
 }
 
-impl Head<'_> {
+impl ResponseHead<'_> {
     /// Writes all of the packet but its value.
     #[inline(always)]
     fn write(self, out: &mut Vec<u8>, style: Style) {

@@ -14,7 +14,7 @@ const MAX_LOGIN_BYTES: usize = 4096;
 /// As a counter's time to live, it means that a missing counter is not created.
 const DO_NOT_CREATE: u32 = u32::MAX;
 
-struct Header {
+struct RequestHeader {
     verb: Verb,
     style: Style,
     extras_bytes: usize,
@@ -27,14 +27,14 @@ struct Header {
 pub(crate) fn packet<'a>(input: &'a [u8], limits: &Limits, needs_login: bool) -> Option<Step<'a>> {
     let bytes = input.first_chunk::<HEADER_BYTES>()?;
     if bytes[0] != REQUEST_MAGIC {
-        return step(Request::HANG_UP, HEADER_BYTES, State::SkipAll);
+        return step(Request::CLOSE_ON_ERROR, HEADER_BYTES, State::SkipAll);
     }
-    let header = Header::read(bytes);
-    let Header { verb, style, extras_bytes, key_bytes, body_bytes, cas } = header;
+    let header = RequestHeader::read(bytes);
+    let RequestHeader { verb, style, extras_bytes, key_bytes, body_bytes, cas } = header;
     let then = Boundary::Packet { needs_login };
-    if let Some(error) = header.fatal_flaw(needs_login) {
-        let farewell = Some((Reply::Error(error), style));
-        return step(Request::Close { farewell, is_error: true }, HEADER_BYTES, State::SkipAll);
+    if let Some(error) = header.fatal_error(needs_login) {
+        let last_reply = Some((Reply::Error(error), style));
+        return step(Request::Close { last_reply, is_error: true }, HEADER_BYTES, State::SkipAll);
     }
     if verb == Verb::Unknown || (verb.is_about_login() && !limits.offers_sasl) {
         return step(
@@ -74,7 +74,7 @@ pub(crate) fn packet<'a>(input: &'a [u8], limits: &Limits, needs_login: bool) ->
             compare: NonZeroU64::new(cas),
             ..Arithmetic::default()
         })),
-        Verb::Quit => Request::Close { farewell: Some((Reply::Ok, style)), is_error: false },
+        Verb::Quit => Request::Close { last_reply: Some((Reply::Ok, style)), is_error: false },
         Verb::Flush => Request::Admin(Admin::FlushAll(exptime_at(0)), style),
         Verb::Noop => Request::Answered(Reply::Noop, style),
         Verb::Version => Request::Admin(Admin::Version, style),
@@ -89,13 +89,15 @@ pub(crate) fn packet<'a>(input: &'a [u8], limits: &Limits, needs_login: bool) ->
 
 /// `None` unless `input` starts with a header.
 pub(crate) fn style_of(input: &[u8]) -> Option<Style> {
-    Some(Header::read(input.first_chunk().filter(|header| header[0] == REQUEST_MAGIC)?).style)
+    Some(
+        RequestHeader::read(input.first_chunk().filter(|header| header[0] == REQUEST_MAGIC)?).style,
+    )
 }
 
 /// SASL PLAIN, which takes one step. Trying to log in ends an earlier login.
 #[cold]
 fn login<'a>(
-    header: &Header,
+    header: &RequestHeader,
     mechanism: &[u8],
     input: &'a [u8],
     head_bytes: usize,
@@ -112,7 +114,7 @@ fn login<'a>(
     step(Request::Login { user, password, style }, consumed, skip(end - consumed, then))
 }
 
-impl Header {
+impl RequestHeader {
     #[inline(always)]
     fn read(bytes: &[u8; HEADER_BYTES]) -> Self {
         let (opcode, opaque) = (bytes[1], u32_at(bytes, 12).to_be_bytes());
@@ -129,7 +131,7 @@ impl Header {
 
     /// An error after which the connection is closed.
     #[inline(always)]
-    fn fatal_flaw(&self, needs_login: bool) -> Option<Error> {
+    fn fatal_error(&self, needs_login: bool) -> Option<Error> {
         let Some(value_bytes) = self.body_bytes.checked_sub(self.extras_bytes + self.key_bytes)
         else {
             return Some(Error::UnknownCommand);

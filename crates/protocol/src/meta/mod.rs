@@ -1,7 +1,7 @@
 //! The meta commands.
 //!
-//! A reply's flags follow the order of the request's, so the parser notes those that matter in an
-//! *echo*: each is its letter, then for `O` a length and the token, and for `T` and `N` the time.
+//! A reply's flags follow the order of the request's, so the parser records those that matter in an
+//! *echo*. Each is its letter, then for `O` a length and the token, and for `T` and `N` the time.
 
 mod encode;
 mod flags;

@@ -110,7 +110,7 @@ pub(super) fn other(words: Words<'_>) -> Request<'static> {
         [b"slabs", ref rest @ ..] => slabs(rest),
         // A browser was pointed at us: its headers and body must not run as commands.
         [_, _, ..] if words.last().is_some_and(|word| word.starts_with(b"HTTP/")) => {
-            return Request::HANG_UP;
+            return Request::CLOSE_ON_ERROR;
         }
         _ => UNKNOWN,
     };

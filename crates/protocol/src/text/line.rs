@@ -70,7 +70,7 @@ fn other_than_set<'a>(
         b"stats" => return whole(admin::stats(words, Style::default())),
         b"watch" => return whole(admin::watch(words)),
         b"version" => return whole(Request::Admin(Admin::Version, Style::default())),
-        b"quit" => return whole(Request::Close { farewell: None, is_error: false }),
+        b"quit" => return whole(Request::Close { last_reply: None, is_error: false }),
         _ => return whole(admin::other(Words(line))),
     };
     storage(words, mode)
@@ -111,7 +111,7 @@ fn get_and_touch<'a>(line: &[u8], name: &[u8], mut words: Words<'_>) -> Option<L
     })
 }
 
-/// A command of a key and at most one argument. `operation` gives `None` if that is missing.
+/// A command of a key and at most one argument. `operation` returns `None` if that is missing.
 fn on_key<'a>(
     mut words: Words<'a>,
     operation: impl FnOnce(Option<&[u8]>) -> Option<Result<Operation, Error>>,

@@ -16,7 +16,7 @@ pub(crate) fn login(input: &[u8]) -> Option<Step<'_>> {
     let line_bytes = match memchr(b'\n', &input[..input.len().min(MAX_LINE_BYTES)]) {
         None if input.len() < MAX_LINE_BYTES => return None,
         Some(end) if end + 1 >= MIN_LINE_BYTES => end + 1,
-        _ => return step(Request::HANG_UP, input.len(), then),
+        _ => return step(Request::CLOSE_ON_ERROR, input.len(), then),
     };
     let mut words = Words(input[..line_bytes].trim_ascii_end());
     let length = words.nth(4).and_then(number::unsigned::<u32>);

@@ -7,7 +7,7 @@ use crate::{Command, Exptime, Limits, MAX_KEY_BYTES, Operation, Store, StoreMode
 /// Nine digits fit any field.
 const MAX_DIGITS: usize = 9;
 
-/// A get of one key, or the next key of a multiget. Gives its length and the state after it.
+/// A get of one key, or the next key of a multiget. Returns its length and the state after it.
 #[inline(always)]
 pub(crate) fn get(input: &[u8], state: State) -> Option<(Command<'_>, usize, State)> {
     let (rest, with_cas) = match state {
@@ -27,7 +27,7 @@ pub(crate) fn get(input: &[u8], state: State) -> Option<(Command<'_>, usize, Sta
     Some((Command::new(Operation::Get, key, style), input.len() - rest.len(), next))
 }
 
-/// A set whose value has arrived. Gives its length.
+/// A set whose value has arrived. Returns its length.
 #[inline(always)]
 pub(crate) fn set<'a>(input: &'a [u8], limits: &Limits) -> Option<(Command<'a>, usize)> {
     let (key, rest) = key(input.strip_prefix(b"set ")?)?;

@@ -61,7 +61,7 @@ fn long_line<'a>(start: &'a [u8], scratch: &'a mut Scratch) -> Option<Step<'a>> 
             step(Request::Skipped, keys_at, State::Keys { touch, with_cas })
         }
         Some(Line::Whole(refusal)) => step(refusal, start.len(), State::SkipLine),
-        _ => step(Request::HANG_UP, start.len(), State::SkipLine),
+        _ => step(Request::CLOSE_ON_ERROR, start.len(), State::SkipLine),
     }
 }
 

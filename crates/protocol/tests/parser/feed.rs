@@ -52,7 +52,7 @@ pub fn parse_with<'a>(
     parsed
 }
 
-/// Whatever the short way takes, the full grammar must read in the same way. True if it took any.
+/// Whatever the fast path takes, the full grammar must read in the same way. True if it took any.
 pub fn check_plain(mut parser: Parser, input: &[u8]) -> bool {
     let set = parser.plain_set(input, &LIMITS).map(|(set, consumed)| (set, consumed, parser));
     let Some((command, consumed, next)) = parser.plain_get(input).or(set) else { return false };

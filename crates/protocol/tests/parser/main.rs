@@ -8,7 +8,7 @@ use tessera_protocol::{Exptime, Operation, Parser, Protocol, Request, Scratch, S
 use crate::feed::{LIMITS, Parsed, check_nothing_passes_before_login, check_plain, parse};
 
 /// Mostly the protocol's own words, in any order, so that the input gets far into the grammar.
-fn babble() -> impl Strategy<Value = Vec<u8>> {
+fn random_lines() -> impl Strategy<Value = Vec<u8>> {
     let words = "get gets gat gats set add cas append incr decr touch delete flush_all verbosity \
                  stats version lru_crawler metadump slabs watch \
                  mg ms md ma me mn b q v T1 N-1 O1 MA C0 YQ== \
@@ -52,7 +52,7 @@ fn packets() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn any_protocol() -> impl Strategy<Value = Vec<u8>> {
-    prop_oneof![babble(), packets()]
+    prop_oneof![random_lines(), packets()]
 }
 
 fn key() -> impl Strategy<Value = Vec<u8>> {
@@ -88,7 +88,7 @@ proptest! {
     }
 
     #[test]
-    fn usual_requests_take_the_short_way_and_damaged_ones_read_the_same(
+    fn usual_requests_take_the_fast_path_and_damaged_ones_read_the_same(
         key in "[!-~]{1,40}|[!-~]{245,250}",
         (flags, exptime, value) in (0..999_999_999, 0..999_999_999, "[a-z]{0,20}"),
         noreply in "( noreply)?",

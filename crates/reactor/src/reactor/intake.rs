@@ -204,7 +204,7 @@ impl Reactor {
                 *next = if is_accepted { next.logged_in() } else { *next };
                 Ok(())
             }
-            Request::Close { farewell, is_error } => {
+            Request::Close { last_reply: farewell, is_error } => {
                 farewell.map_or(Ok(()), |(reply, style)| self.answer_now(id, reply, style))?;
                 self.connections[id].farewell =
                     if is_error { Farewell::Error } else { Farewell::Normal };

@@ -13,7 +13,7 @@ const MAX_WEIGHT: u32 = 16;
 /// An item that is written again after its miss is promoted anyway, so probation gains less.
 const MAIN_BIAS: i64 = 2;
 
-/// One partition's, by [`Queue`].
+/// One partition's counts, by [`Queue`].
 #[derive(Default)]
 pub(crate) struct Feedback {
     evictions: [u32; 2],

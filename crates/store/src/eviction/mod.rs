@@ -48,7 +48,7 @@ impl Eviction {
 
     /// The main queue goes round at least once while the pool turns over so many times. Otherwise
     /// its idle items would stay for as long as no others are promoted.
-    fn turnovers_per_lap(self) -> u64 {
+    fn turnovers_per_cycle(self) -> u64 {
         match self {
             Self::Balanced => 2,
             Self::Frequency => 4,
@@ -99,17 +99,17 @@ impl Pool {
 
     /// Whether a block that joined the main queue at this tick has waited too long for its turn.
     pub(crate) fn is_overdue_in_main(&self, tick: u64, now: Now) -> bool {
-        let lap_ticks = self.eviction().turnovers_per_lap() * self.capacity_blocks() as u64;
-        now.tick.saturating_sub(tick) > lap_ticks
+        let cycle_ticks = self.eviction().turnovers_per_cycle() * self.capacity_blocks() as u64;
+        now.tick.saturating_sub(tick) > cycle_ticks
     }
 
     /// Whether a partition's main queue has room for items that were read only soon after their
     /// write. It has while it is small, or goes round slowly.
-    pub(crate) fn is_main_roomy(&self, own: &EvictionSummary, now: Now) -> bool {
+    pub(crate) fn main_has_room(&self, own: &EvictionSummary, now: Now) -> bool {
         let probation_bytes = own.queue_bytes[Queue::Probation as usize] * self.partitions() as u64;
-        let lap_ticks = now.tick.checked_sub(own.oldest_tick[Queue::Main as usize]);
+        let cycle_ticks = now.tick.checked_sub(own.oldest_tick[Queue::Main as usize]);
         probation_bytes > self.balanced_probation_bytes() / 8 * 9
-            || lap_ticks.is_none_or(|ticks| ticks > self.capacity_blocks() as u64)
+            || cycle_ticks.is_none_or(|ticks| ticks > self.capacity_blocks() as u64)
     }
 
     fn balanced_probation_bytes(&self) -> u64 {

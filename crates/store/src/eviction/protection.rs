@@ -20,7 +20,7 @@ const MAX_CORRELATED_SERIALS: u64 = 1 << 28;
 pub(crate) struct Protection {
     /// Oldest first.
     checkpoints: VecDeque<Checkpoint>,
-    /// Lower serial numbers have had their time.
+    /// Lower serial numbers are no longer protected.
     first_serial: u64,
     /// Reads of the records with so many of the latest serial numbers do not count as hits.
     correlated_serials: u32,
@@ -73,7 +73,7 @@ impl Protection {
         }
     }
 
-    /// The serial numbers that eviction must spare. Unless `is_exact`, there may be a few more.
+    /// The serial numbers that eviction must keep. Unless `is_exact`, there may be a few more.
     pub fn serials(&mut self, pool: &Pool, next_serial: u64, is_exact: bool) -> Range<u64> {
         if !is_exact && horizon(pool) < self.next_horizon {
             return self.first_serial..next_serial;

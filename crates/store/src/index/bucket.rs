@@ -114,7 +114,7 @@ impl Bucket {
         })
     }
 
-    /// Gives the queue that the ghost's item left, but only the first time.
+    /// Returns the queue that the ghost's item left, but only the first time.
     pub fn miss_ghost(&mut self, slot: usize) -> Option<Queue> {
         let word = self.words[slot];
         self.words[slot] |= WAS_MISSED;

@@ -11,8 +11,8 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 
 use self::bucket::{Bucket, GhostClock, SLOTS};
-use self::resize::Move;
-pub(crate) use self::resize::Surroundings;
+use self::resize::PageMove;
+pub(crate) use self::resize::ResizeContext;
 use crate::block::Block;
 use crate::cpu;
 use crate::hash::KeyHash;
@@ -22,7 +22,7 @@ use crate::pool::MAX_BLOCK_BYTES;
 /// Those of a page, and of the one that is moving to it.
 type Addresses = ArrayVec<Address, { 2 * MAX_BLOCK_BYTES / size_of::<Bucket>() * SLOTS }>;
 
-struct Page {
+struct IndexPage {
     block: Block,
     len: usize,
     /// It holds the keys whose path starts with the `depth` bits of `prefix`.
@@ -30,7 +30,7 @@ struct Page {
     depth: u32,
 }
 
-impl Page {
+impl IndexPage {
     fn addresses(&self) -> impl Iterator<Item = Address> {
         self.buckets().iter().flat_map(Bucket::entries).map(|(_, address)| address)
     }
@@ -103,11 +103,11 @@ pub(crate) struct Index {
     /// A page number for each value of a path's first `depth` bits. Empty without pages.
     directory: Vec<u32>,
     depth: u32,
-    pages: Vec<Page>,
+    pages: Vec<IndexPage>,
     buckets_per_page: usize,
     len: usize,
     ghost_clock: GhostClock,
-    moving: Option<Move>,
+    moving: Option<PageMove>,
     merge_cursor: usize,
     /// Lowered when no pair of pages could merge, so that we do not keep looking.
     merge_below_len: usize,
@@ -222,7 +222,7 @@ impl Index {
         })
     }
 
-    /// For a read that has missed. Gives the queue that the key has a ghost of, once for each.
+    /// For a read that has missed. Returns the queue that the key has a ghost of, once for each.
     #[inline]
     pub fn miss_ghost(&mut self, hash: KeyHash) -> Option<Queue> {
         let (page, home) = (self.page_number(hash)?, self.probe(hash, 0));

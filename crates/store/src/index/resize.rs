@@ -6,7 +6,7 @@
 use arrayvec::ArrayVec;
 
 use super::bucket::SLOTS;
-use super::{Index, Page, Position};
+use super::{Index, IndexPage, Position};
 use crate::block::Block;
 use crate::hash::{Hasher, KeyHash};
 use crate::log::Log;
@@ -21,11 +21,11 @@ const MERGE_PERCENT: usize = 75;
 const SPARSE_PERCENT: usize = 33;
 /// Each insert moves about this many entries.
 const SLICE_ENTRIES: usize = 24;
-const SLICES_PER_UPKEEP: usize = 8;
+const SLICES_PER_SHRINK: usize = 8;
 
 /// The directory already names `to` for keys that may still lie in `from`.
 #[derive(Clone, Copy)]
-pub(super) struct Move {
+pub(super) struct PageMove {
     pub from: usize,
     pub to: usize,
     next_bucket: usize,
@@ -34,7 +34,7 @@ pub(super) struct Move {
 
 /// What resizing needs of the rest of a partition.
 #[derive(Clone, Copy)]
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct ResizeContext<'a> {
     pub pool: &'a Pool,
     pub log: &'a Log,
     pub hasher: &'a Hasher,
@@ -43,47 +43,49 @@ pub(crate) struct Surroundings<'a> {
 impl Index {
     /// Makes sure that the next [`Self::insert`] of this key finds a slot.
     #[inline(always)]
-    pub fn reserve(&mut self, hash: KeyHash, around: Surroundings<'_>) -> Result<(), NoRoom> {
+    pub fn reserve(&mut self, hash: KeyHash, context: ResizeContext<'_>) -> Result<(), NoRoom> {
         match self.page_number(hash) {
             Some(page)
-                if self.pages[page].len < self.share(SPLIT_PERCENT) && self.moving.is_none() =>
+                if self.pages[page].len < self.percent_of_slots(SPLIT_PERCENT)
+                    && self.moving.is_none() =>
             {
                 Ok(())
             }
-            _ => self.grow(hash, around),
+            _ => self.grow(hash, context),
         }
     }
 
     pub fn is_sparse(&self) -> bool {
         let is_merging = self.moving.is_some_and(|moving| moving.empties_page);
-        let sparse_len = self.merge_below_len.min(self.pages.len() * self.share(SPARSE_PERCENT));
+        let sparse_len =
+            self.merge_below_len.min(self.pages.len() * self.percent_of_slots(SPARSE_PERCENT));
         is_merging || (self.pages.len() > 1 && self.len < sparse_len)
     }
 
     /// One step towards having a page fewer.
-    pub fn shrink(&mut self, around: Surroundings<'_>) {
+    pub fn shrink(&mut self, context: ResizeContext<'_>) {
         if self.moving.is_none() {
             self.start_merge();
         }
-        (0..SLICES_PER_UPKEEP).for_each(|_| self.move_slice(around));
+        (0..SLICES_PER_SHRINK).for_each(|_| self.move_slice(context));
     }
 
     #[cold]
-    fn grow(&mut self, hash: KeyHash, around: Surroundings<'_>) -> Result<(), NoRoom> {
+    fn grow(&mut self, hash: KeyHash, context: ResizeContext<'_>) -> Result<(), NoRoom> {
         if self.pages.is_empty() {
-            let block = around.pool.take(Purpose::Write)?;
+            let block = context.pool.take(Purpose::Write)?;
             self.directory.push(0);
             self.add_page(block, 0, 0);
         }
         loop {
-            self.move_slice(around);
+            self.move_slice(context);
             let page = self.page_number(hash).expect("there is a page");
             let percent = if self.moving.is_some() { URGENT_PERCENT } else { SPLIT_PERCENT };
-            if self.pages[page].len < self.share(percent) {
+            if self.pages[page].len < self.percent_of_slots(percent) {
                 return Ok(());
             }
             if self.moving.is_none() {
-                self.start_split(page, around.pool.take(Purpose::Write)?);
+                self.start_split(page, context.pool.take(Purpose::Write)?);
             }
         }
     }
@@ -97,7 +99,7 @@ impl Index {
         (old.prefix, old.depth) = (old.prefix << 1, old.depth + 1);
         let (prefix, depth, to) = (old.prefix | 1, old.depth, self.pages.len());
         self.add_page(block, prefix, depth);
-        self.moving = Some(Move { from, to, next_bucket: 0, empties_page: false });
+        self.moving = Some(PageMove { from, to, next_bucket: 0, empties_page: false });
         self.merge_below_len = usize::MAX;
     }
 
@@ -107,20 +109,22 @@ impl Index {
             let page = &self.pages[self.merge_cursor];
             let sibling = self.directory[(page.prefix ^ 1) << (self.depth - page.depth)] as usize;
             let other = &self.pages[sibling];
-            if other.depth == page.depth && page.len + other.len <= self.share(MERGE_PERCENT) {
+            if other.depth == page.depth
+                && page.len + other.len <= self.percent_of_slots(MERGE_PERCENT)
+            {
                 let (from, to) = (sibling, self.merge_cursor);
                 let page = &mut self.pages[to];
                 (page.prefix, page.depth) = (page.prefix >> 1, page.depth - 1);
                 self.point_directory_at(to);
-                self.moving = Some(Move { from, to, next_bucket: 0, empties_page: true });
+                self.moving = Some(PageMove { from, to, next_bucket: 0, empties_page: true });
                 return;
             }
         }
         self.merge_below_len = self.len / 2;
     }
 
-    fn move_slice(&mut self, Surroundings { pool, log, hasher }: Surroundings<'_>) {
-        let Some(mut moving @ Move { from, .. }) = self.moving else { return };
+    fn move_slice(&mut self, ResizeContext { pool, log, hasher }: ResizeContext<'_>) {
+        let Some(mut moving @ PageMove { from, .. }) = self.moving else { return };
         let mut entries = ArrayVec::<_, { SLICE_ENTRIES + SLOTS }>::new();
         while entries.len() < SLICE_ENTRIES && moving.next_bucket < self.buckets_per_page {
             let at = |slot| Position::new(from, moving.next_bucket, slot);
@@ -148,7 +152,7 @@ impl Index {
 
     fn add_page(&mut self, mut block: Block, prefix: usize, depth: u32) {
         block.fill(0);
-        self.pages.push(Page { block, len: 0, prefix, depth });
+        self.pages.push(IndexPage { block, len: 0, prefix, depth });
         self.point_directory_at(self.pages.len() - 1);
     }
 
@@ -160,7 +164,7 @@ impl Index {
 
     /// A number of entries, as a share of one page's slots.
     #[inline(always)]
-    fn share(&self, percent: usize) -> usize {
+    fn percent_of_slots(&self, percent: usize) -> usize {
         self.buckets_per_page * SLOTS * percent / 100
     }
 }

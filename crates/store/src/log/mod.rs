@@ -1,15 +1,15 @@
-//! Item memory: records appended to blocks, which stand in two queues by age.
+//! Item memory: records appended to blocks, which are kept in two queues by age.
 //!
 //! There are no size classes. A value may run on into the next block, so hardly a byte is lost at
 //! a block's end. A record dies in place, and a block is freed once no live record touches it.
 
-mod expiry;
+mod sweeps;
 mod victims;
 mod waste;
 
 use std::sync::Arc;
 
-use self::expiry::Calendar;
+use self::sweeps::SweepSchedule;
 use self::waste::WasteList;
 use crate::block::Block;
 use crate::cpu::{self, Span};
@@ -86,9 +86,9 @@ pub(crate) struct Log {
     unused_ids: Vec<BlockId>,
     queues: [QueueEnds; 2],
     waste: WasteList,
-    calendar: Calendar,
+    sweeps: SweepSchedule,
     sample_cursor: usize,
-    deaths: u32,
+    generation: u32,
 }
 
 impl Log {
@@ -100,9 +100,9 @@ impl Log {
             unused_ids: Vec::new(),
             queues: Default::default(),
             waste: WasteList::new(&pool),
-            calendar: Calendar::new(),
+            sweeps: SweepSchedule::new(),
             sample_cursor: 0,
-            deaths: 0,
+            generation: 0,
             pool,
         }
     }
@@ -156,10 +156,10 @@ impl Log {
         addresses.for_each(|address| self.span(address, USUAL_HEAD_BYTES).prefetch());
     }
 
-    /// While this stays the same, every live record stays where it is.
+    /// Rises whenever a record dies. While it stays the same, every live record stays where it is.
     #[inline(always)]
-    pub fn deaths(&self) -> u32 {
-        self.deaths
+    pub fn generation(&self) -> u32 {
+        self.generation
     }
 
     /// What [`Self::span`] has to read first.
@@ -216,17 +216,17 @@ impl Log {
     #[inline]
     pub fn kill(&mut self, address: Address, header: Header, blob_bytes: usize) {
         header.dead().write(self.head_mut(address));
-        self.deaths = self.deaths.wrapping_add(1);
+        self.generation = self.generation.wrapping_add(1);
         let (id, offset) = self.locate(address);
         let info = &mut self.info[id.index()];
         info.blob_bytes -= blob_bytes as u32;
         self.queues[info.queue as usize].bytes -= blob_bytes;
         let crosses = offset + header.record_bytes() > self.pool.block_bytes();
         let next = info.continued_in;
-        self.discount(id, header.record_bytes());
+        self.subtract_live_bytes(id, header.record_bytes());
         if crosses {
             self.info[next.index()].continues = None;
-            self.discount(next, header.record_bytes());
+            self.subtract_live_bytes(next, header.record_bytes());
         }
     }
 
@@ -240,7 +240,7 @@ impl Log {
         let queue = &mut self.queues[self.info[id.index()].queue as usize];
         if queue.open == Some(id) {
             queue.open = None;
-            self.seal(id);
+            self.on_closed(id);
         }
     }
 
@@ -288,18 +288,18 @@ impl Log {
     }
 
     #[inline]
-    pub fn note_expiry(&mut self, address: Address, expiry: Expiry) {
+    pub fn schedule_sweep(&mut self, address: Address, expiry: Expiry) {
         if expiry != Expiry::NEVER {
-            self.calendar.note(self.locate(address).0, expiry);
+            self.sweeps.schedule(self.locate(address).0, expiry);
         }
     }
 
-    pub fn calendar(&self) -> &Calendar {
-        &self.calendar
+    pub fn sweeps(&self) -> &SweepSchedule {
+        &self.sweeps
     }
 
-    pub fn calendar_mut(&mut self) -> &mut Calendar {
-        &mut self.calendar
+    pub fn sweeps_mut(&mut self) -> &mut SweepSchedule {
+        &mut self.sweeps
     }
 
     /// Forgets every record. The tables keep their memory, since returning it takes long.
@@ -307,9 +307,9 @@ impl Log {
         self.info.clear();
         self.unused_ids.clear();
         self.queues = Default::default();
-        self.waste.forget_blocks();
-        self.calendar.forget_blocks();
-        self.deaths = self.deaths.wrapping_add(1);
+        self.waste.remove_all_blocks();
+        self.sweeps.remove_all_blocks();
+        self.generation = self.generation.wrapping_add(1);
         std::mem::take(&mut self.blocks).into_iter().flatten()
     }
 
@@ -358,23 +358,23 @@ impl Log {
         if id.index() == self.blocks.len() {
             self.blocks.push(Some(block));
             self.info.push(info);
-            self.calendar.add_block();
+            self.sweeps.add_block();
             self.waste.add_block();
         } else {
             self.blocks[id.index()] = Some(block);
             self.info[id.index()] = info;
         }
         if let Some(closed) = closed {
-            self.seal(closed);
+            self.on_closed(closed);
         }
         Ok(id)
     }
 
     /// For a block that has just ceased to be open.
-    fn seal(&mut self, id: BlockId) {
+    fn on_closed(&mut self, id: BlockId) {
         let unused_bytes = self.unused_bytes(id);
         self.queues[self.info[id.index()].queue as usize].padding_bytes += unused_bytes;
-        self.discount(id, 0);
+        self.subtract_live_bytes(id, 0);
     }
 
     fn unused_bytes(&self, id: BlockId) -> usize {
@@ -382,7 +382,7 @@ impl Log {
     }
 
     #[inline(always)]
-    fn discount(&mut self, id: BlockId, dead_bytes: usize) {
+    fn subtract_live_bytes(&mut self, id: BlockId, dead_bytes: usize) {
         let is_open = self.is_open(id);
         let info = &mut self.info[id.index()];
         info.live_bytes -= dead_bytes as u32;
@@ -411,7 +411,7 @@ impl Log {
             None => ends.newest = older,
         }
         ends.bytes -= self.pool.block_bytes();
-        self.calendar.clear(id);
+        self.sweeps.clear(id);
         self.unused_ids.push(id);
         self.pool.release(self.blocks[id.index()].take());
     }

@@ -34,7 +34,7 @@ impl WasteList {
         self.listed.push(false);
     }
 
-    pub fn forget_blocks(&mut self) {
+    pub fn remove_all_blocks(&mut self) {
         self.blocks.clear();
         self.listed.clear();
     }
@@ -50,7 +50,7 @@ impl WasteList {
         }
     }
 
-    /// `full_block` gives `None` for a block that is free or still open.
+    /// `full_block` returns `None` for a block that is free or still open.
     pub fn take_best<'a>(
         &mut self,
         full_block: impl Fn(BlockId) -> Option<&'a BlockInfo>,

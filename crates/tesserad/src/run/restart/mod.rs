@@ -11,7 +11,7 @@ use tessera_drivers::Wakers;
 use tessera_host::Failure;
 use tessera_host::files::read_table;
 use tessera_reactor::{Contents, Options};
-use tessera_restart::{Flaw, Loaded, Moment, Workers};
+use tessera_restart::{Clocks, LoadError, Loaded, Workers};
 
 pub use self::file::RestartFile;
 use crate::os::signals;
@@ -41,7 +41,7 @@ pub fn load(
         return Ok(());
     };
     tracing::info!("loading {file}");
-    let (limits, moment, began) =
+    let (limits, clocks, began) =
         (options.limits(contents), environment.now(options.started), Instant::now());
     let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
     let exit_if_signalled = || {
@@ -50,9 +50,9 @@ pub fn load(
             std::process::exit(0);
         }
     };
-    let loaded = opened.map_err(Flaw::from).and_then(|source| {
+    let loaded = opened.map_err(LoadError::from).and_then(|source| {
         environment.with_workers("loading", exit_if_signalled, |workers| {
-            tessera_restart::load(&source, moment, &fits, contents, workers)
+            tessera_restart::load(&source, clocks, &fits, contents, workers)
         })
     });
     exit_if_signalled();
@@ -86,13 +86,13 @@ pub fn save(
     environment: Environment<'_>,
 ) -> Result<(), Failure> {
     tracing::info!("saving to {file}");
-    let (moment, began) = (environment.now(started), Instant::now());
+    let (clocks, began) = (environment.now(started), Instant::now());
     let items = file.replace(|temporary| {
         let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, temporary);
         environment.with_workers(
             "saving",
             || {},
-            |workers| tessera_restart::save(contents, moment, &mut out, workers),
+            |workers| tessera_restart::save(contents, clocks, &mut out, workers),
         )
     })?;
     tracing::info!("saved {items} items in {:.3} s", began.elapsed().as_secs_f64());
@@ -109,7 +109,7 @@ impl Environment<'_> {
     ) -> T {
         let (layout, cpus) = (self.layout, self.layout.reactor_cpus());
         // If that CPU is not to be had, any other will do.
-        let settle = |number: usize| match cpus[number] {
+        let on_start = |number: usize| match cpus[number] {
             Some(id) => _ = core_affinity::set_for_current(CoreId { id }),
             None => _ = layout.cpus.confine_this_thread(),
         };
@@ -119,12 +119,12 @@ impl Environment<'_> {
             self.systemd.extend_timeout(&status);
             each_second();
         };
-        work(&Workers { count: cpus.len(), settle: &settle, report: &report })
+        work(&Workers { count: cpus.len(), on_start: &on_start, report: &report })
     }
 
-    fn now(self, started: Duration) -> Moment {
+    fn now(self, started: Duration) -> Clocks {
         let boot_id = read_table("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        Moment {
+        Clocks {
             cache: started + Duration::from_nanos(self.wakers.now_ns()),
             wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             uptime: ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock").into(),

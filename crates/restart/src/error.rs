@@ -2,9 +2,9 @@ use std::io;
 
 /// Why a file cannot be loaded.
 #[derive(Debug, thiserror::Error)]
-pub enum Flaw {
+pub enum LoadError {
     #[error("it is not one of Tessera's restart files")]
-    Foreign,
+    NotARestartFile,
     #[error("it has format {0}, which only a later release can read")]
     Newer(u32),
     #[error("it is cut short")]
@@ -15,7 +15,7 @@ pub enum Flaw {
     Unreadable(io::Error),
 }
 
-impl From<io::Error> for Flaw {
+impl From<io::Error> for LoadError {
     fn from(cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::UnexpectedEof => Self::Truncated,

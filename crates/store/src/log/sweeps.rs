@@ -3,10 +3,11 @@
 use super::BlockId;
 use crate::record::Expiry;
 
-/// Dates looked at in one step.
+/// Blocks looked at in one step.
 const SCAN_SLICE: usize = 4096;
 
-pub(crate) struct Calendar {
+pub(crate) struct SweepSchedule {
+    /// By block.
     due: Vec<Expiry>,
     /// No block is due before this.
     earliest: Expiry,
@@ -15,7 +16,7 @@ pub(crate) struct Calendar {
     earliest_this_pass: Expiry,
 }
 
-impl Calendar {
+impl SweepSchedule {
     pub(super) fn new() -> Self {
         Self {
             due: Vec::new(),
@@ -29,7 +30,7 @@ impl Calendar {
         self.due.push(Expiry::NEVER);
     }
 
-    pub(super) fn forget_blocks(&mut self) {
+    pub(super) fn remove_all_blocks(&mut self) {
         self.due.clear();
         *self = Self { due: std::mem::take(&mut self.due), ..Self::new() };
     }
@@ -40,9 +41,10 @@ impl Calendar {
 
     /// The block is due at `expiry` at the latest.
     #[inline]
-    pub fn note(&mut self, id: BlockId, expiry: Expiry) {
-        for date in [&mut self.due[id.index()], &mut self.earliest, &mut self.earliest_this_pass] {
-            *date = expiry.min(*date);
+    pub fn schedule(&mut self, id: BlockId, expiry: Expiry) {
+        for due_at in [&mut self.due[id.index()], &mut self.earliest, &mut self.earliest_this_pass]
+        {
+            *due_at = expiry.min(*due_at);
         }
     }
 
@@ -50,20 +52,21 @@ impl Calendar {
         self.earliest <= Expiry(unix_seconds)
     }
 
-    /// Looks through a slice of the dates. A block that it gives has no date until the next note.
+    /// Looks through a slice of the blocks. One that it returns is not due again until it is next
+    /// scheduled.
     pub fn take_due(&mut self, unix_seconds: u32) -> Option<BlockId> {
         for _ in 0..SCAN_SLICE {
-            let Some(date) = self.due.get_mut(self.cursor) else {
+            let Some(due_at) = self.due.get_mut(self.cursor) else {
                 self.cursor = 0;
                 self.earliest = std::mem::replace(&mut self.earliest_this_pass, Expiry::NEVER);
                 return None;
             };
             self.cursor += 1;
-            if *date <= Expiry(unix_seconds) {
-                *date = Expiry::NEVER;
+            if *due_at <= Expiry(unix_seconds) {
+                *due_at = Expiry::NEVER;
                 return Some(BlockId(self.cursor as u32 - 1));
             }
-            self.earliest_this_pass = self.earliest_this_pass.min(*date);
+            self.earliest_this_pass = self.earliest_this_pass.min(*due_at);
         }
         None
     }

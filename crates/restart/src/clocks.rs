@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+/// A reading of all clocks at one instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Moment {
-    /// The Unix time that expiries go by. It has left the wall clock if that has been stepped.
+pub struct Clocks {
+    /// The Unix time that expiries go by. It differs from the wall clock if that has been stepped.
     pub cache: Duration,
     pub wall: Duration,
     /// Since the machine started, time asleep included.
@@ -15,9 +16,9 @@ pub struct Moment {
 
 /// Turns the Unix seconds of the cache that saved into those of the one that loads.
 #[derive(Clone, Copy)]
-pub(crate) struct Shift(i64);
+pub(crate) struct ClockOffset(i64);
 
-impl Moment {
+impl Clocks {
     pub(crate) fn unix_seconds(&self) -> u32 {
         self.cache.as_secs() as u32
     }
@@ -28,13 +29,13 @@ impl Moment {
         by_uptime.unwrap_or(self.wall.saturating_sub(saved.wall))
     }
 
-    pub(crate) fn shift_from(&self, saved: &Self) -> Shift {
+    pub(crate) fn offset_from(&self, saved: &Self) -> ClockOffset {
         let expected = saved.cache + self.since(saved);
-        Shift((self.cache.as_secs_f64() - expected.as_secs_f64()).round() as i64)
+        ClockOffset((self.cache.as_secs_f64() - expected.as_secs_f64()).round() as i64)
     }
 }
 
-impl Shift {
+impl ClockOffset {
     /// The result is never `u32::MAX`, which stands for no expiry.
     pub fn apply(self, unix_seconds: u32) -> u32 {
         (i64::from(unix_seconds) + self.0).clamp(0, i64::from(u32::MAX - 1)) as u32
@@ -47,9 +48,9 @@ mod tests {
 
     #[test]
     fn what_is_left_of_a_lifetime_does_not_depend_on_the_wall_clock() {
-        let moment = |[cache, wall, uptime, boot_id]: [u64; 4]| {
+        let clocks = |[cache, wall, uptime, boot_id]: [u64; 4]| {
             let [cache, wall, uptime] = [cache, wall, uptime].map(Duration::from_secs);
-            Moment { cache, wall, uptime, boot_id: boot_id.into() }
+            Clocks { cache, wall, uptime, boot_id: boot_id.into() }
         };
         // An item has 100 seconds left, and the server is down for 30.
         for (case, saved, loaded, left) in [
@@ -61,8 +62,8 @@ mod tests {
             ("an unknown boot", [5000, 5000, 70, 0], [5030, 5030, 900, 0], 70),
             ("back across a reboot", [5000, 5000, 70, 1], [1030, 1030, 5, 2], 100),
         ] {
-            let (saved, loaded) = (moment(saved), moment(loaded));
-            let expiry = loaded.shift_from(&saved).apply(saved.unix_seconds() + 100);
+            let (saved, loaded) = (clocks(saved), clocks(loaded));
+            let expiry = loaded.offset_from(&saved).apply(saved.unix_seconds() + 100);
             assert_eq!(expiry - loaded.unix_seconds(), left, "{case}");
         }
     }

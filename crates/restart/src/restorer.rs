@@ -13,12 +13,12 @@ use crate::workers::lock;
 
 /// Under another hash, the same items may take a few more blocks. A cache that must not evict gets
 /// this fraction of its budget on top, so that it does not lose items to that.
-const LEEWAY_DIVISOR: usize = 16;
+const MARGIN_DIVISOR: usize = 16;
 
-pub struct Filling<'a> {
+pub struct Restorer<'a> {
     pool: &'a Pool,
     limit_bytes: usize,
-    leeway_blocks: usize,
+    margin_blocks: usize,
     has_evicted: AtomicBool,
     partitions: Vec<Mutex<&'a mut Partition>>,
     nodes: &'a [Option<u16>],
@@ -27,7 +27,7 @@ pub struct Filling<'a> {
     next_victim: AtomicUsize,
 }
 
-impl<'a> Filling<'a> {
+impl<'a> Restorer<'a> {
     pub fn new(
         pool: &'a Pool,
         partitions: &'a mut [Partition],
@@ -37,10 +37,10 @@ impl<'a> Filling<'a> {
         let partitions = partitions.iter_mut().map(Mutex::new).collect();
         let (limit_bytes, blocks) = (pool.limit_bytes(), pool.capacity_blocks());
         if !pool.evictions_allowed() {
-            pool.set_limit(limit_bytes + limit_bytes / LEEWAY_DIVISOR);
+            pool.set_limit(limit_bytes + limit_bytes / MARGIN_DIVISOR);
         }
         Self {
-            leeway_blocks: pool.capacity_blocks() - blocks,
+            margin_blocks: pool.capacity_blocks() - blocks,
             has_evicted: false.into(),
             next_victim: 0.into(),
             pool,
@@ -51,14 +51,14 @@ impl<'a> Filling<'a> {
         }
     }
 
-    /// Takes the leeway back. Items stay in it only if that keeps them all.
+    /// Takes the margin back. Items may stay in it only if none had to be evicted.
     pub fn finish(self) {
         let has_evicted = self.has_evicted.load(Relaxed);
         if has_evicted {
-            self.make_room(NoRoom::blocks(self.leeway_blocks));
+            self.make_room(NoRoom::blocks(self.margin_blocks));
         }
         self.pool.set_limit(self.limit_bytes);
-        while self.leeway_blocks > 0 && self.pool.follow_limit(0) {}
+        while self.margin_blocks > 0 && self.pool.follow_limit(0) {}
         self.evict_while(|| has_evicted && self.pool.is_over_quota());
     }
 
@@ -73,8 +73,8 @@ impl<'a> Filling<'a> {
     }
 
     /// For a caller that holds no partition. False if there is nothing left to evict.
-    pub fn make_room(&self, lack: NoRoom) -> bool {
-        self.evict_while(|| self.pool.free_blocks() < lack.blocks)
+    pub fn make_room(&self, needed: NoRoom) -> bool {
+        self.evict_while(|| self.pool.free_blocks() < needed.blocks)
     }
 
     fn evict_while(&self, is_short: impl Fn() -> bool) -> bool {
