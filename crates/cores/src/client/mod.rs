@@ -1,24 +1,24 @@
 //! The arbiter's client.
 
+mod background;
 mod error;
-mod keeper;
-mod link;
 mod seat;
+mod shared;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use background::BackgroundThread;
 pub use error::ConnectError;
-use keeper::Keeper;
-use link::Link;
 pub use seat::{Seat, SeatState};
+use shared::SharedState;
 
 use crate::Priority;
 use crate::protocol::{LEVELS, MAX_SEATS};
 
 /// A process's connection to the arbiter. Dropping it gives everything back.
-pub struct Client(Arc<Link>);
+pub struct Client(Arc<SharedState>);
 
 impl Client {
     /// Connects with 1 to 255 seats, all vacant, and no request.
@@ -34,18 +34,19 @@ impl Client {
         if !(1..=MAX_SEATS).contains(&seats) {
             return Err(ConnectError::Seats(seats));
         }
-        let client = Self(Arc::new(Link::new(seats).map_err(ConnectError::Resources)?));
-        let session = client.0.connect(socket)?;
-        let keeper = Keeper { link: client.0.clone(), socket: socket.into(), on_change };
+        let client = Self(Arc::new(SharedState::new(seats).map_err(ConnectError::Resources)?));
+        let connection = client.0.connect(socket)?;
+        let background =
+            BackgroundThread { shared: client.0.clone(), socket: socket.into(), on_change };
         let thread = std::thread::Builder::new().name("arbiter-client".into());
-        thread.spawn(move || keeper.run(session)).map_err(ConnectError::Resources)?;
+        thread.spawn(move || background.run(connection)).map_err(ConnectError::Resources)?;
         Ok(client)
     }
 
     /// # Panics
     /// If the client has no such seat.
     pub fn seat(&self, index: usize) -> Seat {
-        assert!(index < self.0.places.len(), "seat {index} of only {}", self.0.places.len());
+        assert!(index < self.0.occupants.len(), "seat {index} of only {}", self.0.occupants.len());
         Seat::new(self.0.clone(), index)
     }
 

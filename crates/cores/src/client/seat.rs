@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tessera_host::Cpus;
 
-use super::link::{Link, lock};
+use super::shared::{SharedState, lock};
 use crate::protocol::Word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,41 +21,41 @@ pub enum SeatState {
 /// The place of one of a client's threads.
 #[derive(Clone)]
 pub struct Seat {
-    link: Arc<Link>,
+    shared: Arc<SharedState>,
     index: usize,
 }
 
 thread_local! {
-    static TENANCY: RefCell<Option<Tenancy>> = const { RefCell::new(None) };
+    static SEAT_GUARD: RefCell<Option<SeatGuard>> = const { RefCell::new(None) };
 }
 
 /// Vacates the seat when its thread exits, since the kernel gives that id to another.
-struct Tenancy {
+struct SeatGuard {
     seat: Seat,
     thread: u32,
 }
 
 impl Seat {
-    pub(super) fn new(link: Arc<Link>, index: usize) -> Self {
-        Self { link, index }
+    pub(super) fn new(shared: Arc<SharedState>, index: usize) -> Self {
+        Self { shared, index }
     }
 
     /// Offers the calling thread for this seat, without blocking it. The thread keeps the seat
     /// until it exits, it occupies another, or another thread occupies this one.
     pub fn occupy(&self) {
         let thread = nix::unistd::gettid().as_raw() as u32;
-        let place = &self.link.places[self.index];
-        if place.thread.load(SeqCst) == thread {
+        let occupant = &self.shared.occupants[self.index];
+        if occupant.thread.load(SeqCst) == thread {
             return;
         }
         // Its mask may be the arbiter's doing by now.
-        let earlier = TENANCY.take().and_then(|tenancy| tenancy.vacate());
+        let earlier = SEAT_GUARD.take().and_then(|guard| guard.vacate());
         {
-            let mut affinity = lock(&place.affinity);
+            let mut affinity = lock(&occupant.affinity);
             *affinity = earlier.or_else(|| Cpus::of_this_thread().ok());
-            place.thread.store(thread, SeqCst);
+            occupant.thread.store(thread, SeqCst);
         }
-        TENANCY.set(Some(Tenancy { seat: self.clone(), thread }));
+        SEAT_GUARD.set(Some(SeatGuard { seat: self.clone(), thread }));
         self.give_back(self.word());
     }
 
@@ -83,38 +83,38 @@ impl Seat {
             if matches!(state, SeatState::Granted { .. }) || left().is_zero() {
                 return state;
             }
-            let Some(session) = self.link.session(left()) else { continue };
-            let seen = session.page.get(self.index);
+            let Some(connection) = self.shared.connection(left()) else { continue };
+            let seen = connection.page.get(self.index);
             if seen != Word::CLOSED && !matches!(seen.state(), SeatState::Granted { .. }) {
-                session.page.sleep(self.index, seen, left());
+                connection.page.sleep(self.index, seen, left());
             }
         }
     }
 
     #[inline]
     fn word(&self) -> Word {
-        self.link.window.page().get(self.index)
+        self.shared.view.page().get(self.index)
     }
 
     fn give_back(&self, grant: Word) {
-        self.link.window.page().end(self.index, grant);
-        self.link.announce();
+        self.shared.view.page().end(self.index, grant);
+        self.shared.announce();
     }
 }
 
-impl Tenancy {
+impl SeatGuard {
     /// Returns the mask that the thread came with, if the arbiter may have changed it.
     fn vacate(&self) -> Option<Cpus> {
-        let Seat { link, index } = &self.seat;
-        let place = &link.places[*index];
-        let mut affinity = lock(&place.affinity);
-        place.thread.compare_exchange(self.thread, 0, SeqCst, SeqCst).ok()?;
+        let Seat { shared, index } = &self.seat;
+        let occupant = &shared.occupants[*index];
+        let mut affinity = lock(&occupant.affinity);
+        occupant.thread.compare_exchange(self.thread, 0, SeqCst, SeqCst).ok()?;
         self.seat.give_back(self.seat.word());
-        affinity.take().filter(|_| link.is_connected.load(SeqCst))
+        affinity.take().filter(|_| shared.is_connected.load(SeqCst))
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for SeatGuard {
     fn drop(&mut self) {
         self.vacate();
     }

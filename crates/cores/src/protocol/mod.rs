@@ -7,7 +7,7 @@ mod word;
 
 pub use message::{Malformed, SeatReport, ToArbiter, ToClient, Wishes};
 pub use page::Page;
-pub(crate) use page::Window;
+pub(crate) use page::PageView;
 pub use socket::{Channel, Received};
 pub use word::Word;
 

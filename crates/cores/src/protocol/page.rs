@@ -81,9 +81,9 @@ impl Page {
 }
 
 /// Shows the current connection's page at one address, so that seats read it without a lock.
-pub(crate) struct Window(Page);
+pub(crate) struct PageView(Page);
 
-impl Window {
+impl PageView {
     pub fn new() -> io::Result<Self> {
         Ok(Self(Page(MmapMut::map_anon(BYTES)?.into())))
     }
@@ -93,7 +93,7 @@ impl Window {
         &self.0
     }
 
-    /// Returns a mapping of the same page that stays when the window moves on.
+    /// Returns a mapping of the same page that stays when the view shows another.
     pub fn show(&self, file: &File) -> io::Result<Page> {
         let page = Page::open(file)?;
         self.map(Some(file.as_fd())).map(|()| page)

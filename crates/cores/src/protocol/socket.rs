@@ -14,7 +14,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::ToClient;
 
 /// How long a client waits for the arbiter to answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most that the kernel passes in one packet.
 const MAX_FILES: usize = 253;
 
@@ -28,8 +28,8 @@ pub struct Received {
 impl Channel {
     pub fn connect(path: &Path) -> io::Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         socket.connect(&SockAddr::unix(path)?)?;
         Ok(Self(socket))
     }

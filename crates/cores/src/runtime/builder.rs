@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use crossbeam::sync::{Parker, Unparker};
 
-use super::bell::Bell;
 use super::contexts::Contexts;
 use super::control::Control;
+use super::core_source::{ArbiterCores, CoreSource, FixedCpus};
+use super::dispatcher::{Dispatcher, WorkerHandle};
 use super::inbox::inbox;
-use super::meter::Meter;
-use super::placement::{Door, Placement};
+use super::meter::LoadMeter;
+use super::notifier::Notifier;
 use super::supervisor::supervise;
-use super::supply::{Arbiter, Fixed, Supply};
 use super::worker::Worker;
 use super::{CorePolicy, MAX_SEATS, ScaleWithLoad, Spawner, Status};
 use crate::{Client, ConnectError, Priority};
@@ -41,7 +41,7 @@ pub enum StartError {
     Thread(io::Error),
 }
 
-enum Source {
+enum SourceSetting {
     Cpus(Vec<usize>),
     Arbiter { socket: PathBuf, priority: Priority },
 }
@@ -49,7 +49,7 @@ enum Source {
 /// The settings of a runtime.
 #[must_use]
 pub struct Builder {
-    source: Source,
+    source: SourceSetting,
     seats: usize,
     policy: Box<dyn CorePolicy>,
     spin: Duration,
@@ -59,15 +59,15 @@ impl Builder {
     /// With no arbiter: a thread is pinned to each of `cpus`, and the first are used first.
     pub fn on_cpus(cpus: impl IntoIterator<Item = usize>) -> Self {
         let cpus = Vec::from_iter(cpus);
-        Self::new(cpus.len(), Source::Cpus(cpus))
+        Self::new(cpus.len(), SourceSetting::Cpus(cpus))
     }
 
     /// Asks the arbiter at `socket` for as many cores as the policy wants, up to `max_cores`.
     pub fn under_arbiter(socket: impl Into<PathBuf>, max_cores: usize, priority: Priority) -> Self {
-        Self::new(max_cores, Source::Arbiter { socket: socket.into(), priority })
+        Self::new(max_cores, SourceSetting::Arbiter { socket: socket.into(), priority })
     }
 
-    fn new(seats: usize, source: Source) -> Self {
+    fn new(seats: usize, source: SourceSetting) -> Self {
         let policy = Box::new(ScaleWithLoad::default());
         Self { source, seats, policy, spin: Duration::from_millis(1) }
     }
@@ -88,17 +88,17 @@ impl Builder {
         if !(1..=MAX_SEATS).contains(&self.seats) {
             return Err(StartError::CoreCount(self.seats));
         }
-        let news = Parker::new();
-        let supply: Box<dyn Supply> = match self.source {
-            Source::Cpus(cpus) => Box::new(Fixed(cpus)),
-            Source::Arbiter { socket, priority } => {
-                let supervisor = news.unparker().clone();
+        let supervisor_wakeup = Parker::new();
+        let core_source: Box<dyn CoreSource> = match self.source {
+            SourceSetting::Cpus(cpus) => Box::new(FixedCpus(cpus)),
+            SourceSetting::Arbiter { socket, priority } => {
+                let supervisor = supervisor_wakeup.unparker().clone();
                 let client = Client::connect(&socket, self.seats, move || supervisor.unpark())?;
                 let seats = (0..self.seats).map(|seat| client.seat(seat)).collect();
-                Box::new(Arbiter { client, seats, priority })
+                Box::new(ArbiterCores { client, seats, priority })
             }
         };
-        Runtime::start(supply, news, self.seats, self.policy, self.spin)
+        Runtime::start(core_source, supervisor_wakeup, self.seats, self.policy, self.spin)
     }
 }
 
@@ -123,26 +123,26 @@ impl Runtime {
     }
 
     pub(super) fn start(
-        supply: Box<dyn Supply>,
-        news: Parker,
+        core_source: Box<dyn CoreSource>,
+        supervisor_wakeup: Parker,
         seats: usize,
         policy: Box<dyn CorePolicy>,
         spin: Duration,
     ) -> Result<Self, StartError> {
-        let (doors, insides): (Vec<_>, Vec<_>) = (0..seats).map(|_| new_seat()).unzip();
-        let placement = Arc::new(Placement::new(doors));
+        let (workers, worker_parts): (Vec<_>, Vec<_>) = (0..seats).map(|_| new_seat()).unzip();
+        let dispatcher = Arc::new(Dispatcher::new(workers));
         let interval = policy.interval().clamp(Duration::from_millis(1), Duration::from_secs(3600));
-        let control = Arc::new(Control::new(placement.clone(), supply, policy));
+        let control = Arc::new(Control::new(dispatcher.clone(), core_source, policy));
         // From here on, an early return stops the threads that have started.
         let mut runtime = Self {
-            spawner: Spawner { placement, control: Arc::downgrade(&control) },
+            spawner: Spawner { dispatcher, control: Arc::downgrade(&control) },
             control: control.clone(),
-            supervisor: news.unparker().clone(),
+            supervisor: supervisor_wakeup.unparker().clone(),
             threads: Vec::new(),
         };
         let mut meters = Vec::new();
-        for (seat, (contexts, parker)) in insides.into_iter().enumerate() {
-            let meter = Arc::new(Meter::new(Instant::now()));
+        for (seat, (contexts, parker)) in worker_parts.into_iter().enumerate() {
+            let meter = Arc::new(LoadMeter::new(Instant::now()));
             meters.push(meter.clone());
             runtime.seat(Worker {
                 seat,
@@ -155,7 +155,7 @@ impl Runtime {
         }
         control.estimate(|_| (0.0, 0.0));
         runtime.add_thread("tasks-load".into(), move || {
-            supervise(&control, &meters, interval, &news)
+            supervise(&control, &meters, interval, &supervisor_wakeup)
         })?;
         Ok(runtime)
     }
@@ -163,7 +163,7 @@ impl Runtime {
     fn seat(&mut self, worker: Worker) -> Result<(), StartError> {
         let (report, seated) = mpsc::sync_channel(1);
         self.add_thread(format!("tasks-{}", worker.seat), move || {
-            _ = report.send(worker.control.supply.occupy(worker.seat));
+            _ = report.send(worker.control.core_source.occupy(worker.seat));
             worker.run();
         })?;
         seated.recv().expect("the thread reports before it does anything else")
@@ -180,18 +180,21 @@ impl Runtime {
     }
 }
 
-fn new_seat() -> (Door, (Contexts, Parker)) {
+fn new_seat() -> (WorkerHandle, (Contexts, Parker)) {
     let parker = Parker::new();
-    let bell = Bell::new(&parker);
+    let notifier = Notifier::new(&parker);
     let (inbox, receiver) = inbox();
-    (Door { inbox, bell: bell.clone() }, (Contexts::new(receiver, bell), parker))
+    (
+        WorkerHandle { inbox, notifier: notifier.clone() },
+        (Contexts::new(receiver, notifier), parker),
+    )
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let placement = &self.control.placement;
-        placement.is_stopping.store(true, Release);
-        placement.doors.iter().for_each(|door| door.bell.interrupt());
+        let dispatcher = &self.control.dispatcher;
+        dispatcher.is_stopping.store(true, Release);
+        dispatcher.workers.iter().for_each(|worker| worker.notifier.interrupt());
         self.supervisor.unpark();
         // If a task drops its own runtime, its thread ends when that poll does.
         let this_thread = thread::current().id();

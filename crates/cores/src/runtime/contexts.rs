@@ -7,12 +7,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{self, Waker};
 
-use super::bell::Bell;
 use super::inbox::Receiver;
-use super::task::{Task, contain};
+use super::notifier::Notifier;
+use super::task::{Task, catch_panic};
 use super::{Class, TASKS_PER_CORE};
 
-struct Context {
+struct TaskContext {
     task: Option<Task>,
     waker: Waker,
     is_in_round: bool,
@@ -20,8 +20,8 @@ struct Context {
 
 pub(super) struct Contexts {
     receiver: Receiver,
-    bell: Arc<Bell>,
-    contexts: Vec<Context>,
+    notifier: Arc<Notifier>,
+    contexts: Vec<TaskContext>,
     /// The most recently used is last, and likely still cached.
     vacant: Vec<usize>,
     round: VecDeque<usize>,
@@ -29,15 +29,16 @@ pub(super) struct Contexts {
 }
 
 impl Contexts {
-    pub fn new(receiver: Receiver, bell: Arc<Bell>) -> Self {
-        let context = |index| Context { task: None, waker: bell.waker(index), is_in_round: false };
+    pub fn new(receiver: Receiver, notifier: Arc<Notifier>) -> Self {
+        let context =
+            |index| TaskContext { task: None, waker: notifier.waker(index), is_in_round: false };
         Self {
             contexts: (0..TASKS_PER_CORE).map(context).collect(),
             vacant: (0..TASKS_PER_CORE).rev().collect(),
             round: VecDeque::with_capacity(TASKS_PER_CORE),
             normal_tasks: 0,
             receiver,
-            bell,
+            notifier,
         }
     }
 
@@ -58,15 +59,15 @@ impl Contexts {
 
     /// Lines up the new tasks and then the woken ones, to run once each. Returns their number.
     pub fn begin_round(&mut self) -> usize {
-        while let Some(parcel) = self.receiver.take() {
+        while let Some(packed) = self.receiver.take() {
             let index = self.vacant.pop().expect("the inbox admits one task per context");
-            let task = parcel.unpack();
+            let task = packed.unpack();
             self.normal_tasks += usize::from(task.class == Class::Normal);
             self.contexts[index].task = Some(task);
             self.contexts[index].is_in_round = true;
             self.round.push_back(index);
         }
-        self.bell.take_woken(|index| {
+        self.notifier.take_woken(|index| {
             let context = &mut self.contexts[index];
             if context.task.is_some() && !std::mem::replace(&mut context.is_in_round, true) {
                 self.round.push_back(index);
@@ -78,30 +79,30 @@ impl Contexts {
     /// Polls the round's next task, unless that has moved away.
     pub fn run_next(&mut self) {
         let Some(index) = self.round.pop_front() else { return };
-        let Context { task, waker, is_in_round } = &mut self.contexts[index];
+        let TaskContext { task, waker, is_in_round } = &mut self.contexts[index];
         *is_in_round = false;
         let Some(Task { future, class }) = task else { return };
-        let poll = contain(|| future.as_mut().poll(&mut task::Context::from_waker(waker)));
+        let poll = catch_panic(|| future.as_mut().poll(&mut task::Context::from_waker(waker)));
         if poll.is_none_or(|poll| poll.is_ready()) {
             let class = *class;
             let ended = task.take();
             self.vacate(index, class);
-            contain(|| drop(ended));
+            catch_panic(|| drop(ended));
         }
     }
 
     /// Offers each task of `class` to `send`, until it hands one back. Returns how many it took.
-    pub fn send_away(
+    pub fn move_tasks(
         &mut self,
         class: Class,
         mut send: impl FnMut(Task) -> Result<(), Task>,
     ) -> u64 {
         let mut sent = 0;
         for index in 0..TASKS_PER_CORE {
-            let home = &mut self.contexts[index].task;
-            let Some(task) = home.take_if(|task| task.class == class) else { continue };
+            let slot = &mut self.contexts[index].task;
+            let Some(task) = slot.take_if(|task| task.class == class) else { continue };
             if let Err(task) = send(task) {
-                *home = Some(task);
+                *slot = Some(task);
                 break;
             }
             self.vacate(index, class);
@@ -119,10 +120,10 @@ impl Contexts {
 
 impl Drop for Contexts {
     fn drop(&mut self) {
-        self.receiver.close(|parcel| _ = contain(|| drop(parcel)));
+        self.receiver.close(|packed| _ = catch_panic(|| drop(packed)));
         for class in [Class::Normal, Class::Exclusive] {
-            self.send_away(class, |task| {
-                contain(|| drop(task));
+            self.move_tasks(class, |task| {
+                catch_panic(|| drop(task));
                 Ok(())
             });
         }

@@ -6,7 +6,7 @@
 //!
 //! Invariant: the count in the word is the tickets issued less the tasks that have left, and only a
 //! task that was taken can leave. Tasks are taken in ticket order. So while the count is below the
-//! ring's size, the last tenant of the next ticket's slot has been taken.
+//! ring's size, the last task in the next ticket's slot has been taken.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 
-use super::parcel::Parcel;
+use super::packed_task::PackedTask;
 use super::{Class, TASKS_PER_CORE};
 
 const COUNT: u64 = 0xffff;
@@ -27,15 +27,15 @@ const TICKET: u64 = 1 << 32;
 
 #[repr(C, align(64))]
 struct Slot {
-    /// One more than the ticket of the last parcel written here.
+    /// One more than the ticket of the last task written here.
     stamp: AtomicU32,
-    parcel: UnsafeCell<MaybeUninit<Parcel>>,
+    packed: UnsafeCell<MaybeUninit<PackedTask>>,
 }
 
 const _: () = assert!(size_of::<Slot>() == 64);
 const _: () = assert!(TASKS_PER_CORE.is_power_of_two() && TASKS_PER_CORE as u64 <= COUNT);
 
-// SAFETY: a parcel is `Send`, and tickets and stamps give `parcel` to one thread at a time.
+// SAFETY: a packed task is `Send`, and tickets and stamps give `packed` to one thread at a time.
 unsafe impl Sync for Slot {}
 
 pub(super) struct Inbox {
@@ -55,7 +55,7 @@ pub(super) fn inbox() -> (Arc<Inbox>, Receiver) {
 }
 
 fn starting_at(ticket: u32) -> (Arc<Inbox>, Receiver) {
-    let slot = |_| Slot { stamp: ticket.into(), parcel: MaybeUninit::uninit().into() };
+    let slot = |_| Slot { stamp: ticket.into(), packed: MaybeUninit::uninit().into() };
     let state = AtomicU64::new(u64::from(ticket) * TICKET).into();
     let inbox = Arc::new(Inbox { state, slots: std::array::from_fn(slot) });
     (inbox.clone(), Receiver { inbox, next_ticket: ticket, resident: 0 })
@@ -67,20 +67,20 @@ impl Inbox {
         (self.state.load(Relaxed) & COUNT) as usize
     }
 
-    /// Hands the parcel back if the core is full, closed, or reserved and the class is normal.
-    pub fn push(&self, class: Class, parcel: Parcel) -> Result<(), Parcel> {
+    /// Hands the task back if the core is full, closed, or reserved and the class is normal.
+    pub fn push(&self, class: Class, packed: PackedTask) -> Result<(), PackedTask> {
         let barred = if class == Class::Normal { CLOSED | RESERVED } else { CLOSED };
         let admit = |state: u64| {
             let has_room = state & COUNT < TASKS_PER_CORE as u64;
             (has_room && state & barred == 0).then(|| state.wrapping_add(TICKET + 1))
         };
-        // `SeqCst` is for `Bell::ring`, which follows.
-        let Ok(state) = self.state.fetch_update(SeqCst, Acquire, admit) else { return Err(parcel) };
+        // `SeqCst` is for `Notifier::notify`, which follows.
+        let Ok(state) = self.state.fetch_update(SeqCst, Acquire, admit) else { return Err(packed) };
         let ticket = (state / TICKET) as u32;
         let slot = self.slot(ticket);
-        // SAFETY: only we hold this ticket. By the invariant the slot's last parcel was read before
+        // SAFETY: only we hold this ticket. By the invariant the slot's last task was read before
         // a `leave`, whose Release our swap has acquired. The receiver waits for the stamp.
-        unsafe { slot.parcel.get().write(MaybeUninit::new(parcel)) };
+        unsafe { slot.packed.get().write(MaybeUninit::new(packed)) };
         slot.stamp.store(ticket.wrapping_add(1), Release);
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Inbox {
 
 impl Receiver {
     /// The task goes on counting against the core until `leave`.
-    pub fn take(&mut self) -> Option<Parcel> {
+    pub fn take(&mut self) -> Option<PackedTask> {
         let slot = self.inbox.slot(self.next_ticket);
         let stamp = self.next_ticket.wrapping_add(1);
         if slot.stamp.load(Acquire) != stamp {
@@ -109,9 +109,9 @@ impl Receiver {
         }
         self.next_ticket = stamp;
         self.resident += 1;
-        // SAFETY: the stamp shows that this ticket's parcel is written. There is one receiver and
-        // it has moved on, so the parcel is read once. No sender gets the slot before a `leave`.
-        Some(unsafe { slot.parcel.get().read().assume_init() })
+        // SAFETY: the stamp shows that this ticket's task is written. There is one receiver and
+        // it has moved on, so the task is read once. No sender gets the slot before a `leave`.
+        Some(unsafe { slot.packed.get().read().assume_init() })
     }
 
     pub fn leave(&mut self) {
@@ -125,13 +125,13 @@ impl Receiver {
     }
 
     /// Admits no more, and passes on all that were admitted and not yet taken.
-    pub fn close(&mut self, mut each: impl FnMut(Parcel)) {
+    pub fn close(&mut self, mut each: impl FnMut(PackedTask)) {
         self.inbox.state.fetch_or(CLOSED, SeqCst);
         while self.expects_more() {
             match self.take() {
-                Some(parcel) => {
+                Some(packed) => {
                     self.leave();
-                    each(parcel);
+                    each(packed);
                 }
                 None => std::thread::yield_now(),
             }
@@ -148,7 +148,7 @@ mod tests {
     use super::*;
     use crate::runtime::task::Task;
 
-    fn idle() -> Parcel {
+    fn idle() -> PackedTask {
         Task::new(Class::Normal, async {}).into()
     }
 
@@ -190,9 +190,9 @@ mod tests {
                     let next = &mut seen.lock().unwrap()[sender];
                     *next += usize::from(*next == number);
                 };
-                let mut parcel = Parcel::new(move || Task::new(Class::Normal, future));
-                while let Err(refused) = inbox.push(Class::Normal, parcel) {
-                    parcel = refused;
+                let mut packed = PackedTask::new(move || Task::new(Class::Normal, future));
+                while let Err(refused) = inbox.push(Class::Normal, packed) {
+                    packed = refused;
                     std::thread::yield_now();
                 }
             }
@@ -201,14 +201,14 @@ mod tests {
             threads.spawn(|| send(0));
             threads.spawn(|| send(1));
             for _ in 0..2 * EACH {
-                let parcel = loop {
+                let packed = loop {
                     match receiver.take() {
-                        Some(parcel) => break parcel,
+                        Some(packed) => break packed,
                         None => std::thread::yield_now(),
                     }
                 };
                 receiver.leave();
-                block_on(parcel.unpack().future);
+                block_on(packed.unpack().future);
             }
         });
         assert_eq!((*seen.lock().unwrap(), receiver.expects_more()), ([EACH; 2], false));

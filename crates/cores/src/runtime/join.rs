@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 
-use super::task::contain;
+use super::task::catch_panic;
 
 /// Why a task has no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +54,7 @@ pub(super) async fn outcome<F: Future>(future: F) -> Result<F::Output, JoinError
     let caught = AssertUnwindSafe(to_the_end).catch_unwind().await;
     caught.map_err(|payload| {
         let error = JoinError::Panicked(message(&*payload));
-        contain(|| drop(payload));
+        catch_panic(|| drop(payload));
         error
     })
 }

@@ -16,23 +16,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod bell;
 mod builder;
 mod contexts;
 mod control;
+mod core_source;
+mod dispatcher;
 #[allow(unsafe_code)]
 mod inbox;
 mod join;
 mod meter;
+mod notifier;
 #[allow(unsafe_code)]
-mod parcel;
-mod placement;
+mod packed_task;
 mod policy;
 #[cfg(test)]
 mod recall_tests;
 mod spawner;
 mod supervisor;
-mod supply;
 mod task;
 mod time;
 mod worker;

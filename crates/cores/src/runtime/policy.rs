@@ -51,8 +51,8 @@ pub trait CorePolicy: Send + 'static {
 
 /// The default policy, after section 6.2 of the Arachne paper and with its parameters.
 ///
-/// It adds a core when the load factor reaches 2.25, and notes the utilisation at that moment. It
-/// gives that core back when utilisation is 0.05 below the note.
+/// It adds a core when the load factor reaches 2.25, and records the utilisation at that moment. It
+/// gives that core back when utilisation is 0.05 below the recorded level.
 #[derive(Clone, Debug)]
 pub struct ScaleWithLoad {
     least: usize,
@@ -85,7 +85,7 @@ impl CorePolicy for ScaleWithLoad {
     fn cores_wanted(&mut self, load: &Load) -> usize {
         let wanted = self.least + self.steps.len();
         if load.load_factor >= self.load_factor {
-            // While the last core has not come, a note would describe fewer cores than it is for.
+            // While the last core has not come, a level would be recorded for too few cores.
             if wanted <= load.cores && wanted < load.limit {
                 // A burst can add a core at under 0.05, and that core too must be able to go.
                 self.steps.push((load.utilisation - HYSTERESIS).max(load.utilisation / 2.0));
@@ -113,7 +113,7 @@ mod tests {
             (2, 1.7, 3.0, 3, "many wait again"),
             (3, 3.0, 9.0, 3, "at the limit"),
             (1, 1.0, 9.0, 3, "cores were recalled, but the need remains"),
-            (3, 1.6, 0.6, 2, "below the second note"),
+            (3, 1.6, 0.6, 2, "below the second level"),
             (2, 1.6, 1.5, 2, "above the first"),
             (2, 0.74, 0.4, 1, "below the first"),
             (1, 0.02, 4.0, 2, "a burst"),

@@ -1,4 +1,4 @@
-//! Recalls among more cores than a test machine can spare, with a stand-in for the arbiter.
+//! Recalls among more cores than a test machine can spare, with a fake arbiter.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 
 use crossbeam::sync::{Parker, Unparker};
 
-use super::supply::Supply;
+use super::core_source::CoreSource;
 use super::{Class, Runtime, ScaleWithLoad, StartError, sleep};
 use crate::SeatState;
 
 const SEATS: usize = 3;
 
-struct StandIn {
+struct FakeArbiter {
     states: Mutex<[SeatState; SEATS]>,
-    is_away: AtomicBool,
-    news: Unparker,
+    is_disconnected: AtomicBool,
+    supervisor_wakeup: Unparker,
 }
 
-impl Supply for Arc<StandIn> {
+impl CoreSource for Arc<FakeArbiter> {
     fn occupy(&self, _: usize) -> Result<(), StartError> {
         Ok(())
     }
@@ -33,15 +33,15 @@ impl Supply for Arc<StandIn> {
         self.set(seat, SeatState::Unmanaged);
     }
 
-    fn is_away(&self) -> bool {
-        self.is_away.load(SeqCst)
+    fn is_disconnected(&self) -> bool {
+        self.is_disconnected.load(SeqCst)
     }
 }
 
-impl StandIn {
+impl FakeArbiter {
     fn set(&self, seat: usize, state: SeatState) {
         self.states.lock().unwrap()[seat] = state;
-        self.news.unpark();
+        self.supervisor_wakeup.unpark();
     }
 
     fn recall(self: &Arc<Self>, seat: usize) {
@@ -50,14 +50,18 @@ impl StandIn {
     }
 }
 
-fn start() -> (Runtime, Arc<StandIn>) {
-    let news = Parker::new();
+fn start() -> (Runtime, Arc<FakeArbiter>) {
+    let supervisor_wakeup = Parker::new();
     let states = Mutex::new(std::array::from_fn(|cpu| SeatState::Granted { cpu }));
-    let arbiter =
-        Arc::new(StandIn { states, is_away: false.into(), news: news.unparker().clone() });
+    let arbiter = Arc::new(FakeArbiter {
+        states,
+        is_disconnected: false.into(),
+        supervisor_wakeup: supervisor_wakeup.unparker().clone(),
+    });
     let policy = Box::new(ScaleWithLoad::default().at_least(SEATS));
     (
-        Runtime::start(Box::new(arbiter.clone()), news, SEATS, policy, Duration::ZERO).unwrap(),
+        Runtime::start(Box::new(arbiter.clone()), supervisor_wakeup, SEATS, policy, Duration::ZERO)
+            .unwrap(),
         arbiter,
     )
 }
@@ -105,7 +109,7 @@ fn tasks_follow_the_cores_down_to_none_and_back() {
     all_run_on(&tasks, &[0, 1, 2]);
     for (seat, remaining) in [(2, &[0, 1][..]), (1, &[0]), (0, &[0])] {
         arbiter.recall(seat);
-        assert_eq!(runtime.spawner().placement.tasks(2), 0, "tasks move before the release");
+        assert_eq!(runtime.spawner().dispatcher.tasks(2), 0, "tasks move before the release");
         all_run_on(&tasks, remaining);
     }
     assert!(runtime.status().cpus.is_empty());
@@ -127,7 +131,7 @@ fn while_the_arbiter_is_away_the_wanted_threads_run_without_cores() {
     (0..SEATS).rev().for_each(|seat| arbiter.recall(seat));
     let tasks = [(); 9].map(|()| reporter(&runtime, Class::Normal, Arc::default()));
     all_run_on(&tasks, &[0]);
-    arbiter.is_away.store(true, SeqCst);
+    arbiter.is_disconnected.store(true, SeqCst);
     all_run_on(&tasks, &[0, 1, 2]);
 }
 

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::control::{Control, Tenant};
+use super::control::{Control, ExclusiveId};
+use super::dispatcher::Dispatcher;
 use super::join::outcome;
-use super::parcel::Parcel;
-use super::placement::Placement;
+use super::packed_task::PackedTask;
 use super::task::Task;
 use super::{Class, JoinHandle, TASKS_PER_CORE};
 
@@ -33,7 +33,7 @@ pub enum SpawnError {
 /// Starts tasks, from any thread or task. It does not keep the runtime running.
 #[derive(Clone)]
 pub struct Spawner {
-    pub(super) placement: Arc<Placement>,
+    pub(super) dispatcher: Arc<Dispatcher>,
     /// Weak, so that dropping the runtime hangs up on the arbiter.
     pub(super) control: Weak<Control>,
 }
@@ -45,7 +45,7 @@ impl Spawner {
         F: Future<Output: Send> + Send + 'static,
     {
         let (result, handle) = JoinHandle::new();
-        self.place(Parcel::new(move || {
+        self.place(PackedTask::new(move || {
             Task::new(Class::Normal, async move { _ = result.send(outcome(future).await) })
         }))?;
         Ok(handle)
@@ -56,7 +56,7 @@ impl Spawner {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.place(Parcel::new(move || Task::new(Class::Normal, future)))
+        self.place(PackedTask::new(move || Task::new(Class::Normal, future)))
     }
 
     /// Starts a task on a core of its own, from which normal tasks move away first.
@@ -65,43 +65,45 @@ impl Spawner {
         F: Future<Output: Send> + Send + 'static,
     {
         let control = self.control.upgrade().ok_or(SpawnError::Stopped)?;
-        let tenant = control.new_tenant();
-        let lease = Lease { control: self.control.clone(), tenant };
+        let exclusive_id = control.new_exclusive_id();
+        let guard = ExclusiveGuard { control: self.control.clone(), exclusive_id };
         let (result, handle) = JoinHandle::new();
         let task = Task::new(Class::Exclusive, async move {
             let outcome = outcome(future).await;
             // First, so that whoever joins this task can have its core for the next.
-            drop(lease);
+            drop(guard);
             _ = result.send(outcome);
         });
-        control.start_exclusive(tenant, task.into()).map_err(|(error, _)| self.refusal(error))?;
+        control
+            .start_exclusive(exclusive_id, task.into())
+            .map_err(|(error, _)| self.refusal(error))?;
         Ok(handle)
     }
 
-    fn place(&self, parcel: Parcel) -> Result<(), SpawnError> {
-        self.placement.place(parcel).map_err(|_| self.refusal(SpawnError::Full))
+    fn place(&self, packed: PackedTask) -> Result<(), SpawnError> {
+        self.dispatcher.place(packed).map_err(|_| self.refusal(SpawnError::Full))
     }
 
     #[cold]
     fn refusal(&self, error: SpawnError) -> SpawnError {
-        if self.placement.is_stopping() {
+        if self.dispatcher.is_stopping() {
             return SpawnError::Stopped;
         }
-        self.placement.refused.fetch_add(u64::from(error == SpawnError::Full), Relaxed);
+        self.dispatcher.refused.fetch_add(u64::from(error == SpawnError::Full), Relaxed);
         error
     }
 }
 
 /// Frees an exclusive task's core, however the task ends.
-struct Lease {
+struct ExclusiveGuard {
     control: Weak<Control>,
-    tenant: Tenant,
+    exclusive_id: ExclusiveId,
 }
 
-impl Drop for Lease {
+impl Drop for ExclusiveGuard {
     fn drop(&mut self) {
         if let Some(control) = self.control.upgrade() {
-            control.end_exclusive(self.tenant);
+            control.end_exclusive(self.exclusive_id);
         }
     }
 }

@@ -24,7 +24,7 @@ impl Task {
 }
 
 /// Runs the application's code. `None` if it panicked, which the panic hook has then reported.
-pub(super) fn contain<T>(code: impl FnOnce() -> T) -> Option<T> {
+pub(super) fn catch_panic<T>(code: impl FnOnce() -> T) -> Option<T> {
     let outcome = catch_unwind(AssertUnwindSafe(code));
     // The payload's destructor is the application's code too.
     outcome

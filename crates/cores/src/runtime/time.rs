@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::lock;
-use super::task::contain;
+use super::task::catch_panic;
 
 /// Lets the core's other runnable tasks run, and lets the core answer a recall.
 pub async fn yield_now() {
@@ -24,13 +24,13 @@ pub fn sleep(duration: Duration) -> impl Future<Output = ()> + Send {
     let deadline = Instant::now().checked_add(duration);
     async move {
         let Some(deadline) = deadline else { return pending().await };
-        let mut alarm = None;
+        let mut timer = None;
         poll_fn(move |context| {
             if Instant::now() >= deadline {
                 return Poll::Ready(());
             }
             // Set anew on each poll, since the task may have moved.
-            drop(alarm.replace(Alarm::set(deadline, context.waker().clone())));
+            drop(timer.replace(Timer::set(deadline, context.waker().clone())));
             Poll::Pending
         })
         .await;
@@ -40,7 +40,7 @@ pub fn sleep(duration: Duration) -> impl Future<Output = ()> + Send {
 /// The number tells equal deadlines apart.
 type Key = (Instant, u64);
 /// One entry for each unfinished `sleep`. The lock is for those that have moved to another thread.
-type Alarms = Arc<Mutex<BTreeMap<Key, Waker>>>;
+type TimerQueue = Arc<Mutex<BTreeMap<Key, Waker>>>;
 
 thread_local! {
     static TIMERS: OnceCell<Rc<Timers>> = const { OnceCell::new() };
@@ -48,8 +48,8 @@ thread_local! {
 
 #[derive(Default)]
 pub(super) struct Timers {
-    alarms: Alarms,
-    /// No alarm is due before this. It spares a round the lock.
+    queue: TimerQueue,
+    /// No timer is due before this, so most rounds need not take the lock.
     next_due: Cell<Option<Instant>>,
     issued: Cell<u64>,
 }
@@ -66,39 +66,39 @@ impl Timers {
 
     pub fn wake_due(&self, now: Instant) {
         while self.next_due().is_some_and(|due| due <= now) {
-            let mut alarms = lock(&self.alarms);
-            let due = alarms
+            let mut queue = lock(&self.queue);
+            let due = queue
                 .first_entry()
                 .filter(|first| first.key().0 <= now)
                 .map(|first| first.remove());
-            self.next_due.set(alarms.first_key_value().map(|(key, _)| key.0));
-            drop(alarms);
-            contain(|| due.map(Waker::wake));
+            self.next_due.set(queue.first_key_value().map(|(key, _)| key.0));
+            drop(queue);
+            catch_panic(|| due.map(Waker::wake));
         }
     }
 }
 
-struct Alarm {
-    alarms: Alarms,
+struct Timer {
+    queue: TimerQueue,
     key: Key,
 }
 
-impl Alarm {
+impl Timer {
     fn set(deadline: Instant, waker: Waker) -> Self {
         let timers = TIMERS.with(|timers| timers.get().cloned());
         let timers =
             timers.expect("`sleep` was awaited outside the runtime; await it in a spawned task");
         let key = (deadline, timers.issued.replace(timers.issued.get() + 1));
-        lock(&timers.alarms).insert(key, waker);
+        lock(&timers.queue).insert(key, waker);
         timers.next_due.set(Some(timers.next_due().map_or(deadline, |due| due.min(deadline))));
-        Self { alarms: timers.alarms.clone(), key }
+        Self { queue: timers.queue.clone(), key }
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Timer {
     fn drop(&mut self) {
-        // Named, so that it outlives the lock: a waker's destructor may drop another alarm.
-        let _waker = lock(&self.alarms).remove(&self.key);
+        // Named, so that it outlives the lock: a waker's destructor may drop another timer.
+        let _waker = lock(&self.queue).remove(&self.key);
     }
 }
 
@@ -109,14 +109,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sleep_holds_one_alarm_however_often_it_is_polled_and_none_once_dropped() {
+    fn a_sleep_holds_one_timer_however_often_it_is_polled_and_none_once_dropped() {
         let timers = Timers::of_this_thread();
-        let mut nap = Box::pin(sleep(Duration::from_secs(3600)));
+        let mut sleeping = Box::pin(sleep(Duration::from_secs(3600)));
         for _ in 0..3 {
-            assert!(nap.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-            assert_eq!(lock(&timers.alarms).len(), 1);
+            assert!(sleeping.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            assert_eq!(lock(&timers.queue).len(), 1);
         }
-        drop(nap);
-        assert_eq!(lock(&timers.alarms).len(), 0);
+        drop(sleeping);
+        assert_eq!(lock(&timers.queue).len(), 0);
     }
 }

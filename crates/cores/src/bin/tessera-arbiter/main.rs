@@ -2,15 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod allocator;
 mod arbiter;
 mod args;
-mod entrance;
-mod journal;
-mod ledger;
-mod member;
+mod event_loop;
+mod limited_log;
+mod listener;
 mod placement;
 mod process;
-mod server;
+mod session;
 mod status;
 mod users;
 
@@ -24,19 +24,19 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use tessera_host::{Failure, Host};
 
+use allocator::{CoreAllocator, CpuLayout};
 use arbiter::Arbiter;
 use args::{Args, Command, Settings};
-use entrance::Entrance;
-use ledger::{Layout, Ledger};
-use server::Server;
+use event_loop::EventLoop;
+use listener::Listener;
 use users::Users;
 
 fn main() -> ExitCode {
     let args = match Args::try_parse() {
         Ok(args) => args,
-        Err(complaint) => {
-            _ = complaint.print();
-            return ExitCode::from(if complaint.use_stderr() { Failure::USAGE_CODE } else { 0 });
+        Err(error) => {
+            _ = error.print();
+            return ExitCode::from(if error.use_stderr() { Failure::USAGE_CODE } else { 0 });
         }
     };
     let outcome = match args.command {
@@ -55,20 +55,20 @@ fn serve(socket: &std::path::Path, settings: Settings) -> Result<(), Failure> {
     let lines = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
     lines.with_ansi(false).log_internal_errors(false).init();
     // From here on a signal waits its turn, so that whatever is changed is also restored.
-    let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
-    let signals = endings.thread_block().and_then(|()| SignalFd::new(&endings));
+    let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    let signals = stop_signals.thread_block().and_then(|()| SignalFd::new(&stop_signals));
     let signals = signals.map_err(Failure::system("cannot wait for signals"))?;
 
-    let entrance = Entrance::open(socket)?;
+    let listener = Listener::open(socket)?;
     let host = Host::new("/");
-    let choose = |usable: &_| Layout::read(&host, usable, settings.cpus.as_ref());
-    let (placement, layout) = placement::start(&settings, entrance.record_path(), choose)?;
-    let ledger = Ledger::new(layout, Duration::from_millis(settings.grace_ms));
-    let arbiter = Arbiter::new(ledger, placement);
-    tracing::info!("listening at {}. {}", socket.display(), status::headline(&arbiter));
+    let choose = |usable: &_| CpuLayout::read(&host, usable, settings.cpus.as_ref());
+    let (placement, layout) = placement::start(&settings, listener.undo_log_path(), choose)?;
+    let allocator = CoreAllocator::new(layout, Duration::from_millis(settings.grace_ms));
+    let arbiter = Arbiter::new(allocator, placement);
+    tracing::info!("listening at {}. {}", socket.display(), status::summary(&arbiter));
     tell_systemd_of_readiness();
 
-    Server::new(&entrance, Users::new(settings.allow), arbiter).run(&signals)
+    EventLoop::new(&listener, Users::new(settings.allow), arbiter).run(&signals)
 }
 
 fn tell_systemd_of_readiness() {

@@ -75,9 +75,9 @@ impl Process {
         self.owns(id).then(|| Thread { process: self.clone(), id })
     }
 
-    pub fn census(self: &Rc<Self>) -> Option<Census> {
+    pub fn scan_threads(self: &Rc<Self>) -> Option<ThreadScan> {
         let entries = std::fs::read_dir(format!("/proc/{}/task", self.id)).ok()?;
-        Some(Census { process: self.clone(), entries })
+        Some(ThreadScan { process: self.clone(), entries })
     }
 }
 
@@ -93,12 +93,12 @@ impl Thread {
 }
 
 /// A process's threads, each with the id that it has in its own namespace.
-pub struct Census {
+pub struct ThreadScan {
     process: Rc<Process>,
     entries: ReadDir,
 }
 
-impl Iterator for Census {
+impl Iterator for ThreadScan {
     type Item = (u32, Thread);
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -6,9 +6,9 @@ use tessera_cores::ConnectError;
 use tessera_cores::protocol::{Channel, ToArbiter, ToClient};
 use tessera_host::{Cpus, Failure};
 
+use crate::allocator::{Allocation, Cap};
 use crate::arbiter::Arbiter;
-use crate::ledger::{Account, Cap};
-use crate::member::Member;
+use crate::session::ClientSession;
 
 const HEADINGS: [&str; 8] = ["PID", "USER", "THREADS", "WANTS", "CAP", "CPUS", "FORCED", "NAME"];
 
@@ -30,8 +30,8 @@ pub fn ask(socket: &Path) -> Result<String, Failure> {
     Err(Failure::System(error.to_string()))
 }
 
-pub fn headline(arbiter: &Arbiter) -> String {
-    let grantable = &arbiter.ledger.layout.grantable;
+pub fn summary(arbiter: &Arbiter) -> String {
+    let grantable = &arbiter.allocator.layout.grantable;
     match arbiter.placement.cgroup() {
         Some(cgroup) => format!("CPUs {grantable} can be granted, exclusive within {cgroup}"),
         None => {
@@ -41,15 +41,16 @@ pub fn headline(arbiter: &Arbiter) -> String {
 }
 
 pub fn report(arbiter: &Arbiter) -> String {
-    let members = arbiter.members.iter();
-    let rows = members.map(|(&client, member)| row(member, arbiter.ledger.account(client)));
+    let sessions = arbiter.sessions.iter();
+    let rows =
+        sessions.map(|(&client, session)| row(session, arbiter.allocator.allocation(client)));
     let rows = Vec::from_iter([HEADINGS.map(String::from)].into_iter().chain(rows));
     // One long list of CPUs must not make every row long.
     let width = |column: usize| rows.iter().map(|row| row[column].len().min(24)).max().unwrap_or(0);
     let widths: [_; HEADINGS.len()] = std::array::from_fn(width);
 
-    let unmanaged = arbiter.ledger.unmanaged();
-    let mut report = format!("{}\nUnmanaged work has CPUs {unmanaged}\n\n", headline(arbiter));
+    let unmanaged = arbiter.allocator.unmanaged();
+    let mut report = format!("{}\nUnmanaged work has CPUs {unmanaged}\n\n", summary(arbiter));
     for row in &rows {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
         report += String::from_iter(cells).trim_end();
@@ -58,21 +59,21 @@ pub fn report(arbiter: &Arbiter) -> String {
     report
 }
 
-fn row(member: &Member, account: &Account) -> [String; HEADINGS.len()] {
-    let levels = account.wanted.iter().enumerate().rev().filter(|(_, cores)| **cores > 0);
+fn row(session: &ClientSession, allocation: &Allocation) -> [String; HEADINGS.len()] {
+    let levels = allocation.wanted.iter().enumerate().rev().filter(|(_, cores)| **cores > 0);
     let wants = Vec::from_iter(levels.map(|(level, cores)| format!("{cores}@{level}")));
     [
-        member.process.id.to_string(),
-        member.process.user.to_string(),
-        account.threads().to_string(),
+        session.process.id.to_string(),
+        session.process.user.to_string(),
+        allocation.threads().to_string(),
         if wants.is_empty() { "-".into() } else { wants.join(",") },
-        match account.cap {
+        match allocation.cap {
             Cap::NONE => "-".into(),
             Cap { cores: usize::MAX, priority } => format!("any@{priority}"),
             Cap { cores, priority } => format!("{cores}@{priority}"),
         },
-        Cpus::of(account.cpus()).map_or("-".into(), |cpus| cpus.to_string()),
-        account.forced.to_string(),
-        member.process.name(),
+        Cpus::of(allocation.cpus()).map_or("-".into(), |cpus| cpus.to_string()),
+        allocation.forced.to_string(),
+        session.process.name(),
     ]
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nix::unistd::{Uid, User};
 use tessera_cores::Priority;
 
-use crate::ledger::Cap;
+use crate::allocator::Cap;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allowance {

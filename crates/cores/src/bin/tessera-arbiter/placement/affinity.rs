@@ -11,10 +11,10 @@ use crate::process::{Process, Thread};
 
 pub struct Affinity {
     unmanaged: Cpus,
-    threads: BTreeMap<(Pid, Pid), Enrolled>,
+    threads: BTreeMap<(Pid, Pid), TrackedThread>,
 }
 
-struct Enrolled {
+struct TrackedThread {
     thread: Thread,
     original: Option<Cpus>,
     /// More than one while it changes seats.
@@ -28,7 +28,7 @@ impl Affinity {
     }
 }
 
-impl Enrolled {
+impl TrackedThread {
     fn confine(&self, cpus: &Cpus) -> io::Result<()> {
         cpus.confine_thread(self.thread.checked_id()?)
     }
@@ -45,36 +45,36 @@ impl Placement for Affinity {
         None
     }
 
-    fn adopt(&mut self, process: &Process) -> Result<(), String> {
+    fn add_process(&mut self, process: &Process) -> Result<(), String> {
         let unchanged = Cpus::of_thread(process.id).and_then(|own| own.confine_thread(process.id));
         unchanged.map_err(|cause| {
             format!("the arbiter may not move its threads: {cause}; run both as one user, or the arbiter as root")
         })
     }
 
-    fn enrol(&mut self, thread: &Thread) {
-        let enrolled = self.threads.entry(thread.key()).or_insert_with(|| {
+    fn add_thread(&mut self, thread: &Thread) {
+        let tracked = self.threads.entry(thread.key()).or_insert_with(|| {
             let original = thread.checked_id().and_then(Cpus::of_thread).ok();
-            let enrolled = Enrolled { thread: thread.clone(), original, seats: 0, cpu: None };
-            enrolled.join(&self.unmanaged);
-            enrolled
+            let tracked = TrackedThread { thread: thread.clone(), original, seats: 0, cpu: None };
+            tracked.join(&self.unmanaged);
+            tracked
         });
-        enrolled.seats += 1;
+        tracked.seats += 1;
     }
 
-    fn withdraw(&mut self, thread: &Thread) {
-        let Some(enrolled) = self.threads.get_mut(&thread.key()) else { return };
-        enrolled.seats -= 1;
-        if enrolled.seats == 0 {
-            _ = enrolled.original.as_ref().map(|original| enrolled.confine(original));
+    fn remove_thread(&mut self, thread: &Thread) {
+        let Some(tracked) = self.threads.get_mut(&thread.key()) else { return };
+        tracked.seats -= 1;
+        if tracked.seats == 0 {
+            _ = tracked.original.as_ref().map(|original| tracked.confine(original));
             self.threads.remove(&thread.key());
         }
     }
 
     fn pin(&mut self, thread: &Thread, cpu: usize) -> io::Result<()> {
-        let enrolled = self.threads.get_mut(&thread.key()).expect("a seat's thread is enrolled");
-        enrolled.cpu = Some(cpu);
-        enrolled.confine(&Cpus::of([cpu]).expect("there is one"))
+        let tracked = self.threads.get_mut(&thread.key()).expect("a seat's thread has been added");
+        tracked.cpu = Some(cpu);
+        tracked.confine(&Cpus::of([cpu]).expect("there is one"))
     }
 
     fn clear(&mut self, cpu: usize) {

@@ -12,9 +12,9 @@ use tessera_host::{Cpus, Failure};
 
 use super::Placement;
 use super::cgroup::{self, Cgroup};
-use super::record::{Confined, Origin, Record};
-use crate::journal;
-use crate::ledger::Layout;
+use super::undo::{Confined, Origin, UndoLog};
+use crate::allocator::CpuLayout;
+use crate::limited_log;
 use crate::process::{Process, Thread};
 
 /// A client that starts thousands of threads must not hold up the others.
@@ -23,7 +23,7 @@ const MOVES_PER_SWEEP: usize = 256;
 pub struct Cpusets {
     cgroup: Cgroup,
     confined: Vec<Cgroup>,
-    record: Record,
+    undo_log: UndoLog,
     unmanaged: Cpus,
     /// For each CPU that can be granted.
     holders: BTreeMap<usize, Option<Pid>>,
@@ -34,12 +34,12 @@ impl Cpusets {
     pub fn create(
         cgroup: Cgroup,
         confined: Vec<Cgroup>,
-        layout: &Layout,
-        record: PathBuf,
+        layout: &CpuLayout,
+        undo_log: PathBuf,
     ) -> io::Result<Self> {
         let mut cpusets = Self {
             _lock: cgroup.lock()?,
-            record: Record::new(record, &cgroup),
+            undo_log: UndoLog::new(undo_log, &cgroup),
             unmanaged: cgroup.cpus.clone(),
             holders: layout.grantable.iter().map(|cpu| (cpu, None)).collect(),
             cgroup,
@@ -51,7 +51,7 @@ impl Cpusets {
 
     fn build(&mut self) -> io::Result<()> {
         let cgroup = &self.cgroup;
-        // They may be those of a killed arbiter whose record is lost.
+        // They may be those of a killed arbiter whose undo log is lost.
         cgroup.remove_children()?;
         for other in &self.confined {
             let file = other.folder.join("cpuset.cpus");
@@ -59,15 +59,15 @@ impl Cpusets {
             options.write(true).open(&file).map_err(|x| cgroup::explain("write", &file, &x))?;
             let (folder, effective) = (other.folder.clone(), other.cpus.to_string());
             let setting = read_table(file)?.trim().into();
-            self.record.confined.push(Confined { folder, setting, effective });
+            self.undo_log.confined.push(Confined { folder, setting, effective });
         }
         let controllers = cgroup.folder.join("cgroup.subtree_control");
-        self.record.has_enabled_cpusets =
+        self.undo_log.has_enabled_cpusets =
             cgroup.is_v2 && !read_table(&controllers)?.contains("cpuset");
-        self.record.save()?;
+        self.undo_log.save()?;
 
         cgroup.create_child(&cgroup.unmanaged())?;
-        if self.record.has_enabled_cpusets {
+        if self.undo_log.has_enabled_cpusets {
             cgroup::write(&controllers, "+cpuset")?;
         }
         cgroup::set_cpus(&cgroup.unmanaged(), &self.unmanaged)?;
@@ -77,10 +77,10 @@ impl Cpusets {
         }
         self.sweep(&cgroup.folder, None, usize::MAX);
         // The arbiter is unmanaged work too.
-        self.take_in(&*Process::open(Pid::this(), Uid::effective().as_raw())?)
+        self.move_in(&*Process::open(Pid::this(), Uid::effective().as_raw())?)
     }
 
-    fn take_in(&mut self, process: &Process) -> io::Result<()> {
+    fn move_in(&mut self, process: &Process) -> io::Result<()> {
         let hidden = || io::Error::other("its cgroup is outside the arbiter's cgroup namespace");
         let folder = self.cgroup.folder_of(process).ok_or_else(hidden)?;
         if self.cgroup.is_child(&folder) {
@@ -88,22 +88,24 @@ impl Cpusets {
         }
         if folder != self.cgroup.folder {
             let origin = Origin { start_time: process.start_time(), folder };
-            self.record.origins.insert(process.id.as_raw(), origin);
-            self.record.save()?;
+            self.undo_log.origins.insert(process.id.as_raw(), origin);
+            self.undo_log.save()?;
         }
         cgroup::move_process(process.id, &self.cgroup.unmanaged())
     }
 
     /// Sends the folder's threads to the unmanaged work.
-    fn sweep(&self, folder: &Path, spared: Option<Pid>, limit: usize) {
+    fn sweep(&self, folder: &Path, except: Option<Pid>, limit: usize) {
         let threads = self.cgroup.threads_in(folder).into_iter();
-        threads.filter(|&one| Some(one) != spared).take(limit).for_each(|one| self.unmanage(one));
+        threads.filter(|&one| Some(one) != except).take(limit).for_each(|one| self.unmanage(one));
     }
 
     fn unmanage(&self, thread: Pid) {
         match self.cgroup.move_thread(thread, &self.cgroup.unmanaged()) {
             Err(cause) if cause.raw_os_error() != Some(libc::ESRCH) => {
-                journal::warn(format_args!("thread {thread} may share a granted core: {cause}"));
+                limited_log::warn(format_args!(
+                    "thread {thread} may share a granted core: {cause}"
+                ));
             }
             _ => {}
         }
@@ -120,7 +122,7 @@ impl Cpusets {
 
 fn narrow(folder: &Path, cpus: &Cpus) {
     if let Err(cause) = cgroup::set_cpus(folder, cpus) {
-        journal::warn(format_args!("{cause}; its work may share granted cores"));
+        limited_log::warn(format_args!("{cause}; its work may share granted cores"));
     }
 }
 
@@ -130,19 +132,19 @@ impl Placement for Cpusets {
         Some(Vec::from_iter(all.map(Cgroup::to_string)).join(", "))
     }
 
-    fn adopt(&mut self, process: &Process) -> Result<(), String> {
-        self.take_in(process).map_err(|cause| {
-            self.disown(process);
+    fn add_process(&mut self, process: &Process) -> Result<(), String> {
+        self.move_in(process).map_err(|cause| {
+            self.remove_process(process);
             let cgroup = &self.cgroup;
             format!("{cause}; start the client in {cgroup}, or the arbiter as the machine's root")
         })
     }
 
-    fn disown(&mut self, process: &Process) {
-        if let Some(origin) = self.record.origins.remove(&process.id.as_raw()) {
+    fn remove_process(&mut self, process: &Process) {
+        if let Some(origin) = self.undo_log.origins.remove(&process.id.as_raw()) {
             origin.restore(process.id.as_raw(), &self.cgroup);
             // An entry too many does no harm.
-            _ = self.record.save();
+            _ = self.undo_log.save();
         }
     }
 
@@ -167,7 +169,7 @@ impl Placement for Cpusets {
         }
     }
 
-    fn tidy(&mut self) {
+    fn run_maintenance(&mut self) {
         self.sweep(&self.cgroup.folder, None, MOVES_PER_SWEEP);
         for (&cpu, &holder) in &self.holders {
             self.sweep(&self.cgroup.core(cpu), holder, MOVES_PER_SWEEP);
@@ -177,7 +179,7 @@ impl Placement for Cpusets {
     }
 
     fn restore(&mut self) -> Result<(), Failure> {
-        self.record.undo(Some(&self.cgroup)).map_err(|cause| {
+        self.undo_log.undo(Some(&self.cgroup)).map_err(|cause| {
             Failure::System(format!("{cause}; the arbiter's next start tries again"))
         })
     }

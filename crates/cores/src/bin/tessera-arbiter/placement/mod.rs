@@ -3,32 +3,32 @@
 mod affinity;
 mod cgroup;
 mod cpusets;
-mod record;
+mod undo;
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use tessera_host::{Cpus, Failure};
 
+use crate::allocator::CpuLayout;
 use crate::args::Settings;
-use crate::ledger::Layout;
 use crate::process::{Process, Thread};
 use affinity::Affinity;
 use cgroup::Cgroup;
 use cpusets::Cpusets;
-use record::Record;
+use undo::UndoLog;
 
 pub trait Placement {
     /// Where cores are exclusive, for people to read.
     fn cgroup(&self) -> Option<String>;
 
     /// Makes sure that the process's threads can be moved, or tells the client why not.
-    fn adopt(&mut self, process: &Process) -> Result<(), String>;
+    fn add_process(&mut self, process: &Process) -> Result<(), String>;
     /// After its last connection has ended.
-    fn disown(&mut self, _process: &Process) {}
+    fn remove_process(&mut self, _process: &Process) {}
 
-    fn enrol(&mut self, _thread: &Thread) {}
-    fn withdraw(&mut self, _thread: &Thread) {}
+    fn add_thread(&mut self, _thread: &Thread) {}
+    fn remove_thread(&mut self, _thread: &Thread) {}
 
     fn pin(&mut self, thread: &Thread, cpu: usize) -> io::Result<()>;
     /// Sends the CPU's holder to the unmanaged work.
@@ -37,7 +37,7 @@ pub trait Placement {
     fn leave_unmanaged(&mut self, cpus: Cpus);
 
     /// Repairs what others have changed.
-    fn tidy(&mut self) {}
+    fn run_maintenance(&mut self) {}
     fn restore(&mut self) -> Result<(), Failure> {
         Ok(())
     }
@@ -46,10 +46,10 @@ pub trait Placement {
 /// First undoes what a killed arbiter has left. `lay_out` is given the CPUs that can be used.
 pub fn start(
     settings: &Settings,
-    record: PathBuf,
-    lay_out: impl Fn(&Cpus) -> Result<Layout, Failure>,
-) -> Result<(Box<dyn Placement>, Layout), Failure> {
-    Record::undo_earlier(&record)?;
+    undo_log: PathBuf,
+    lay_out: impl Fn(&Cpus) -> Result<CpuLayout, Failure>,
+) -> Result<(Box<dyn Placement>, CpuLayout), Failure> {
+    UndoLog::undo_earlier(&undo_log)?;
     let cgroup = match &settings.cgroup {
         Some(folder) => Ok(Cgroup::open(folder).map_err(Failure::Usage)?),
         None if settings.delegated => Cgroup::delegated(),
@@ -60,7 +60,7 @@ pub fn start(
             let (layout, shown) = (lay_out(&cgroup.cpus)?, cgroup.to_string());
             let others = settings.confine.iter().map(|folder| cgroup.neighbour(folder));
             let others = others.collect::<Result<_, _>>().map_err(Failure::Usage)?;
-            match Cpusets::create(cgroup, others, &layout, record) {
+            match Cpusets::create(cgroup, others, &layout, undo_log) {
                 Ok(cpusets) => return Ok((Box::new(cpusets), layout)),
                 Err(cause) if lacks_rights(&cause) => {
                     format!("{cause}; run as root, or have {shown} delegated to this user")

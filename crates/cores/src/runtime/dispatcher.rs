@@ -6,56 +6,56 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam::utils::CachePadded;
 
-use super::bell::Bell;
 use super::inbox::Inbox;
-use super::parcel::Parcel;
+use super::notifier::Notifier;
+use super::packed_task::PackedTask;
 use super::{Class, ones};
 
-/// The way to one seat's thread.
-pub(super) struct Door {
+/// What other threads need to send a task to one seat's thread.
+pub(super) struct WorkerHandle {
     pub inbox: Arc<Inbox>,
-    pub bell: Arc<Bell>,
+    pub notifier: Arc<Notifier>,
 }
 
-impl Door {
-    pub fn send(&self, class: Class, parcel: Parcel) -> Result<(), Parcel> {
-        self.inbox.push(class, parcel)?;
-        self.bell.ring();
+impl WorkerHandle {
+    pub fn send(&self, class: Class, packed: PackedTask) -> Result<(), PackedTask> {
+        self.inbox.push(class, packed)?;
+        self.notifier.notify();
         Ok(())
     }
 }
 
-pub(super) struct Placement {
-    pub doors: Vec<Door>,
+pub(super) struct Dispatcher {
+    pub workers: Vec<WorkerHandle>,
     /// A bit for each seat that takes normal tasks. Never empty.
     pub pool: AtomicU64,
     pub is_stopping: AtomicBool,
     pub refused: CachePadded<AtomicU64>,
 }
 
-impl Placement {
-    pub fn new(doors: Vec<Door>) -> Self {
-        Self { doors, pool: 1.into(), is_stopping: false.into(), refused: CachePadded::default() }
+impl Dispatcher {
+    pub fn new(workers: Vec<WorkerHandle>) -> Self {
+        Self { workers, pool: 1.into(), is_stopping: false.into(), refused: CachePadded::default() }
     }
 
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(Relaxed)
     }
 
-    /// Hands the parcel back if no core of the pool has room.
-    pub fn place(&self, mut parcel: Parcel) -> Result<(), Parcel> {
+    /// Hands the task back if no core of the pool has room.
+    pub fn place(&self, mut packed: PackedTask) -> Result<(), PackedTask> {
         let mut pool = self.pool.load(Acquire);
         loop {
             for seat in std::iter::once(self.better_of_two(pool)).chain(ones(pool)) {
-                match self.doors[seat].send(Class::Normal, parcel) {
+                match self.workers[seat].send(Class::Normal, packed) {
                     Ok(()) => return Ok(()),
-                    Err(refused) => parcel = refused,
+                    Err(refused) => packed = refused,
                 }
             }
             // An exclusive task may just have taken the cores that we tried.
             let tried = std::mem::replace(&mut pool, self.pool.load(Acquire));
             if tried == pool {
-                return Err(parcel);
+                return Err(packed);
             }
         }
     }
@@ -73,12 +73,12 @@ impl Placement {
     }
 
     /// The pool's emptiest seat, if moving a task there from `seat` would even them out.
-    pub fn emptier_than(&self, seat: usize) -> Option<&Door> {
+    pub fn emptier_than(&self, seat: usize) -> Option<&WorkerHandle> {
         let emptiest = ones(self.pool.load(Acquire)).min_by_key(|&seat| self.tasks(seat))?;
-        (self.tasks(emptiest) + 1 < self.tasks(seat)).then(|| &self.doors[emptiest])
+        (self.tasks(emptiest) + 1 < self.tasks(seat)).then(|| &self.workers[emptiest])
     }
 
     pub fn tasks(&self, seat: usize) -> usize {
-        self.doors[seat].inbox.tasks()
+        self.workers[seat].inbox.tasks()
     }
 }

@@ -5,7 +5,7 @@ use tessera_host::Cpus;
 use super::StartError;
 use crate::{Client, Priority, Seat, SeatState};
 
-pub(super) trait Supply: Send + Sync {
+pub(super) trait CoreSource: Send + Sync {
     /// Makes the calling thread that of `seat`.
     fn occupy(&self, seat: usize) -> Result<(), StartError>;
     fn state(&self, seat: usize) -> SeatState;
@@ -13,15 +13,15 @@ pub(super) trait Supply: Send + Sync {
     fn release(&self, _seat: usize) {}
     fn request(&self, _cores: usize) {}
     /// Whether nobody is there to grant cores.
-    fn is_away(&self) -> bool {
+    fn is_disconnected(&self) -> bool {
         false
     }
 }
 
 /// A CPU for each seat.
-pub(super) struct Fixed(pub Vec<usize>);
+pub(super) struct FixedCpus(pub Vec<usize>);
 
-impl Supply for Fixed {
+impl CoreSource for FixedCpus {
     fn occupy(&self, seat: usize) -> Result<(), StartError> {
         let cpu = self.0[seat];
         let pinned = Cpus::of([cpu]).expect("one CPU is not none").confine_this_thread();
@@ -33,13 +33,13 @@ impl Supply for Fixed {
     }
 }
 
-pub(super) struct Arbiter {
+pub(super) struct ArbiterCores {
     pub client: Client,
     pub seats: Vec<Seat>,
     pub priority: Priority,
 }
 
-impl Supply for Arbiter {
+impl CoreSource for ArbiterCores {
     fn occupy(&self, seat: usize) -> Result<(), StartError> {
         self.seats[seat].occupy();
         Ok(())
@@ -57,7 +57,7 @@ impl Supply for Arbiter {
         self.client.request(cores, self.priority);
     }
 
-    fn is_away(&self) -> bool {
+    fn is_disconnected(&self) -> bool {
         !self.client.is_connected()
     }
 }

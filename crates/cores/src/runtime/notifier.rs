@@ -1,7 +1,7 @@
 //! Waking a core's tasks, and its thread if that sleeps.
 //!
 //! A wakeup sets the bit of the task's context. So there is no queue to fill, and a waker that
-//! outlives its task costs the context's next tenant one needless poll.
+//! outlives its task costs the context's next task one needless poll.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -14,32 +14,32 @@ use crossbeam::utils::CachePadded;
 
 use super::{TASKS_PER_CORE, ones};
 
-pub(super) struct Bell {
+pub(super) struct Notifier {
     woken: CachePadded<[AtomicU64; TASKS_PER_CORE / 64]>,
     /// Not written while the thread is awake, so that a spawn finds it in its own cache.
     is_asleep: AtomicBool,
     thread: Unparker,
 }
 
-impl Bell {
+impl Notifier {
     pub fn new(parker: &Parker) -> Arc<Self> {
         let thread = parker.unparker().clone();
         Arc::new(Self { woken: CachePadded::default(), is_asleep: false.into(), thread })
     }
 
     pub fn waker(self: &Arc<Self>, context: usize) -> Waker {
-        Arc::new(ContextWaker { bell: self.clone(), context }).into()
+        Arc::new(ContextWaker { notifier: self.clone(), context }).into()
     }
 
     /// Call after publishing work with a `SeqCst` write. `sleep` announces and then looks for work
     /// in the same order, so one of the two sides sees the other.
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         if self.is_asleep.load(SeqCst) {
             self.thread.unpark();
         }
     }
 
-    /// Ends the thread's present or next sleep, for news that `sleep` does not look for.
+    /// Ends the thread's present or next sleep, for a change that `sleep` does not look for.
     pub fn interrupt(&self) {
         self.thread.unpark();
     }
@@ -69,7 +69,7 @@ impl Bell {
 }
 
 struct ContextWaker {
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
     context: usize,
 }
 
@@ -79,7 +79,7 @@ impl Wake for ContextWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.bell.woken[self.context / 64].fetch_or(1 << (self.context % 64), SeqCst);
-        self.bell.ring();
+        self.notifier.woken[self.context / 64].fetch_or(1 << (self.context % 64), SeqCst);
+        self.notifier.notify();
     }
 }

@@ -13,11 +13,11 @@ use tessera_host::Failure;
 use tessera_host::files::read_table;
 
 use super::cgroup::{self, Cgroup, explain};
-use crate::journal;
+use crate::limited_log;
 use crate::process::Process;
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct UndoLog {
     #[serde(skip)]
     path: PathBuf,
     boot: String,
@@ -41,7 +41,7 @@ pub struct Confined {
     pub effective: String,
 }
 
-impl Record {
+impl UndoLog {
     pub fn new(path: PathBuf, cgroup: &Cgroup) -> Self {
         let (cgroup, origins) = (cgroup.folder.clone(), BTreeMap::new());
         Self { path, boot: boot(), cgroup, has_enabled_cpusets: false, origins, confined: vec![] }
@@ -66,14 +66,14 @@ impl Record {
             if file.metadata()?.uid() != Uid::effective().as_raw() {
                 return Err(io::Error::other("it belongs to another user"));
             }
-            let record = Self { path: path.into(), ..serde_json::from_reader(file)? };
-            if record.boot != boot() {
+            let undo_log = Self { path: path.into(), ..serde_json::from_reader(file)? };
+            if undo_log.boot != boot() {
                 return fs::remove_file(path);
             }
             tracing::warn!("the last arbiter did not exit cleanly; undoing its changes");
-            let cgroup = Cgroup::open(&record.cgroup).ok();
+            let cgroup = Cgroup::open(&undo_log.cgroup).ok();
             let _lock = cgroup.as_ref().map(Cgroup::lock).transpose()?;
-            record.undo(cgroup.as_ref())
+            undo_log.undo(cgroup.as_ref())
         };
         match undo() {
             Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Failure::System(format!(
@@ -108,7 +108,7 @@ impl Origin {
             && let Err(cause) = cgroup::move_process(process.id, &self.folder)
             && process.is_alive()
         {
-            journal::warn(format_args!("process {} stays in {cgroup}: {cause}", process.id));
+            limited_log::warn(format_args!("process {} stays in {cgroup}: {cause}", process.id));
         }
     }
 }
@@ -119,7 +119,7 @@ impl Confined {
         let restored = cgroup::set_cpus(&self.folder, &self.setting)
             .or_else(|_| cgroup::set_cpus(&self.folder, &self.effective));
         if let Err(cause) = restored {
-            journal::warn(format_args!("{cause}; it should be {}", self.effective));
+            limited_log::warn(format_args!("{cause}; it should be {}", self.effective));
         }
     }
 }

@@ -40,12 +40,12 @@ pub fn divide(mut cores: usize, claims: &[Claim]) -> Vec<usize> {
     let mut shares = vec![0; claims.len()];
     let mut by_user = BTreeMap::<u32, usize>::new();
     for level in (0..LEVELS).rev() {
-        let mut askers = Vec::from_iter(0..claims.len());
+        let mut waiting = Vec::from_iter(0..claims.len());
         let mut round = 0;
-        while cores > 0 && !askers.is_empty() {
-            askers.retain(|&one| claims[one].wanted_at(level) > round);
-            askers.sort_by_key(|&one| (shares[one] >= claims[one].held, one));
-            askers.retain(|&one| {
+        while cores > 0 && !waiting.is_empty() {
+            waiting.retain(|&one| claims[one].wanted_at(level) > round);
+            waiting.sort_by_key(|&one| (shares[one] >= claims[one].held, one));
+            waiting.retain(|&one| {
                 let claim = &claims[one];
                 let of_user = by_user.entry(claim.user).or_default();
                 let is_served =
@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     /// Pairs of cores and priority.
-    fn asks(levels: &[(u8, usize)]) -> Claim {
+    fn claim_of(levels: &[(u8, usize)]) -> Claim {
         let mut wanted = [0; LEVELS];
         levels.iter().for_each(|&(cores, level)| wanted[level] = cores);
         Claim { user: 1, cap: Cap::NONE, wanted, threads: 99, held: 0 }
@@ -77,19 +77,23 @@ mod tests {
         let capped = |cores, priority, levels| Claim {
             user: 2,
             cap: Cap { cores, priority },
-            ..asks(levels)
+            ..claim_of(levels)
         };
         let cases: [(usize, &[Claim], &[usize]); 10] = [
             (4, &[], &[]),
-            (4, &[asks(&[(1, 0)]), asks(&[(2, 7)])], &[1, 2]),
-            (4, &[asks(&[(4, 2)]), asks(&[(3, 3)])], &[1, 3]),
-            (7, &[asks(&[(9, 2)]), asks(&[(1, 2)]), asks(&[(9, 2)])], &[3, 1, 3]),
-            (3, &[asks(&[(3, 2)]), asks(&[(3, 2)])], &[2, 1]),
-            (3, &[asks(&[(3, 2)]), Claim { held: 3, ..asks(&[(3, 2)]) }], &[1, 2]),
-            (4, &[asks(&[(1, 7), (9, 0)]), asks(&[(2, 4)])], &[2, 2]),
-            (4, &[Claim { threads: 1, ..asks(&[(4, 7)]) }, asks(&[(4, 0)])], &[1, 3]),
-            (8, &[capped(3, 7, &[(9, 5)]), capped(3, 7, &[(9, 5)]), asks(&[(9, 0)])], &[2, 1, 5]),
-            (4, &[capped(9, 2, &[(1, 7), (3, 6)]), asks(&[(4, 2)])], &[2, 2]),
+            (4, &[claim_of(&[(1, 0)]), claim_of(&[(2, 7)])], &[1, 2]),
+            (4, &[claim_of(&[(4, 2)]), claim_of(&[(3, 3)])], &[1, 3]),
+            (7, &[claim_of(&[(9, 2)]), claim_of(&[(1, 2)]), claim_of(&[(9, 2)])], &[3, 1, 3]),
+            (3, &[claim_of(&[(3, 2)]), claim_of(&[(3, 2)])], &[2, 1]),
+            (3, &[claim_of(&[(3, 2)]), Claim { held: 3, ..claim_of(&[(3, 2)]) }], &[1, 2]),
+            (4, &[claim_of(&[(1, 7), (9, 0)]), claim_of(&[(2, 4)])], &[2, 2]),
+            (4, &[Claim { threads: 1, ..claim_of(&[(4, 7)]) }, claim_of(&[(4, 0)])], &[1, 3]),
+            (
+                8,
+                &[capped(3, 7, &[(9, 5)]), capped(3, 7, &[(9, 5)]), claim_of(&[(9, 0)])],
+                &[2, 1, 5],
+            ),
+            (4, &[capped(9, 2, &[(1, 7), (3, 6)]), claim_of(&[(4, 2)])], &[2, 2]),
         ];
         for (cores, claims, expected) in cases {
             assert_eq!(divide(cores, claims), expected, "{cores} cores for {claims:?}");
@@ -104,7 +108,13 @@ mod tests {
             let mut claims = Vec::from_iter((0..random.usize(..7)).map(|_| {
                 let (user, cap) = random.choice([(1, Cap::NONE), (2, cap)]).unwrap();
                 let (threads, held) = (random.usize(..10), random.usize(..4));
-                Claim { user, cap, threads, held, ..asks(&[(random.u8(..10), random.usize(..8))]) }
+                Claim {
+                    user,
+                    cap,
+                    threads,
+                    held,
+                    ..claim_of(&[(random.u8(..10), random.usize(..8))])
+                }
             }));
             let cores = random.usize(..24);
             let shares = divide(cores, &claims);

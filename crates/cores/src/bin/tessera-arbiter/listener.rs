@@ -11,13 +11,13 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tessera_cores::protocol::Channel;
 use tessera_host::Failure;
 
-pub struct Entrance {
-    listener: Socket,
+pub struct Listener {
+    socket: Socket,
     path: PathBuf,
     _lock: Flock<File>,
 }
 
-impl Entrance {
+impl Listener {
     pub fn open(path: &Path) -> Result<Self, Failure> {
         let shown = path.display();
         let failed = |cause: io::Error| {
@@ -40,20 +40,20 @@ impl Entrance {
             fs::remove_file(path).map_err(failed)?;
         }
         let listen = || {
-            let listener = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
-            listener.bind(&address)?;
+            let socket = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
+            socket.bind(&address)?;
             // Credentials decide who gets in, so that the others can be told why not.
             fs::set_permissions(path, Permissions::from_mode(0o666))?;
-            listener.listen(128).map(|()| listener)
+            socket.listen(128).map(|()| socket)
         };
-        Ok(Self { listener: listen().map_err(failed)?, path: path.into(), _lock: lock })
+        Ok(Self { socket: listen().map_err(failed)?, path: path.into(), _lock: lock })
     }
 
     pub fn accept(&self) -> io::Result<Channel> {
-        Ok(self.listener.accept()?.0.into())
+        Ok(self.socket.accept()?.0.into())
     }
 
-    pub fn record_path(&self) -> PathBuf {
+    pub fn undo_log_path(&self) -> PathBuf {
         beside(&self.path, ".undo")
     }
 }
@@ -64,13 +64,13 @@ fn beside(socket: &Path, ending: &str) -> PathBuf {
     path.into()
 }
 
-impl AsFd for Entrance {
+impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
+        self.socket.as_fd()
     }
 }
 
-impl Drop for Entrance {
+impl Drop for Listener {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.path);
     }
