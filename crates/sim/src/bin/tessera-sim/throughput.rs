@@ -117,7 +117,7 @@ fn plot(run: &RunArgs, rows: &[Row]) -> Plot {
     Plot { axis: Axis::Reactors, panels: vec![(title, run.modes.iter().map(curve).collect())] }
 }
 
-fn caption(run: &Run) -> String {
+fn caption(run: &RunArgs) -> String {
     let Workload { keys, key_size, value_size, depth, connections, .. } = run.workload;
     let mut caption = format!(
         "Simulated, not measured. {} items of {key_size} + {value_size} bytes. Each reactor has \
