@@ -7,7 +7,7 @@ use crate::socket_info::{is_delivered, queues, receive_source};
 use crate::wakeup::Wakers;
 
 /// Performs the actions in order, and leaves the list empty.
-#[inline]
+#[inline(always)]
 pub(crate) fn perform(
     actions: &mut Vec<Action>,
     sockets: &mut impl SocketSet,

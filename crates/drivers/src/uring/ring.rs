@@ -192,7 +192,7 @@ impl Ring {
 
     /// Reports sends before receives, so that connections have their credit back by then. Receives
     /// beyond so many `reads` are kept for the next call. Gives how many reads are left.
-    #[inline]
+    #[inline(always)]
     pub fn reap(
         &mut self,
         mut reads: usize,
@@ -260,7 +260,7 @@ impl Ring {
     }
 
     /// Nonblocking sends that were submitted and have not reported went out whole.
-    #[inline]
+    #[inline(always)]
     fn report_nonblocking_sends(&mut self, report: &mut impl FnMut(Completion<'_>)) {
         if !self.submissions.is_empty() || !self.backlog.is_empty() {
             return;
