@@ -33,6 +33,25 @@ fn the_commented_file_has_every_key_at_its_default() {
 }
 
 #[test]
+fn the_keys_for_tests_work_but_are_not_offered_to_users() {
+    let guide = std::fs::read_to_string(configs().join("../docs/testing.md")).unwrap();
+    let list_of_keys = print(b"", &["--set", "nothing.like_any_known_name=1"]).unwrap_err();
+    assert!(list_of_keys.contains("the keys are") && !list_of_keys.contains("churn"));
+    assert!(!print(b"", &[]).unwrap().contains("churn"));
+    for section in ["partition", "scheduler", "cores"] {
+        assert!(
+            guide.contains(&format!("{section}.churn")),
+            "docs/testing.md lacks {section}.churn"
+        );
+        let printed = print(b"", &["--set", &format!("{section}.churn=true")]).unwrap();
+        assert_eq!(printed.parse::<toml::Table>().unwrap()[section]["churn"], true.into());
+        assert_eq!(print(printed.as_bytes(), &[]), Ok(printed));
+        let typo = print(b"", &["--set", &format!("{section}.chrun=true")]).unwrap_err();
+        assert!(!typo.contains("churn"), "{typo}");
+    }
+}
+
+#[test]
 fn every_shipped_file_starts_a_server() {
     let files: Vec<_> = configs().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(files.len() >= 3);

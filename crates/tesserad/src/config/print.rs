@@ -2,14 +2,17 @@
 
 use std::fmt::Write;
 
-use super::{Config, LISTENER_ADDRESS, keys};
+use super::keys::{self, Key};
+use super::{Config, LISTENER_ADDRESS};
 
 const LISTENER: &str = "listener";
 
-/// Loading the result gives the same settings.
+/// Loading the result gives the same settings. A key for tests appears only if it is switched on.
 pub fn to_toml(config: &Config) -> String {
     let (mut text, mut current_section) = (String::new(), "");
-    for key in keys::all() {
+    let default = Config::default();
+    let is_hidden = |key: &Key| key.is_for_tests() && (key.show)(config) == (key.show)(&default);
+    for key in keys::all().filter(|key| !is_hidden(key)) {
         let (section, name) = key.section_and_name();
         if key.name == LISTENER_ADDRESS {
             write_listeners(config, &mut text);

@@ -35,14 +35,15 @@ pub fn bounds(config: &Config, count: usize) -> Result<(usize, usize), Failure> 
 pub fn resolve(config: &Config, layout: &Layout, notices: &mut Vec<String>) -> Option<Elastic> {
     let (cores, default) = (&config.cores, CoresConfig::default());
     let (uses_arbiter, can_resize) = (cores.uses_arbiter(), layout.min_reactors < layout.reactors);
-    let is_sized = (cores.min, cores.max, cores.churn) != (default.min, default.max, false)
-        || cores.tuning != Tuning::default();
+    let is_sized =
+        (cores.min, cores.max) != (default.min, default.max) || cores.tuning != Tuning::default();
     let candidates = [
         (
             !cores.is_elastic && is_sized,
-            "cores.min, max, load_factor, interval_ms, hysteresis and churn have no effect: \
+            "cores.min, max, load_factor, interval_ms and hysteresis have no effect: \
              cores.elastic is false",
         ),
+        (!cores.is_elastic && cores.churn, "cores.churn has no effect: cores.elastic is false"),
         (
             cores.is_elastic && !can_resize,
             "cores.elastic has no effect: cores.min is already the most reactors",

@@ -19,7 +19,14 @@ pub struct Key {
     pub show: fn(&Config) -> Vec<Value>,
 }
 
+/// These work like any other key, but users are not offered them.
+const FOR_TESTS: [&str; 3] = ["partition.churn", "scheduler.churn", "cores.churn"];
+
 impl Key {
+    pub fn is_for_tests(&self) -> bool {
+        FOR_TESTS.contains(&self.name)
+    }
+
     pub fn section_and_name(&self) -> (&'static str, &'static str) {
         self.name.split_once('.').expect("a key has a section")
     }
@@ -92,7 +99,7 @@ pub fn find(name: &str) -> Result<&'static Key, String> {
             let whole = strsim::damerau_levenshtein(&name.to_lowercase(), key.name);
             whole.min(2 + strsim::damerau_levenshtein(&last_part(name), &last_part(key.name)))
         };
-        let nearest = all().min_by_key(|key| distance(key));
+        let nearest = for_users().min_by_key(|key| distance(key));
         let advice = match nearest.filter(|key| distance(key) <= 3.max(key.name.len() / 3)) {
             Some(key) => format!("did you mean {}?", key.name),
             None => format!("the keys are {}", names().collect::<Vec<_>>().join(", ")),
@@ -101,8 +108,13 @@ pub fn find(name: &str) -> Result<&'static Key, String> {
     })
 }
 
+/// Leaves out the keys that are for tests.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    all().map(|key| key.name)
+    for_users().map(|key| key.name)
+}
+
+fn for_users() -> impl Iterator<Item = &'static Key> {
+    all().filter(|key| !key.is_for_tests())
 }
 
 fn one(value: impl Into<Value>) -> Vec<Value> {
