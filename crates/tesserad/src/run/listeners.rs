@@ -16,7 +16,8 @@ pub struct Listeners {
     pub described: Vec<Listener>,
     /// The names of those that clients can reach now.
     pub reachable: Vec<String>,
-    pub doors: Vec<ListeningSocket>,
+    /// TCP and unix.
+    pub stream_sockets: Vec<ListeningSocket>,
     /// Each with its index in `described`.
     pub udp_sockets: Vec<(UdpSocket, usize)>,
     pub tcp_addresses: Vec<SocketAddr>,
@@ -114,7 +115,11 @@ impl Listeners {
                 };
                 Failure::System(format!("cannot listen on {path}: {cause}{remedy}"))
             })?;
-        self.doors.push(ListeningSocket { socket, number: self.described.len(), tls: None });
+        self.stream_sockets.push(ListeningSocket {
+            socket,
+            number: self.described.len(),
+            tls: None,
+        });
         self.reachable.push(format!("unix:{path}"));
         self.described.push(Listener::new(format!("unix:{path}"), protocol));
         Ok(())
@@ -149,7 +154,7 @@ impl Listeners {
             let socket = bind_tcp(address, presence, backlog)?;
             let address = socket.local_addr()?.as_socket().unwrap_or(address);
             let tls = certificates.zip(resolved.client_certs).map(|(all, mode)| all.slot(mode));
-            self.doors.push(ListeningSocket { socket, number, tls });
+            self.stream_sockets.push(ListeningSocket { socket, number, tls });
             self.tcp_addresses.push(address);
             ("tcp", address)
         };

@@ -135,8 +135,9 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
     for (socket, number) in listeners.udp_sockets.drain(..) {
         serve_datagrams(socket, number, admission.clone(), wakers.clone()).map_err(no_thread())?;
     }
-    let doors = std::mem::take(&mut listeners.doors);
-    let acceptor = Acceptor::new(doors, config.rejects_surplus, admission, wakers, counters);
+    let stream_sockets = std::mem::take(&mut listeners.stream_sockets);
+    let acceptor =
+        Acceptor::new(stream_sockets, config.rejects_surplus, admission, wakers, counters);
     let acceptor = acceptor.map_err(no_thread())?;
     startup_code::release();
     announce(plan, backend, &listeners);
