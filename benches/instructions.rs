@@ -17,7 +17,7 @@ const REQUESTS: usize = 64_000;
 const MAX_SCALED_RATIO: f64 = 1.1;
 const MAX_BALANCING_RATIO: f64 = 1.03;
 const MAX_SCHEDULING_RATIO: f64 = 1.02;
-/// What a burst takes in virtual time, so that visits and windows come as often as under load.
+/// What a burst takes in virtual time, so that connection reviews and windows come as often as under load.
 const BURST_NS: u64 = 6000;
 
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use tessera_steering::{Endpoint, LaneId, Layout, Priority, ReactorId, mesh};
 const ORIGIN: ReactorId = ReactorId(0);
 const OWNER: ReactorId = ReactorId(1);
 
-type BatchEndpoint = Endpoint<Box<u64>, ()>;
+type BatchEndpoint = Endpoint<Box<u64>>;
 
 fn lane(to: ReactorId) -> LaneId {
     Layout::new(2, false).lane(to, Priority::Normal)

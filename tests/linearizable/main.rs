@@ -117,8 +117,11 @@ fn over_sockets(driver: &str) {
         check(&sessions, &format!("{mode}, lossy {is_lossy}"));
         let mut admin = server.connect();
         server.assert_churned(&flags, 10);
-        let copy_reads: i64 = admin.by_reactor("copy_reads").iter().sum();
-        assert!(copy_reads > 10 || !flags.contains("partition.churn"), "no replicas with {flags}");
+        let replica_reads: i64 = admin.by_reactor("copy_reads").iter().sum();
+        assert!(
+            replica_reads > 10 || !flags.contains("partition.churn"),
+            "no replicas with {flags}"
+        );
         assert_eq!(admin.stat("", "evictions") > 0, is_lossy);
     }
 }

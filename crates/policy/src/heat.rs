@@ -22,7 +22,7 @@ impl std::ops::Add for Heat {
 }
 
 /// `samples` counts those of all keys.
-pub fn deserves_copy(heat: Heat, samples: u32, reactors: usize) -> bool {
+pub fn deserves_replica(heat: Heat, samples: u32, reactors: usize) -> bool {
     let [reads, writes, samples] = [heat.reads, heat.writes, samples].map(u64::from);
     reactors > 1
         && reads >= MIN_READS.max(writes * MIN_READS_PER_WRITE)
@@ -45,7 +45,7 @@ mod tests {
             (10, 0, 1000, 8, true),
         ] {
             let heat = Heat { reads, writes };
-            assert_eq!(deserves_copy(heat, samples, reactors), expected, "{heat:?}, {reactors}");
+            assert_eq!(deserves_replica(heat, samples, reactors), expected, "{heat:?}, {reactors}");
         }
     }
 }

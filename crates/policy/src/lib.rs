@@ -16,7 +16,7 @@ mod schedule;
 use average::Average;
 pub use estimate::{Estimator, TotalLoad, Tuning};
 pub use gauge::{ConnectionLoad, Demand, Gauge, Sample};
-pub use heat::{Heat, deserves_copy};
+pub use heat::{Heat, deserves_replica};
 pub use rebalance::{Loads, Move, RebalanceHistory, rebalance};
 pub use redistribute::redistribute;
 pub use schedule::{Candidate, Nearest, Observation, Policy, Reason, is_worth_stealing_from};

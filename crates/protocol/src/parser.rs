@@ -122,7 +122,7 @@ pub struct Scratch {
 
 impl Parser {
     /// Discards all input. It is for a connection that only receives, such as a watcher.
-    pub const DEAF: Self = Self(State::SkipAll);
+    pub const DISCARDING: Self = Self(State::SkipAll);
 
     /// One that `needs_login` gives no command until it is [`Self::logged_in`].
     pub fn new(protocol: Protocol, needs_login: bool) -> Self {

@@ -2,56 +2,60 @@
 //!
 //! Bytes and time come in as arguments, and what the kernel should do goes out as [`Action`]s. So
 //! the same code runs under io_uring, under epoll, and under a test that has no sockets at all.
+//!
+//! The modules are listed below from the bottom up. Each imports only from those before it, which
+//! `tests/layers.rs` checks.
+//!
+//! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
-mod balance;
-mod batch;
-mod board;
-mod clock;
-mod commons;
-mod connection;
-mod crew;
-mod dump;
-mod entrance;
-mod flush;
-mod governor;
-mod hot;
-mod lanes;
-mod link;
-mod note;
-mod operations;
-mod options;
-mod outbound;
-mod reactor;
-mod remote;
-mod room;
-mod schedule;
-mod server;
-mod shard;
-mod shortage;
-mod spares;
-mod stalls;
-mod stats;
-mod wall_clock;
-mod watch;
+mod buffers;
 
-pub use connection::{ConnectionId, SocketQueues};
-pub use crew::{CoreArbiter, CoreGrant, Elastic};
-pub use entrance::{Admission, Client, DeferredCommand, Socket};
-pub use link::{Cipher, Datagrams, Flow, Responder};
-pub use options::{Features, Listener, Login, Options, PartitionMode, Process, Scheduling};
-pub use outbound::Outbound;
-pub use reactor::{Action, DirectReceive, Reactor, Rest, Work, take_contents};
-pub use remote::ControlHandle;
-pub use schedule::ReceivePath;
-pub use server::{ReactorBuilder, VERSION, build};
+mod batch;
+
+mod shared;
+
+mod turn;
+
+mod shard;
+
+mod router;
+
+mod frontend;
+
+mod balance;
+
+mod admin;
+
+mod message;
+
+mod work;
+
+mod reactor;
+
+mod handles;
+
+mod server;
+
+pub use admin::{Figures, Reading};
+pub use batch::ConnectionId;
+pub use buffers::Outbound;
+pub use frontend::{Cipher, Client, Datagrams, DirectReceive, Flow, Responder, SocketQueues};
+pub use handles::{Admission, ControlHandle};
+pub use reactor::{Reactor, Rest};
+pub use server::{ReactorBuilder, build, take_contents};
 pub use shard::JOBS_PER_LOCKING;
-pub use stats::{Durations, Figures, Histogram, Reading};
+pub use shared::{
+    CoreArbiter, CoreGrant, DeferredCommand, Elastic, Features, Listener, Login, Options,
+    PartitionMode, Process, ReceivePath, Scheduling, VERSION,
+};
 pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
 pub use tessera_store::{Contents, Eviction};
+pub use turn::{Action, Durations, Histogram, Socket};
+pub use work::Work;
 
 /// The most of the memory budget that one partition can use.
 pub const MAX_PARTITION_BYTES: usize = tessera_store::Partition::MAX_BYTES;

@@ -11,6 +11,7 @@
 mod doorbell;
 mod idle;
 mod layout;
+mod mailboxes;
 mod mesh;
 
 /// The loom test compiles `doorbell.rs` against its own version of this.
@@ -18,4 +19,5 @@ use std::sync::atomic;
 
 pub use idle::{Activity, Awaited, Idle, Idler, Mode};
 pub use layout::{LaneId, Layout, Priority};
-pub use mesh::{Endpoint, Mailboxes, ReactorId, mesh};
+pub use mailboxes::{Inbox, Mailboxes, mailboxes};
+pub use mesh::{Doorbells, Endpoint, ReactorId, mesh};

@@ -7,7 +7,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crossbeam::channel::{self, Receiver, Sender};
 use crossbeam::utils::CachePadded;
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -30,24 +29,18 @@ impl fmt::Display for ReactorId {
     }
 }
 
-/// Connects the endpoints, which exchange batches `B` and occasional control messages `M`.
-pub fn mesh<B, M>(layout: Layout, ring_slots: usize) -> (Mailboxes<M>, Vec<Endpoint<B, M>>) {
+/// Connects the endpoints, which exchange batches of type `B`.
+pub fn mesh<B>(layout: Layout, ring_slots: usize) -> (Doorbells, Vec<Endpoint<B>>) {
     let reactors = layout.reactors();
-    let (senders, receivers): (Vec<_>, Vec<_>) =
-        (0..reactors).map(|_| channel::unbounded()).unzip();
-    let mailboxes =
-        senders.into_iter().map(|messages| Mailbox { messages, doorbell: <_>::default() });
-    let mailboxes = Mailboxes(mailboxes.collect());
+    let doorbells = Doorbells((0..reactors).map(|_| CachePadded::default()).collect());
     let mut endpoints: Vec<_> = (0..reactors)
-        .zip(receivers)
-        .map(|(id, messages)| Endpoint {
+        .map(|id| Endpoint {
             id: ReactorId(id),
             ring_slots,
             batches_out: 0,
             layout,
             ring_ends: layout.all().map(|_| None).collect(),
-            messages,
-            mailboxes: Mailboxes(Arc::clone(&mailboxes.0)),
+            doorbells: doorbells.clone(),
             to_ring: Vec::with_capacity(reactors.into()),
             is_to_ring: vec![false; reactors.into()],
         })
@@ -63,34 +56,23 @@ pub fn mesh<B, M>(layout: Layout, ring_slots: usize) -> (Mailboxes<M>, Vec<Endpo
             }
         }
     }
-    (mailboxes, endpoints)
+    (doorbells, endpoints)
 }
 
-struct Mailbox<M> {
-    /// Unbounded as a channel: the sender of each kind of message bounds how many are under way.
-    messages: Sender<M>,
-    doorbell: CachePadded<Doorbell>,
-}
+/// Every reactor's doorbell, which any thread may ring.
+#[derive(Clone)]
+pub struct Doorbells(Arc<[CachePadded<Doorbell>]>);
 
-/// Lets a thread that is not a reactor send control messages.
-pub struct Mailboxes<M>(Arc<[Mailbox<M>]>);
-
-impl<M> Mailboxes<M> {
-    /// True if the caller must now wake the reactor.
+impl Doorbells {
+    /// Call after publishing something for the reactor. True if the caller must now wake it.
     #[must_use]
-    pub fn post(&self, to: ReactorId, message: M) -> bool {
-        self.deliver(to, message);
-        self.0[to.index()].doorbell.ring()
+    pub fn ring(&self, reactor: ReactorId) -> bool {
+        self.0[reactor.index()].ring()
     }
 
     /// Only a hint.
     pub fn is_asleep(&self, reactor: ReactorId) -> bool {
-        self.0[reactor.index()].doorbell.is_asleep()
-    }
-
-    fn deliver(&self, to: ReactorId, message: M) {
-        // Fails only if the reactor is gone, and then the process is ending.
-        let _ = self.0[to.index()].messages.send(message);
+        self.0[reactor.index()].is_asleep()
     }
 }
 
@@ -118,7 +100,7 @@ impl<B> RingEnds<B> {
 }
 
 /// One reactor's ends of all its rings.
-pub struct Endpoint<B, M> {
+pub struct Endpoint<B> {
     id: ReactorId,
     ring_slots: usize,
     /// Over all lanes.
@@ -126,32 +108,31 @@ pub struct Endpoint<B, M> {
     layout: Layout,
     /// By lane; `None` for those to this reactor.
     ring_ends: Vec<Option<RingEnds<B>>>,
-    messages: Receiver<M>,
-    mailboxes: Mailboxes<M>,
+    doorbells: Doorbells,
     to_ring: Vec<ReactorId>,
     /// By reactor: whether it is in that list.
     is_to_ring: Vec<bool>,
 }
 
-impl<B, M> Endpoint<B, M> {
+impl<B> Endpoint<B> {
     pub fn id(&self) -> ReactorId {
         self.id
     }
 
     /// Every other reactor.
-    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B, M> {
+    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B> {
         let id = self.id;
         (0..self.layout.reactors()).map(ReactorId).filter(move |&peer| peer != id)
     }
 
     /// Those to every other reactor, high priority first.
     #[inline]
-    pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B, M> {
+    pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B> {
         let (id, layout) = (self.id, self.layout);
         layout.all().filter(move |&lane| layout.reactor(lane) != id)
     }
 
-    pub fn has_room(&mut self, to: LaneId) -> bool {
+    pub fn has_free_slot(&mut self, to: LaneId) -> bool {
         self.ends(to).batches_out < self.ring_slots
     }
 
@@ -163,7 +144,7 @@ impl<B, M> Endpoint<B, M> {
 
     /// Sends a batch of ours, or hands it back if the ring is full.
     pub fn send(&mut self, to: LaneId, batch: B) -> Result<(), B> {
-        if !self.has_room(to) {
+        if !self.has_free_slot(to) {
             return Err(batch);
         }
         self.batches_out += 1;
@@ -202,24 +183,18 @@ impl<B, M> Endpoint<B, M> {
         Some(batch)
     }
 
-    /// A reactor may post to itself.
-    pub fn post(&mut self, to: ReactorId, message: M) {
-        self.mailboxes.deliver(to, message);
-        if to != self.id {
-            self.published_to(to);
+    /// Has the next [`Self::ring_peers`] ring this peer's doorbell.
+    pub fn published_to(&mut self, peer: ReactorId) {
+        if !std::mem::replace(&mut self.is_to_ring[peer.index()], true) {
+            self.to_ring.push(peer);
         }
-    }
-
-    pub fn next_message(&mut self) -> Option<M> {
-        // Cheaper than a failed `try_recv`, which fences.
-        if self.messages.is_empty() { None } else { self.messages.try_recv().ok() }
     }
 
     /// Call once per turn. Names the peers that were sent something and are asleep.
     pub fn ring_peers(&mut self, mut wake: impl FnMut(ReactorId)) {
         while let Some(peer) = self.to_ring.pop() {
             self.is_to_ring[peer.index()] = false;
-            if self.mailboxes.0[peer.index()].doorbell.ring() {
+            if self.doorbells.ring(peer) {
                 wake(peer);
             }
         }
@@ -227,13 +202,17 @@ impl<B, M> Endpoint<B, M> {
 
     /// True if this reactor may block until it is woken. A waiting batch keeps it awake only if it
     /// `would_serve` that lane.
-    pub fn try_sleep(&self, would_serve: impl Fn(LaneId) -> bool) -> bool {
+    pub fn try_sleep(
+        &self,
+        has_message: impl FnOnce() -> bool,
+        would_serve: impl Fn(LaneId) -> bool,
+    ) -> bool {
         let has_batch = |lane: LaneId| {
             self.ring_ends[lane.index()].as_ref().is_some_and(|ends| {
                 !ends.ours_back.is_empty() || (!ends.theirs_in.is_empty() && would_serve(lane))
             })
         };
-        self.doorbell().try_sleep(|| !self.messages.is_empty() || self.layout.all().any(has_batch))
+        self.doorbell().try_sleep(|| has_message() || self.layout.all().any(has_batch))
     }
 
     /// Tells peers that they need not wake this reactor.
@@ -242,17 +221,11 @@ impl<B, M> Endpoint<B, M> {
     }
 
     fn doorbell(&self) -> &Doorbell {
-        &self.mailboxes.0[self.id.index()].doorbell
+        &self.doorbells.0[self.id.index()]
     }
 
     fn ends(&mut self, lane: LaneId) -> &mut RingEnds<B> {
         self.ring_ends[lane.index()].as_mut().expect("a reactor has no ring to itself")
-    }
-
-    fn published_to(&mut self, peer: ReactorId) {
-        if !std::mem::replace(&mut self.is_to_ring[peer.index()], true) {
-            self.to_ring.push(peer);
-        }
     }
 }
 
@@ -263,13 +236,13 @@ mod tests {
     const PEER: ReactorId = ReactorId(1);
 
     /// With the lanes to the first and to the second.
-    fn pair(priority: Priority) -> ([Endpoint<u32, ()>; 2], [LaneId; 2]) {
+    fn pair(priority: Priority) -> ([Endpoint<u32>; 2], [LaneId; 2]) {
         let layout = Layout::new(2, true);
         let lanes = [0, 1].map(|to| layout.lane(ReactorId(to), priority));
         (mesh(layout, 2).1.try_into().ok().unwrap(), lanes)
     }
 
-    fn wakeups(endpoint: &mut Endpoint<u32, ()>) -> Vec<ReactorId> {
+    fn wakeups(endpoint: &mut Endpoint<u32>) -> Vec<ReactorId> {
         let mut woken = Vec::new();
         endpoint.ring_peers(|peer| woken.push(peer));
         woken
@@ -305,14 +278,14 @@ mod tests {
         let ([mut a, mut b], [to_a, to_b]) = pair(Priority::Normal);
         a.send(to_b, 1).unwrap();
         assert_eq!(wakeups(&mut a), []);
-        assert!(!b.try_sleep(|_| true), "a batch is waiting");
+        assert!(!b.try_sleep(|| false, |_| true), "a batch is waiting");
         b.receive(to_a).unwrap();
 
-        assert!(b.try_sleep(|_| true));
+        assert!(b.try_sleep(|| false, |_| true));
         a.send(to_b, 2).unwrap();
-        a.post(PEER, ());
+        a.published_to(PEER);
         assert_eq!(wakeups(&mut a), [PEER]);
-        a.post(PEER, ());
+        a.published_to(PEER);
         assert_eq!(wakeups(&mut a), []);
     }
 }

@@ -149,7 +149,7 @@ impl Entry<'_> {
 
     /// For a read that has found no item. If that was evicted, its queue deserves more memory.
     #[inline]
-    pub fn note_miss(&mut self) {
+    pub fn record_miss(&mut self) {
         if let Some(queue) = self.partition.index.miss_ghost(self.key.hash) {
             self.partition.feedback.add_ghost_hit(queue);
         }
@@ -157,7 +157,7 @@ impl Entry<'_> {
 
     /// Counts a use of the item, which shields it from eviction, and adds `marks`.
     #[inline(always)]
-    pub fn note_use(&mut self, marks: Marks) {
+    pub fn record_use(&mut self, marks: Marks) {
         let Some((_, address)) = self.found else { return };
         let Partition { log, protection, next_serial, .. } = self.partition;
         let head = log.head_mut(address);

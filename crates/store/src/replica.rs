@@ -188,7 +188,7 @@ impl Partition {
             is_needed
         });
         for (hash, replica) in replicas {
-            self.entry(Key { bytes: replica.head().key(), hash }, now).note_use(Marks::FETCHED);
+            self.entry(Key { bytes: replica.head().key(), hash }, now).record_use(Marks::FETCHED);
         }
     }
 }

@@ -145,7 +145,7 @@ impl Harness {
             Step::Read { first, count } => (first..first + count).for_each(|key| {
                 assert_eq!(self.read(key).as_ref(), self.model.get(&key), "key {key}");
                 let bytes = key_bytes(key);
-                self.partition.entry(self.hasher.key(&bytes), now).note_use(Marks::FETCHED);
+                self.partition.entry(self.hasher.key(&bytes), now).record_use(Marks::FETCHED);
                 let replica = self.partition.replicate(self.hasher.key(&bytes), true, 0);
                 self.replicas.extend(replica.map(|replica| (key, replica)));
             }),
@@ -245,7 +245,7 @@ fn a_replica_is_live_only_in_the_latest_flush_epoch_in_which_it_was_requested() 
     harness.write(7, 10, None).unwrap();
     let (bytes, now) = (key_bytes(7), harness.now());
     let key = harness.hasher.key(&bytes);
-    harness.partition.entry(key, now).note_use(Marks::FETCHED);
+    harness.partition.entry(key, now).record_use(Marks::FETCHED);
     let replica = harness.partition.replicate(key, true, u32::MAX).unwrap();
     let is_read = || [u32::MAX, 0].map(|epoch| replica.item(now, epoch).is_some());
     assert_eq!(is_read(), [true, false]);

@@ -1,4 +1,4 @@
-//! Carries out a batch's jobs on partitions that are at hand.
+//! Carries out a batch's jobs in order, with their cache misses overlapped.
 
 use std::ops::Range;
 
@@ -6,20 +6,19 @@ use tessera_protocol::Reply;
 use tessera_steering::ReactorId;
 use tessera_store::{Liveness, Lookahead, NoRoom, Now};
 
-use super::holdings::{AtHand, NOT_OURS};
-use crate::batch::{Destination, Job, Requests};
-use crate::connection::Run;
-use crate::operations::Operations;
-use crate::server::Server;
-use crate::watch::{Before, Observer};
+use super::observer::{Before, Observer};
+use super::operations::Executor;
+use super::table::{NOT_OURS, PartitionTable, Slots};
+use crate::batch::{Job, ReplyRun, ReplySink, Requests};
+use crate::shared::Shared;
 
 /// How many jobs were done, and what stopped the next.
-type Outcome = (usize, Result<(), NoRoom>);
+type Progress = (usize, Result<(), NoRoom>);
 
 pub(super) struct Execution<'a> {
-    pub server: &'a Server,
+    pub shared: &'a Shared,
     pub lookahead: &'a mut Lookahead,
-    pub operations: &'a mut Operations,
+    pub executor: &'a mut Executor,
     pub observer: &'a mut Observer,
     pub origin: ReactorId,
     pub now: Now,
@@ -29,45 +28,66 @@ impl Execution<'_> {
     #[inline(always)]
     pub fn run(
         &mut self,
-        partitions: &mut AtHand,
+        partitions: &mut Slots,
         requests: &Requests,
         numbers: Range<usize>,
-        destination: &mut impl Destination,
-    ) -> Outcome {
+        sink: &mut impl ReplySink,
+    ) -> Progress {
         if self.observer.is_active() {
-            self.observed(partitions, requests, numbers, destination)
+            self.observed(partitions, requests, numbers, sink)
         } else {
-            self.prefetching(partitions, requests, numbers, destination)
+            self.prefetching(partitions, requests, numbers, sink)
         }
+    }
+
+    /// For shared partitions: runs the remaining jobs, as many at a time as it gets the locks for.
+    #[inline(never)]
+    pub fn run_locking(
+        mut self,
+        table: &mut PartitionTable,
+        requests: &Requests,
+        sink: &mut impl ReplySink,
+    ) -> Progress {
+        let (mut next, mut outcome) = (requests.done, Ok(()));
+        while next < requests.jobs.len() && outcome.is_ok() {
+            let jobs = &requests.jobs[next..];
+            let done;
+            (done, outcome) =
+                table.with_first(jobs, requests.may_write(), self.now, |slots, covered| {
+                    self.run(slots, requests, next..next + covered, sink)
+                });
+            next += done;
+        }
+        (next - requests.done, outcome)
     }
 
     /// It has two callers. Were it inlined in both, its loop would not be inlined in it.
     #[inline(never)]
     fn prefetching(
         &mut self,
-        partitions: &mut AtHand,
+        partitions: &mut Slots,
         requests: &Requests,
         numbers: Range<usize>,
-        destination: &mut impl Destination,
-    ) -> Outcome {
-        let (lookahead, operations, now) = (&mut *self.lookahead, &mut *self.operations, self.now);
+        sink: &mut impl ReplySink,
+    ) -> Progress {
+        let (lookahead, executor, now) = (&mut *self.lookahead, &mut *self.executor, self.now);
         let (first, jobs) = (numbers.start, &requests.jobs[numbers]);
         let of = |job: &Job| partitions[job.partition.index()].as_deref().expect(NOT_OURS);
         lookahead.start(jobs.iter().map(|job| (of(job), job.hash)));
 
         let (mut done, mut outcome) = (0, Ok(()));
         while let (Some(&Job { ticket, .. }), Ok(())) = (jobs.get(done), outcome) {
-            destination.reply(ticket, |out| {
-                let (mut run, mut bytes) = (Run::default(), out.total_bytes());
-                let full_bytes = bytes + Run::FULL_BYTES;
+            sink.reply(ticket, |out| {
+                let (mut run, mut bytes) = (ReplyRun::default(), out.total_bytes());
+                let full_bytes = bytes + ReplyRun::FULL_BYTES;
                 while let Some(job) = jobs.get(done).filter(|job| job.ticket == ticket.after(run)) {
                     let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
                     let hinted = lookahead.hint(done).zip(requests.plain_key(job));
                     let hit =
-                        |(hint, key)| operations.hit(partition, key, hint, &job.style, now, out);
+                        |(hint, key)| executor.hit(partition, key, hint, &job.style, now, out);
                     if !hinted.is_some_and(hit) {
-                        let task = requests.task(first + done);
-                        outcome = operations.run(partition, &task, now, out).map(drop);
+                        let view = requests.view(first + done);
+                        outcome = executor.run(partition, &view, now, out).map(drop);
                         if outcome.is_err() {
                             break;
                         }
@@ -88,16 +108,16 @@ impl Execution<'_> {
     #[cold]
     fn observed(
         &mut self,
-        partitions: &mut AtHand,
+        partitions: &mut Slots,
         requests: &Requests,
         numbers: Range<usize>,
-        destination: &mut impl Destination,
-    ) -> Outcome {
+        sink: &mut impl ReplySink,
+    ) -> Progress {
         let now = self.now;
         for (done, number) in numbers.clone().enumerate() {
-            let (job, task) = (&requests.jobs[number], requests.task(number));
+            let (job, view) = (&requests.jobs[number], requests.view(number));
             let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
-            let before = match partition.peek(task.key, now) {
+            let before = match partition.peek(view.key, now) {
                 Some((item, Liveness::Live)) => Before {
                     class: item.size_class().number(),
                     value_bytes: item.value.bytes(),
@@ -105,17 +125,17 @@ impl Execution<'_> {
                 },
                 expired => Before { had_expired: expired.is_some(), ..Before::default() },
             };
-            let client = self.server.roster.number(self.origin, job.ticket.connection);
+            let client = self.shared.client_numbers.get(self.origin, job.ticket.connection);
             let mut outcome = Ok(Reply::Ok);
-            destination.reply(job.ticket, |out| {
+            sink.reply(job.ticket, |out| {
                 let bytes_before = out.total_bytes();
-                outcome = self.operations.run(partition, &task, now, out);
+                outcome = self.executor.run(partition, &view, now, out);
                 let reply_bytes = out.total_bytes() - bytes_before;
-                outcome.map_or(Run::default(), |_| Run::default().with(reply_bytes))
+                outcome.map_or(ReplyRun::default(), |_| ReplyRun::default().with(reply_bytes))
             });
-            let wall_seconds = self.operations.wall_clock.at(now.unix_seconds);
+            let wall_seconds = self.executor.wall_clock.at(now.unix_seconds);
             match outcome {
-                Ok(reply) => self.observer.request(&task, before, reply, client, wall_seconds),
+                Ok(reply) => self.observer.request(&view, before, reply, client, wall_seconds),
                 Err(lack) => return (done, Err(lack)),
             }
         }

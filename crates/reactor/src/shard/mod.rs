@@ -1,190 +1,330 @@
-//! What one reactor does with the partitions that it serves.
+//! The partitions that one reactor serves: executing operations on them, and freeing their memory.
+//!
+//! The shard knows nothing of connections or rings. It writes replies to whatever sink it is given.
 
+mod cache;
+mod counters;
 mod execution;
-mod holdings;
+mod load;
+mod observer;
+mod operations;
+mod reclaimer;
+mod snapshot;
+mod table;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use tessera_protocol::{Classes, EventKinds, Facts};
-use tessera_steering::ReactorId;
-use tessera_store::{
-    Cursor, Effort, EvictionSummary, Item, Lookahead, NoRoom, Now, Partition, PartitionId,
-    Pressure, ReclaimSource, SizeClass,
-};
+use tessera_protocol::{Classes, Command, Exptime, Facts};
+use tessera_steering::{Mailboxes, ReactorId};
+use tessera_store::{Blob, Cursor, Item, NoRoom, Now, Partition, PartitionId, Replica, SizeClass};
 
-use self::execution::Execution;
-use self::holdings::Holdings;
-pub use self::holdings::JOBS_PER_LOCKING;
-pub(crate) use self::holdings::Parcel;
-use crate::balance::Load;
-use crate::batch::{Destination, Requests};
-use crate::clock::Clock;
-use crate::hot::Lent;
-use crate::operations::{Operations, describe};
-use crate::server::Server;
-use crate::stats::Counter;
-use crate::wall_clock::WallClock;
-use crate::watch::Observer;
+use self::cache::Cache;
+pub(crate) use self::counters::{CacheCounter, CacheCounters, ClassCounter};
+use self::load::PartitionLoad;
+pub(crate) use self::observer::PrefixCounts;
+use self::reclaimer::Reclaimer;
+pub(crate) use self::reclaimer::{Message, ReclaimStatus};
+pub(crate) use self::snapshot::ShardSnapshot;
+pub use self::table::JOBS_PER_LOCKING;
+pub(crate) use self::table::MovingPartition;
+use crate::batch::{ReplySink, Requests};
+use crate::buffers::Outbound;
+use crate::shared::Shared;
+use crate::turn::{Counter, Due, Turn};
 
 pub(crate) struct Shard {
-    server: Arc<Server>,
-    lookahead: Box<Lookahead>,
-    pub holdings: Holdings,
-    pub operations: Operations,
-    pub observer: Observer,
+    cache: Cache,
+    reclaimer: Reclaimer,
     /// `None` if partitions never move.
-    pub load: Option<Load>,
+    load: Option<PartitionLoad>,
+    needs_maintenance: bool,
 }
 
+/// All that the front end may do with the shard: have blocks freed for a large value.
+pub(crate) struct Allocator<'a>(&'a mut Shard);
+
+/// A live item in a replica, which can answer one read.
+pub(crate) struct ReplicaHit<'a> {
+    item: Item<'a>,
+    now: Now,
+}
+
+/// The turn.
 impl Shard {
     pub fn new(
-        server: Arc<Server>,
-        reactor: ReactorId,
+        shared: &Arc<Shared>,
+        id: ReactorId,
         owned: Vec<(PartitionId, Partition)>,
+        mailboxes: Mailboxes<Message>,
     ) -> Self {
         Self {
-            lookahead: Box::default(),
-            holdings: Holdings::new(Arc::clone(&server), reactor, owned),
-            operations: Operations::new(&server),
-            observer: Observer::default(),
-            load: Load::new(&server.options, reactor),
-            server,
+            cache: Cache::new(shared, id, owned),
+            reclaimer: Reclaimer::new(Arc::clone(shared), mailboxes),
+            load: PartitionLoad::new(&shared.options, id),
+            // Peers must learn what a cache that was loaded from a file has to evict.
+            needs_maintenance: shared.pool.used_blocks() > 0,
         }
     }
 
-    /// Carries out the remaining requests in order, and stops at a write that has no room.
+    #[inline(always)]
+    pub fn begin_turn(&mut self) {
+        self.reclaimer.begin_turn();
+    }
+
+    pub fn begin_second(&mut self, turn: &Turn) {
+        self.schedule_maintenance();
+        let now = self.cache.catch_up(turn);
+        self.cache.table.each(now, |partition| partition.review_replicas(now));
+    }
+
+    pub fn receive(&mut self, message: Message, turn: &mut Turn) {
+        self.reclaimer.receive(message, &mut self.cache, turn);
+    }
+
+    pub fn schedule_maintenance(&mut self) {
+        self.needs_maintenance = true;
+    }
+
+    /// Sweeps a little if that is due, and lets the peers see what has changed.
+    #[inline]
+    pub fn run_maintenance(&mut self, turn: &mut Turn) {
+        if self.needs_maintenance {
+            let has_swept = self.cache.run_maintenance(turn);
+            self.needs_maintenance = self.reclaimer.shrink(&mut self.cache, turn) || has_swept;
+            self.cache.executor.has_written = true;
+        }
+        if std::mem::take(&mut self.cache.executor.has_written) {
+            self.cache.publish_eviction_hint(turn);
+        }
+        self.publish_events(turn);
+    }
+
+    /// Call before the replies that the events belong to can leave, so that the order is true.
+    #[inline]
+    pub fn publish_events(&mut self, turn: &mut Turn) {
+        let Cache { shared, observer, .. } = &mut self.cache;
+        if observer.has_events() {
+            turn.publish_events(&shared.watchers, observer.events());
+            observer.clear_events();
+        }
+    }
+
+    #[inline]
+    pub fn next_turn(&self, now_ns: u64) -> Due {
+        Due::now_if(self.needs_maintenance).min(self.reclaimer.next_turn(now_ns))
+    }
+}
+
+/// For the router.
+impl Shard {
+    /// Carries out the remaining requests in order. False if a write has to wait for memory, and
+    /// the call is to be repeated in a later turn.
     #[inline]
     pub fn execute(
         &mut self,
         requests: &mut Requests,
         origin: ReactorId,
-        destination: &mut impl Destination,
-        unix_seconds: u32,
-    ) -> Result<(), NoRoom> {
-        let (now, first) = (self.catch_up(unix_seconds), requests.done);
-        let Self { server, lookahead, holdings, operations, observer, .. } = self;
-        let mut execution = Execution { server, lookahead, operations, observer, origin, now };
-        let (done, outcome) = match holdings.owned() {
-            Some(owned) => execution.run(owned, requests, first..requests.jobs.len(), destination),
-            None => execute_shared(execution, holdings, requests, destination),
-        };
-        requests.done += done;
-        requests.release_done();
-        self.operations.counters[Counter::Executed] += done as u64;
-        if let Some(load) = &mut self.load {
-            load.add(&requests.jobs[first..requests.done], origin);
+        sink: &mut impl ReplySink,
+        turn: &mut Turn,
+    ) -> bool {
+        loop {
+            let (first, (done, outcome)) =
+                (requests.done, self.cache.execute(requests, origin, sink, turn));
+            requests.done += done;
+            requests.release_done();
+            turn.counters[Counter::Executed] += done as u64;
+            if let Some(load) = &mut self.load {
+                load.add(&requests.jobs[first..requests.done], origin);
+            }
+            match outcome {
+                Ok(()) => break,
+                Err(lack) if !self.free_memory_for_next(lack, requests, turn) => return false,
+                Err(_) => {}
+            }
         }
-        outcome
+        self.publish_events(turn);
+        true
     }
 
-    /// A copy of the item that a finished job has read.
+    /// Call after a batch has been answered. In a full cache, it evicts as much as that has added.
+    #[inline]
+    pub fn reclaim_after_writes(&mut self, turn: &mut Turn) {
+        if self.cache.executor.has_written {
+            self.reclaimer.top_up(&mut self.cache, turn);
+        }
+    }
+
+    /// Makes a replica of the item that a finished job has read.
     #[cold]
     pub fn replicate(
         &mut self,
         requests: &Requests,
-        number: usize,
-        unix_seconds: u32,
-    ) -> Option<Lent> {
-        let (key, now) = (requests.task(number).key, self.catch_up(unix_seconds));
-        let (id, is_forced) = (requests.jobs[number].partition, self.server.options.churn);
-        let epoch = self.flush_epoch();
-        let replica =
-            self.holdings.with(id, now, |partition| partition.replicate(key, is_forced, epoch))?;
-        Some(Lent { hash: key.hash, replica })
+        job: usize,
+        turn: &Turn,
+    ) -> Option<Arc<Replica>> {
+        let (key, id) = (requests.view(job).key, requests.jobs[job].partition);
+        let now = self.cache.catch_up(turn);
+        let (is_forced, epoch) = (self.cache.shared.options.churn, self.cache.table.flush_epoch());
+        self.cache.table.with(id, now, |partition| partition.replicate(key, is_forced, epoch))
     }
 
-    /// Shows those items of one slice of a partition that are of `classes`, and gives where to go
-    /// on.
-    pub fn scan(
-        &mut self,
-        (id, from): (PartitionId, Cursor),
-        classes: Classes,
-        clock: &Clock,
-        mut show: impl FnMut(&Facts<'_>),
-    ) -> Option<Cursor> {
-        let (now, is_wanted) = (self.catch_up(clock.unix_seconds), |size_class: SizeClass| {
-            classes.contains(size_class.number())
-        });
-        self.operations.wall_clock = WallClock::read(&*self.server.process);
-        self.holdings.with(id, now, |partition| {
-            SizeClass::all().find(|&size_class| {
-                is_wanted(size_class) && partition.counts().size_class(size_class).items > 0
-            })?;
-            partition.scan(from, now, |item| {
-                if is_wanted(item.size_class()) {
-                    show(&self.operations.describe(item, now));
-                }
-            })
-        })
+    pub fn is_live(&mut self, replica: &Replica, turn: &Turn) -> bool {
+        let now = self.cache.catch_up(turn);
+        replica.item(now, self.cache.table.flush_epoch()).is_some()
     }
 
-    /// Follows what commands on any reactor have changed since the last call. Every use of the
-    /// partitions starts here.
+    /// `None` if the command has to go to the key's owner.
     #[inline]
-    pub fn catch_up(&mut self, unix_seconds: u32) -> Now {
-        let epoch = self.server.flushes.epoch(unix_seconds);
-        if epoch != self.flush_epoch() {
-            self.holdings.flush(epoch);
-            self.operations.has_written = true;
+    pub fn look_up_replica<'a>(
+        &mut self,
+        replica: &'a Replica,
+        command: &Command<'_>,
+        turn: &Turn,
+    ) -> Option<ReplicaHit<'a>> {
+        let now = self.cache.catch_up(turn);
+        let item = replica.item(now, self.cache.table.flush_epoch())?;
+        // Watchers and prefix counts hear only of what owners do.
+        let can_answer = !self.cache.observer.is_active()
+            && item.key() == command.key
+            && self.cache.executor.can_read_replica(&command.operation, item, now);
+        can_answer.then_some(ReplicaHit { item, now })
+    }
+
+    #[inline]
+    pub fn read_replica(&mut self, hit: ReplicaHit<'_>, command: &Command<'_>, out: &mut Outbound) {
+        self.cache.executor.read_replica(command, hit.item, hit.now, out);
+        self.load.iter_mut().for_each(PartitionLoad::add_replica_read);
+    }
+
+    #[inline]
+    pub fn allocator(&mut self) -> Allocator<'_> {
+        Allocator(self)
+    }
+
+    /// True if the batch can go on now, if only by refusing that write.
+    #[cold]
+    fn free_memory_for_next(
+        &mut self,
+        lack: NoRoom,
+        requests: &mut Requests,
+        turn: &mut Turn,
+    ) -> bool {
+        let job = requests.view(requests.done);
+        let blob_bytes = job.blob.map_or(0, Blob::bytes);
+        let class = SizeClass::for_item(job.key.bytes.len(), blob_bytes + job.inline.len());
+        match self.allocator().free(lack, class, blob_bytes, turn) {
+            ReclaimStatus::Done => true,
+            ReclaimStatus::Exhausted => {
+                requests.refuse_next();
+                true
+            }
+            ReclaimStatus::Working | ReclaimStatus::Waiting => false,
         }
-        let Server { watchers, counts_prefixes, options, pool, .. } = &*self.server;
-        self.observer.kinds = watchers.kinds();
-        self.observer.delimiter =
-            counts_prefixes.load(SeqCst).then_some(options.features.prefix_delimiter);
-        pool.now(unix_seconds)
-    }
-
-    #[inline]
-    pub fn flush_epoch(&self) -> u32 {
-        self.holdings.flush_epoch
-    }
-
-    pub fn eviction_summary(&self, now: Now) -> EvictionSummary {
-        let each = self.holdings.homed.iter().map(|&id| self.holdings.eviction_summary(id, now));
-        each.fold(EvictionSummary::default(), EvictionSummary::merge)
-    }
-
-    /// One step in the partition that has most to give from `source`. Gives the bytes gained.
-    pub fn reclaim(
-        &mut self,
-        source: ReclaimSource,
-        pressure: Pressure,
-        max_bytes: usize,
-        now: Now,
-    ) -> usize {
-        let rank = |&id| Some((self.holdings.rank(id, source, now)?, id));
-        let Some((_, id)) = self.holdings.homed.iter().filter_map(rank).min() else { return 0 };
-        let is_watched = self.observer.kinds.overlaps(EventKinds::EVICTIONS);
-        let on_evict: &mut dyn FnMut(Item<'_>) =
-            &mut |item| self.observer.eviction(&describe(item, now));
-        let effort = Effort { pressure, max_bytes, on_evict: is_watched.then_some(on_evict) };
-        self.holdings.with(id, now, |partition| partition.reclaim(source, effort, now))
-    }
-
-    /// One step of sweeping or shrinking. False if there was none to take.
-    pub fn run_maintenance(&mut self, now: Now) -> bool {
-        self.holdings
-            .any(now, |one| one.needs_maintenance(now).then(|| one.run_maintenance(now)).is_some())
     }
 }
 
-#[inline(never)]
-fn execute_shared(
-    mut execution: Execution<'_>,
-    holdings: &mut Holdings,
-    requests: &Requests,
-    destination: &mut impl Destination,
-) -> (usize, Result<(), NoRoom>) {
-    let (mut next, mut outcome) = (requests.done, Ok(()));
-    while next < requests.jobs.len() && outcome.is_ok() {
-        let jobs = &requests.jobs[next..];
-        let done;
-        (done, outcome) =
-            holdings.with_first(jobs, requests.may_write(), execution.now, |at_hand, covered| {
-                execution.run(at_hand, requests, next..next + covered, destination)
-            });
-        next += done;
+/// For balancing.
+impl Shard {
+    /// By partition.
+    pub fn owners(&self) -> &[ReactorId] {
+        self.cache.table.owners()
     }
-    (next - requests.done, outcome)
+
+    pub fn set_owner(&mut self, id: PartitionId, owner: ReactorId) {
+        self.cache.table.set_owner(id, owner);
+    }
+
+    pub fn owns_nothing(&self) -> bool {
+        self.cache.table.owned().is_empty()
+    }
+
+    /// `None` if partitions never move.
+    #[inline]
+    pub fn load(&self) -> Option<&PartitionLoad> {
+        self.load.as_ref()
+    }
+
+    pub fn clear_load(&mut self) {
+        self.load.iter_mut().for_each(PartitionLoad::clear);
+    }
+
+    pub fn hand_over(&mut self, id: PartitionId) -> MovingPartition {
+        self.cache.executor.has_written = true;
+        self.cache.table.hand_over(id)
+    }
+
+    pub fn take_over(&mut self, partition: MovingPartition, turn: &Turn) {
+        self.cache.catch_up(turn);
+        self.cache.table.take_over(partition);
+        self.schedule_maintenance();
+        self.cache.publish_eviction_hint(turn);
+    }
+
+    /// Gives the owned partitions away for good.
+    pub fn give_up(&mut self, turn: &Turn) -> impl Iterator<Item = (PartitionId, Partition)> {
+        self.cache.catch_up(turn);
+        self.cache.table.give_up()
+    }
+
+    /// From the first call on, this gets the partition of each job that is done under a lock.
+    pub fn locked_jobs(&mut self) -> &mut Vec<u16> {
+        self.cache.table.locked_jobs.get_or_insert_default()
+    }
+}
+
+/// For admin commands.
+impl Shard {
+    /// Flushes the partitions of all reactors.
+    pub fn flush_all(&mut self, delay: Exptime, turn: &Turn) {
+        let now = self.cache.catch_up(turn);
+        let at = (delay.0 > 0).then(|| self.cache.executor.expiry(delay, now));
+        self.cache.shared.flushes.schedule(at, now.unix_seconds);
+    }
+
+    /// Shows the items of `classes` in one slice of a partition, and gives where to go on.
+    pub fn scan(
+        &mut self,
+        from: (PartitionId, Cursor),
+        classes: Classes,
+        turn: &Turn,
+        show: impl FnMut(&Facts<'_>),
+    ) -> Option<Cursor> {
+        self.cache.scan(from, classes, turn, show)
+    }
+
+    pub fn counters(&self) -> &CacheCounters {
+        &self.cache.executor.counters
+    }
+
+    pub fn snapshot(&mut self, with_ages: bool, with_prefixes: bool, turn: &Turn) -> ShardSnapshot {
+        ShardSnapshot::take(&mut self.cache, with_ages, with_prefixes, turn)
+    }
+
+    pub fn reset_stats(&mut self, turn: &Turn) {
+        snapshot::reset(&mut self.cache, turn);
+    }
+}
+
+impl Allocator<'_> {
+    /// Frees what a waiting write lacks. The write itself has `own_bytes` in transit. Unless the
+    /// outcome is final, the shard asks for the turn in which to call again.
+    pub fn free(
+        &mut self,
+        lack: NoRoom,
+        class: SizeClass,
+        own_bytes: usize,
+        turn: &mut Turn,
+    ) -> ReclaimStatus {
+        let Shard { cache, reclaimer, .. } = &mut *self.0;
+        let status = reclaimer.free_for_write(lack, own_bytes, cache, turn);
+        if status == ReclaimStatus::Exhausted {
+            cache.executor.counters[(class, ClassCounter::OutOfMemory)] += 1;
+        }
+        status
+    }
+
+    /// Call after blocks have been taken from the pool.
+    pub fn top_up(&mut self, turn: &mut Turn) {
+        self.0.reclaimer.top_up(&mut self.0.cache, turn);
+    }
 }

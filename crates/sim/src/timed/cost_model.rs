@@ -59,7 +59,7 @@ impl CostModel {
         let costs = &self.costs;
         let kept = work.received - work.forwarded;
         // A batch that waits for free memory is counted as received only when it ends.
-        let (local, served) = (kept - work.copy_reads, work.executed.saturating_sub(kept));
+        let (local, served) = (kept - work.replica_reads, work.executed.saturating_sub(kept));
         let writing_ns = work.stores as f64 * (costs.set - costs.get).max(0.0);
         let hops = (work.batches_forwarded + work.batches_served) as f64;
         let total_ns = costs.turn
@@ -71,7 +71,7 @@ impl CostModel {
             // Not calibrated: cancelling a receive and starting one count as two socket calls.
             + work.migrations as f64 * costs.socket
             + local as f64 * costs.get
-            + work.copy_reads as f64 * costs.copy_read
+            + work.replica_reads as f64 * costs.copy_read
             + work.forwarded as f64 * (costs.forward + self.crossing_ns)
             + served as f64 * (costs.serve + self.crossing_ns)
             + hops * (costs.ring_hop / 2.0 + LINES_PER_HOP * costs.line_transfer)

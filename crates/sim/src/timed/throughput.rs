@@ -74,7 +74,7 @@ impl Scenario {
             requests_per_second: executed * 1e9 / self.measured_ns as f64,
             busiest: most * reactors / executed.max(1.0),
             steered_share: sum(|work| work.forwarded) / sum(|work| work.received).max(1.0),
-            replica_share: sum(|work| work.copy_reads) / executed.max(1.0),
+            replica_share: sum(|work| work.replica_reads) / executed.max(1.0),
             lock_wait_share: machine.locks.waited_ns as f64 / self.measured_ns as f64 / reactors,
         }
     }

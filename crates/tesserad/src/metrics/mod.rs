@@ -114,6 +114,6 @@ impl Monitor {
     fn turning(&self) -> impl Iterator<Item = bool> {
         let now_ns = self.wakers.now_ns();
         let silence = move |pulse_ns| Duration::from_nanos(now_ns.saturating_sub(pulse_ns));
-        self.control.pulses_ns().map(move |pulse_ns| silence(pulse_ns) < STOPPED_AFTER)
+        self.control.heartbeats_ns().map(move |pulse_ns| silence(pulse_ns) < STOPPED_AFTER)
     }
 }

@@ -1,0 +1,135 @@
+//! Collects a snapshot from every reactor for `stats`. Each reactor counts for itself, so counting
+//! needs no atomics. One round is under way at a time, and it answers all who asked before it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_protocol::{Error, Reply, StatsGroup, Style};
+use tessera_steering::{Mailboxes, ReactorId};
+
+use super::Scope;
+use super::report::{Reading, Report};
+use super::snapshot::{Snapshot, SnapshotRequest};
+use crate::batch::Ticket;
+use crate::shared::Shared;
+use crate::turn::Counters;
+
+pub(crate) enum StatsMessage {
+    Request(StatsRequest),
+    SendSnapshot { asker: ReactorId, request: SnapshotRequest },
+    Snapshot(Box<Snapshot>),
+}
+
+pub(crate) enum StatsRequest {
+    Client {
+        ticket: Ticket,
+        group: StatsGroup,
+        style: Style,
+    },
+    /// From a thread of this process, such as the one that serves the metrics.
+    Monitor(Box<dyn FnOnce(Reading) + Send>),
+}
+
+pub(super) struct StatsCollector {
+    shared: Arc<Shared>,
+    mailboxes: Mailboxes<StatsMessage>,
+    this_round: Vec<StatsRequest>,
+    /// The round under way may have missed commands that these have seen finish.
+    next_round: Vec<StatsRequest>,
+    snapshots: Vec<Snapshot>,
+    /// This reactor's counters at the last `stats reset`.
+    baseline: Counters,
+}
+
+impl StatsCollector {
+    pub fn new(shared: Arc<Shared>, mailboxes: Mailboxes<StatsMessage>) -> Self {
+        Self {
+            shared,
+            mailboxes,
+            this_round: Vec::new(),
+            next_round: Vec::new(),
+            snapshots: Vec::new(),
+            baseline: Counters::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_collecting(&self) -> bool {
+        !self.this_round.is_empty()
+    }
+
+    pub fn request(&mut self, request: StatsRequest, scope: &mut Scope<'_>) {
+        self.next_round.push(request);
+        self.start_round(scope);
+    }
+
+    pub fn receive(&mut self, message: StatsMessage, scope: &mut Scope<'_>) {
+        match message {
+            StatsMessage::Request(request) => self.request(request, scope),
+            StatsMessage::SendSnapshot { asker, request } => {
+                let snapshot = Box::new(Snapshot::take(request, &mut self.baseline, scope));
+                scope.turn.post(&self.mailboxes, asker, StatsMessage::Snapshot(snapshot));
+            }
+            StatsMessage::Snapshot(snapshot) => self.add(*snapshot, scope),
+        }
+    }
+
+    /// Does nothing unless a round is wanted and can start now. While partitions move, it could
+    /// miss one or count it twice.
+    pub fn start_round(&mut self, scope: &mut Scope<'_>) {
+        if self.is_collecting() || self.next_round.is_empty() || scope.router.is_paused() {
+            return;
+        }
+        std::mem::swap(&mut self.this_round, &mut self.next_round);
+        let is_asked = |wanted| {
+            let mut requests = self.this_round.iter();
+            requests
+                .any(|one| matches!(*one, StatsRequest::Client { group, .. } if group == wanted))
+        };
+        let request = SnapshotRequest {
+            then_reset: is_asked(StatsGroup::Reset),
+            with_prefixes: is_asked(StatsGroup::Prefixes),
+            with_hot_keys: is_asked(StatsGroup::HotKeys),
+            with_ages: is_asked(StatsGroup::Items),
+        };
+        if request.then_reset {
+            self.shared.connection_counts.rejected.store(0, Relaxed);
+            self.shared.nearest.reset_stats();
+            self.shared.process.reset_stats();
+        }
+        let asker = scope.turn.id();
+        for peer in scope.turn.peers() {
+            scope.turn.post(&self.mailboxes, peer, StatsMessage::SendSnapshot { asker, request });
+        }
+        let own = Snapshot::take(request, &mut self.baseline, scope);
+        self.add(own, scope);
+    }
+
+    fn add(&mut self, snapshot: Snapshot, scope: &mut Scope<'_>) {
+        self.snapshots.push(snapshot);
+        if self.snapshots.len() == self.shared.options.reactors().into() {
+            self.finish_round(scope);
+            self.start_round(scope);
+        }
+    }
+
+    fn finish_round(&mut self, Scope { clients, turn, .. }: &mut Scope<'_>) {
+        let mut snapshots = std::mem::take(&mut self.snapshots);
+        snapshots.sort_by_key(|snapshot| snapshot.reactor);
+        let report = Report::new(&self.shared, &turn.clock, &snapshots);
+        for request in std::mem::take(&mut self.this_round) {
+            match request {
+                StatsRequest::Monitor(deliver) => deliver(report.reading()),
+                // This one group can run to megabytes, and those who ask for it may never read.
+                StatsRequest::Client { ticket, group: StatsGroup::Prefixes, style }
+                    if clients.is_tight() =>
+                {
+                    clients.answer(ticket, |out| Reply::Error(Error::NoMemory).write(out, style));
+                }
+                StatsRequest::Client { ticket, group, style } => {
+                    clients.answer(ticket, |out| report.write(group, style, out));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Gives each new connection and each datagram to a reactor.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tessera_protocol::{Error, Reply, Style};
+use tessera_steering::ReactorId;
+
+use super::ControlHandle;
+use crate::frontend::{ArrivingConnection, ArrivingDatagram, Cipher, Client, Message, Responder};
+use crate::message::ControlMessage;
+use crate::shared::{Placement, ReceivePath};
+use crate::turn::Socket;
+
+#[derive(Clone)]
+pub struct Admission {
+    control: ControlHandle,
+    next_in_rotation: u16,
+    rng: fastrand::Rng,
+}
+
+impl Admission {
+    pub(crate) fn new(control: ControlHandle) -> Self {
+        let rng = fastrand::Rng::with_seed(control.shared.options.hash_seed);
+        Self { control, next_in_rotation: 0, rng }
+    }
+
+    pub fn control_handle(&self) -> ControlHandle {
+        self.control.clone()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.control.connections() >= self.control.shared.options.max_connections
+    }
+
+    /// As in memcached, the number is its socket's descriptor.
+    pub fn register(&self, number: u32, listener: usize, address: Option<SocketAddr>) -> Client {
+        Client::new(Arc::clone(&self.control.shared), number, listener, address)
+    }
+
+    /// `None` if it does not matter where packets are received.
+    pub fn receive_path(&self) -> Option<ReceivePath> {
+        self.control.shared.nearest.receive_path
+    }
+
+    /// `received_on` is a CPU or a queue, as [`Self::receive_path`] says. `now_ns` is by the
+    /// reactors' clock.
+    #[must_use]
+    pub fn admit(
+        &mut self,
+        mut client: Client,
+        socket: Socket,
+        cipher: Option<Box<dyn Cipher>>,
+        received_on: Option<u32>,
+        now_ns: u64,
+    ) -> Option<ReactorId> {
+        let pin = self.control.shared.options.listeners[client.listener].pin;
+        let reactor = pin.unwrap_or_else(|| self.place(&mut client.placement, received_on, now_ns));
+        let shared = &self.control.shared;
+        shared.load_table.assign(&mut client.placement, Some(reactor));
+        let arriving = ArrivingConnection::new(&shared.options, client, socket, cipher);
+        self.control.post(reactor, ControlMessage::Frontend(Message::Connection(arriving)))
+    }
+
+    /// A datagram that is no whole request is dropped, and `responder` with it. The caller bounds
+    /// how many responders are out.
+    #[must_use]
+    pub fn deliver(
+        &mut self,
+        listener: usize,
+        datagram: &[u8],
+        responder: Responder,
+    ) -> Option<ReactorId> {
+        let arriving = ArrivingDatagram::parse(listener, datagram, responder)?;
+        let pin = self.control.shared.options.listeners[listener].pin;
+        let reactor = pin.unwrap_or_else(|| self.rotate());
+        self.control.post(reactor, ControlMessage::Frontend(Message::Datagram(arriving)))
+    }
+
+    /// Counts a client that is turned away, and gives what to tell it.
+    pub fn reject(&self) -> Vec<u8> {
+        self.control.shared.connection_counts.rejected.fetch_add(1, Relaxed);
+        let mut reply = Vec::new();
+        Reply::Error(Error::TooManyConnections).write(&mut reply, Style::default());
+        reply
+    }
+
+    /// For a thread of its own, which then spares the reactors the page faults of a growing cache.
+    pub fn keep_memory_warm(&self) -> ! {
+        self.control.shared.pool.keep_warm()
+    }
+
+    fn place(
+        &mut self,
+        placement: &mut Placement,
+        received_on: Option<u32>,
+        now_ns: u64,
+    ) -> ReactorId {
+        let (next, shared) = (self.rotate(), &*self.control.shared);
+        shared.nearest.count_fallback(received_on);
+        shared.nearest.locate(placement, received_on);
+        let reactors = shared.active_set.len();
+        let from_next = (0..reactors).map(|step| (next.0 + step) % reactors);
+        let emptiest = shared.candidate(shared.load_table.emptiest(from_next), now_ns);
+        let drawn = shared.draw_two(&mut self.rng, now_ns);
+        let nearest = shared.nearest_candidate(placement, now_ns);
+        ReactorId(shared.options.scheduling.policy.place(next.0, emptiest, nearest, drawn))
+    }
+
+    fn rotate(&mut self) -> ReactorId {
+        let next = self.next_in_rotation % self.control.shared.active_set.len();
+        self.next_in_rotation = next + 1;
+        ReactorId(next)
+    }
+}

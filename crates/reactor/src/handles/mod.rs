@@ -1,0 +1,9 @@
+//! How threads that are not reactors hand things to them.
+//!
+//! Each call names the reactors that the caller must now wake, because they are asleep.
+
+mod admission;
+mod control;
+
+pub use self::admission::Admission;
+pub use self::control::ControlHandle;

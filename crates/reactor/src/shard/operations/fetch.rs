@@ -1,0 +1,96 @@
+//! Reads that may also touch or create the item, and hand out leases.
+
+use tessera_protocol::{Facts, Fetch, Lease, Reply};
+use tessera_store::{Expiry, Item, Marks, NewItem, NoRoom, Now, Partition};
+
+use super::{Executor, new_marks, write_hit, write_miss};
+use crate::batch::JobView;
+use crate::buffers::Outbound;
+use crate::shard::counters::{CacheCounter, ClassCounter};
+
+impl Executor {
+    #[inline(never)]
+    pub(super) fn fetch(
+        &mut self,
+        partition: &mut Partition,
+        job: &JobView<'_>,
+        fetch: &Fetch,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Result<Reply, NoRoom> {
+        let mut entry = partition.entry(job.key, now);
+        let had_expired = u64::from(entry.had_expired());
+        let create = fetch.create.filter(|_| entry.item().is_none());
+        if entry.item().is_none() {
+            entry.record_miss();
+        }
+        if create.is_some() {
+            // Its time is set below, since one that has already passed would hide it.
+            let (expiry, marks, cas) = (Expiry::NEVER, new_marks(job), fetch.new_cas);
+            entry.write(NewItem { flags: 0, expiry, marks, cas, blob: None, inline: &[] })?;
+            self.counters[CacheCounter::TotalItems] += 1;
+            entry = partition.entry(job.key, now);
+        }
+        self.counters[CacheCounter::GetExpired] += had_expired;
+        let Some(item) = entry.item() else {
+            let is_touch = fetch.touch.is_some() && !fetch.leases;
+            self.counters
+                [if is_touch { CacheCounter::TouchMisses } else { CacheCounter::GetMisses }] += 1;
+            return Ok(write_miss(job, out));
+        };
+        let hits =
+            if fetch.touch.is_some() { ClassCounter::TouchHits } else { ClassCounter::GetHits };
+        self.counters[(item.size_class(), hits)] += 1;
+
+        let new_expiry = create.or(fetch.touch).map(|exptime| self.expiry(exptime, now));
+        let lease = if create.is_some() { Lease::Won } else { self.lease(item, fetch, now) };
+        let facts = Facts {
+            lease,
+            was_created: create.is_some(),
+            is_known: fetch.known_cas == Some(self.cas_of(item)),
+            ..self.describe(item, now)
+        };
+        write_hit(&facts, item.value, (job.style, job.echo), out);
+        if lease == Lease::Won {
+            entry.set_marks(item.marks().with(Marks::WIN_SENT));
+        }
+        if let Some(expiry) = new_expiry {
+            entry.set_expiry(expiry);
+            self.has_written = true;
+        }
+        if !fetch.peek {
+            entry.record_use(Marks::FETCHED);
+        }
+        Ok(Reply::Ok)
+    }
+
+    #[cold]
+    pub(super) fn inspect(
+        &mut self,
+        partition: &mut Partition,
+        job: &JobView<'_>,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Reply {
+        self.counters[CacheCounter::CmdMeta] += 1;
+        let entry = partition.entry(job.key, now);
+        let Some(item) = entry.item() else { return write_miss(job, out) };
+        write_hit(&self.describe(item, now), item.value, (job.style, job.echo), out);
+        Reply::Ok
+    }
+
+    pub(super) fn lease(&mut self, item: Item<'_>, fetch: &Fetch, now: Now) -> Lease {
+        let expires_soon =
+            fetch.recache.filter(|recache| recache.within.0 > 0).is_some_and(|recache| {
+                let touch = fetch.touch.filter(|_| recache.after_touch);
+                let expiry = touch.map_or(item.expiry(), |exptime| self.expiry(exptime, now));
+                expiry < self.expiry(recache.within, now)
+            });
+        match item.marks() {
+            _ if !fetch.leases => Lease::None,
+            marks if marks.contains(Marks::WIN_SENT) => Lease::Taken,
+            marks if marks.contains(Marks::STALE) || expires_soon => Lease::Won,
+            _ => Lease::None,
+        }
+    }
+}
