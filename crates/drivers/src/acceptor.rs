@@ -1,4 +1,4 @@
-//! Takes new connections on a thread of its own, so that a storm of them delays no request.
+//! Takes new connections outside the reactors, so that a storm of them delays no request.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};

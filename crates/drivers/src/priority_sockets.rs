@@ -28,15 +28,15 @@ impl<'a> PrioritySockets<'a> {
 
     /// Runs the first part of a turn. Gives how many reads the back end may report after it.
     pub fn serve(&mut self, actions: &mut Vec<Action>, reactor: &mut Reactor) -> io::Result<usize> {
-        let reads = reactor.begin_part(Priority::High);
+        let reads = reactor.begin_pass(Priority::High);
         // Only new events end a sleep, so the reactor stays awake until the set is found empty.
         if self.sockets.poll(reads, EpollTimeout::ZERO)? > 0 {
             reactor.request_turn();
         }
         self.sockets.serve(reactor);
-        reactor.finish_high_part(actions);
+        reactor.finish_priority_pass(actions);
         self.perform_own(actions, reactor);
-        Ok(reactor.begin_part(Priority::Normal))
+        Ok(reactor.begin_pass(Priority::Normal))
     }
 
     /// Removes the actions for these sockets from the list, and performs them. It takes the wakeups

@@ -3,9 +3,9 @@
 //! A turn is [`Reactor::begin_turn`], any number of reports from the sockets,
 //! [`Reactor::finish_turn`], the actions that this gives, and [`Reactor::rest`].
 //!
-//! If the reactor [has priorities](Reactor::has_priorities), the reports come in two parts. The
-//! driver calls [`Reactor::begin_part`] for high priority, reports from those sockets, and does the
-//! actions of [`Reactor::finish_high_part`]. Then it begins the normal part, reports from the other
+//! If the reactor [has priorities](Reactor::has_priorities), the reports come in two passes. The
+//! driver calls [`Reactor::begin_pass`] for high priority, reports from those sockets, and does the
+//! actions of [`Reactor::finish_priority_pass`]. Then it begins the normal pass, reports from the other
 //! sockets, and finishes the turn as usual.
 
 use std::io::IoSliceMut;
@@ -20,7 +20,7 @@ use crate::admin::{Admin, Scope};
 use crate::balance::{self, Balance, MoveStep};
 use crate::batch::ConnectionId;
 use crate::buffers::Outbound;
-use crate::frontend::{self, Backend, Clients, DirectReceive, Frontend, SocketQueues, Wait};
+use crate::frontend::{self, Clients, DirectReceive, Downstream, Frontend, SocketQueues, Wait};
 use crate::message::ControlMessage;
 use crate::router::{Mesh, Router, Submitter};
 use crate::shard::{Allocator, Shard};
@@ -63,9 +63,9 @@ struct Parts<'a> {
     admin: &'a mut Admin,
 }
 
-impl Backend for Parts<'_> {
+impl Downstream for Parts<'_> {
     #[inline(always)]
-    fn router(&mut self) -> Submitter<'_> {
+    fn submitter(&mut self) -> Submitter<'_> {
         Submitter::new(self.router, self.shard)
     }
 
@@ -95,7 +95,7 @@ impl Reactor {
         owned: Vec<(PartitionId, Partition)>,
     ) -> Self {
         let (options, id) = (&shared.options, mesh.id());
-        let mut idler = Idler::new(options.steering, options.spin_us, options.crowded);
+        let mut idler = Idler::new(options.steering, options.spin_us, options.oversubscribed);
         idler.set_parked(id.0 >= options.min_reactors());
         Self {
             turn: Turn::new(options, id, mailboxes.of(|()| ControlMessage::Wake)),
@@ -127,7 +127,7 @@ impl Reactor {
     }
 
     /// Does the waiting work of this priority. Gives how many reads may follow.
-    pub fn begin_part(&mut self, priority: Priority) -> usize {
+    pub fn begin_pass(&mut self, priority: Priority) -> usize {
         self.turn.budgets().grant(priority);
         let budget = &self.turn.budgets()[priority];
         if !budget.has_some_left() {
@@ -142,7 +142,7 @@ impl Reactor {
     }
 
     /// Appends what the driver is to do. That may concern connections of either priority.
-    pub fn finish_high_part(&mut self, actions: &mut Vec<Action>) {
+    pub fn finish_priority_pass(&mut self, actions: &mut Vec<Action>) {
         self.router.send_batches(self.frontend.origin(), &mut self.turn);
         self.router.serve_peers_down_to(Priority::High, 0.0, &mut self.shard, &mut self.turn);
         self.serve_clients();

@@ -68,10 +68,10 @@ impl SimDriver {
     pub fn work(&mut self, wires: &mut [Wire], now_ns: u64, mut cut: impl FnMut(usize) -> usize) {
         self.reactor.begin_turn(now_ns);
         if self.reactor.has_priorities() {
-            self.serve_part(Priority::High, wires, &mut cut);
-            self.reactor.finish_high_part(&mut self.actions);
+            self.serve_pass(Priority::High, wires, &mut cut);
+            self.reactor.finish_priority_pass(&mut self.actions);
             self.apply(wires, &mut cut);
-            self.serve_part(Priority::Normal, wires, &mut cut);
+            self.serve_pass(Priority::Normal, wires, &mut cut);
         } else {
             for (id, socket) in (0..).map(ConnectionId).zip(&mut self.sockets) {
                 let Some(socket) = socket else { continue };
@@ -95,14 +95,14 @@ impl SimDriver {
         };
     }
 
-    fn serve_part(
+    fn serve_pass(
         &mut self,
         priority: Priority,
         wires: &mut [Wire],
         mut cut: impl FnMut(usize) -> usize,
     ) {
         let (reactor, next) = (&mut self.reactor, &mut self.next_sockets[priority as usize]);
-        let mut reads = reactor.begin_part(priority);
+        let mut reads = reactor.begin_pass(priority);
         for index in (*next..self.sockets.len()).chain(0..*next) {
             let id = ConnectionId(index as u32);
             let socket = self.sockets[index].as_mut();

@@ -62,7 +62,7 @@ pub fn options(reactors: u16) -> Options {
         steering: SteeringMode::Eventfd,
         spin_us: 0,
         ring_slots: 16,
-        crowded: false,
+        oversubscribed: false,
         hash_seed: 1,
         started: STARTED,
         listeners: listeners(Priority::Normal),

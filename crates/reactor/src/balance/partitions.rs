@@ -94,7 +94,7 @@ impl PartitionMoves {
                 shard.take_over(partition, turn);
                 turn.counters[Counter::PartitionMoves] += 1;
                 if self.shared.moves.finish_step() {
-                    self.shared.moves.is_in_transit.store(false, SeqCst);
+                    self.shared.moves.is_handing_over.store(false, SeqCst);
                     self.tell_all(|| MoveStep::Resume, turn);
                 }
             }
@@ -127,7 +127,7 @@ impl PartitionMoves {
             if moves.is_empty() {
                 return self.tell_all(|| MoveStep::Resume, turn);
             }
-            coordinator.is_in_transit.store(true, SeqCst);
+            coordinator.is_handing_over.store(true, SeqCst);
             coordinator.begin_step(moves.len());
             for &one in moves.iter() {
                 turn.post(&self.mailboxes, ReactorId(one.from), MoveStep::HandOver(one));

@@ -8,7 +8,7 @@ use tessera_store::Hasher;
 
 use super::client::CloseReason;
 use super::connection::{Connection, Connections, Overlap, Wait};
-use super::{Backend, Clients, uploads};
+use super::{Clients, Downstream, uploads};
 use crate::batch::{ConnectionId, ReplySink};
 use crate::router::Submitter;
 use crate::shared::{Shared, VERSION};
@@ -20,12 +20,12 @@ pub(super) fn take_input(
     id: ConnectionId,
     mut bytes: &[u8],
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) {
     let (wait, is_behind) = (connections[id].wait, connections[id].unparsed.is_some());
     if wait == Wait::Input && !is_behind {
-        bytes = &bytes[take_requests(id, bytes, connections, backend, turn)..];
+        bytes = &bytes[take_requests(id, bytes, connections, downstream, turn)..];
     }
     if bytes.is_empty() || connections[id].wait == Wait::Forever {
         return;
@@ -35,7 +35,7 @@ pub(super) fn take_input(
     unparsed.extend(bytes);
     connections[id].unparsed = Some(unparsed);
     if wait == Wait::Input && is_behind {
-        take_unparsed(id, connections, backend, turn);
+        take_unparsed(id, connections, downstream, turn);
     }
 }
 
@@ -44,17 +44,17 @@ pub(super) fn take_input(
 pub(super) fn resume(
     id: ConnectionId,
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) {
     connections.touch(id).wait = Wait::Input;
-    take_unparsed(id, connections, backend, turn);
+    take_unparsed(id, connections, downstream, turn);
 }
 
 pub(super) fn resume_within_budget(
     priority: Priority,
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) {
     let wait = Wait::Budget(priority);
@@ -63,18 +63,18 @@ pub(super) fn resume_within_budget(
         if !turn.budgets()[priority].has_some_left() {
             break;
         }
-        resume(connections.take_first_waiter(wait), connections, backend, turn);
+        resume(connections.take_first_waiter(wait), connections, downstream, turn);
     }
 }
 
 fn take_unparsed(
     id: ConnectionId,
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) {
     let Some(mut unparsed) = connections[id].unparsed.take() else { return };
-    let taken = take_requests(id, unparsed.bytes(), connections, backend, turn);
+    let taken = take_requests(id, unparsed.bytes(), connections, downstream, turn);
     if taken > 0 {
         // A turn that only works through a backlog is busy too.
         turn.record_activity(Activity::Local);
@@ -93,12 +93,12 @@ fn take_requests(
     id: ConnectionId,
     input: &[u8],
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) -> usize {
     match turn.budgets {
-        None => take_until_blocked(id, input, connections, backend, turn),
-        Some(_) => take_within_budget(id, input, connections, backend, turn),
+        None => take_until_blocked(id, input, connections, downstream, turn),
+        Some(_) => take_within_budget(id, input, connections, downstream, turn),
     }
 }
 
@@ -107,7 +107,7 @@ fn take_within_budget(
     id: ConnectionId,
     input: &[u8],
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) -> usize {
     let priority = connections[id].priority;
@@ -118,7 +118,7 @@ fn take_within_budget(
     // Its socket costs once a turn, in however many buffers its bytes have come.
     let reads = u32::from(!connections.has_begun(id));
     let before = connections[id].replies.requests();
-    let taken_bytes = take_until_blocked(id, input, connections, backend, turn);
+    let taken_bytes = take_until_blocked(id, input, connections, downstream, turn);
     let keys = connections[id].replies.requests().wrapping_sub(before);
     turn.budgets().charge_parsing(priority, reads, taken_bytes, keys);
     taken_bytes
@@ -129,14 +129,14 @@ fn take_until_blocked(
     id: ConnectionId,
     input: &[u8],
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) -> usize {
     let mut rest = input;
     let wait = loop {
         let is_tight = connections.is_tight();
         let (connection, shared) = connections.with_shared(id);
-        rest = take_plain(id, rest, connection, is_tight, backend.router(), shared);
+        rest = take_plain(id, rest, connection, is_tight, downstream.submitter(), shared);
         if rest.is_empty() {
             connection.wait = Wait::Input;
             return input.len();
@@ -145,7 +145,7 @@ fn take_until_blocked(
             turn.counters[Counter::ConnYields] += 1;
             break Wait::NextTurn;
         }
-        match take_any(id, rest, connections, backend, turn) {
+        match take_any(id, rest, connections, downstream, turn) {
             Ok(consumed) => rest = &rest[consumed..],
             Err(wait) => break wait,
         }
@@ -203,7 +203,7 @@ fn take_any(
     id: ConnectionId,
     input: &[u8],
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) -> Result<usize, Wait> {
     let (mut scratch, parser, shared) =
@@ -212,9 +212,9 @@ fn take_any(
     match step.request {
         Request::Command(command) => {
             let hash = shared.hasher.hash(command.key);
-            backend.router().submit(id, command, hash, connections, turn)?
+            downstream.submitter().submit(id, command, hash, connections, turn)?
         }
-        other => take_other(id, other, &mut step.next, connections, backend, turn)?,
+        other => take_other(id, other, &mut step.next, connections, downstream, turn)?,
     }
     let connection = &mut connections[id];
     (connection.parser, connection.quota) = (step.next, connection.quota - 1);
@@ -228,7 +228,7 @@ fn take_other(
     request: Request<'_>,
     next: &mut Parser,
     connections: &mut Connections,
-    backend: &mut impl Backend,
+    downstream: &mut impl Downstream,
     turn: &mut Turn,
 ) -> Result<(), Wait> {
     match request {
@@ -243,7 +243,7 @@ fn take_other(
         }
         Request::Admin(command, style) => {
             connections.admit(id, Overlap::BARRIER)?;
-            backend.admin(id, command, style, Clients::new(connections), turn)?;
+            downstream.admin(id, command, style, Clients::new(connections), turn)?;
             if connections[id].watcher.is_some() {
                 *next = Parser::DISCARDING;
             }
@@ -266,10 +266,10 @@ fn take_other(
             Ok(())
         }
         Request::ValuePart(part) => {
-            uploads::append(id, part, connections, backend.allocator(), turn)
+            uploads::append(id, part, connections, downstream.allocator(), turn)
         }
         Request::ValueEnd { intact } => {
-            uploads::finish(id, intact, connections, backend.router(), turn)
+            uploads::finish(id, intact, connections, downstream.submitter(), turn)
         }
     }
 }

@@ -2,11 +2,11 @@
 //! what each socket is to do.
 //!
 //! The front end never sees a partition or a ring. It reaches the rest of the reactor through
-//! [`Backend`], and the parts above it reach connections through [`Clients`] and [`Mover`].
+//! [`Downstream`], and the parts above it reach connections through [`Clients`] and [`Mover`].
 
 mod client;
 mod connection;
-mod idle;
+mod idle_timeout;
 mod intake;
 mod migration;
 mod sockets;
@@ -44,9 +44,9 @@ use crate::shared::Shared;
 use crate::turn::{Action, Counter, Due, Socket, Turn};
 
 /// All that the front end may use of the rest of its reactor.
-pub(crate) trait Backend {
+pub(crate) trait Downstream {
     /// Takes operations on keys.
-    fn router(&mut self) -> Submitter<'_>;
+    fn submitter(&mut self) -> Submitter<'_>;
 
     /// Frees blocks for large values.
     fn allocator(&mut self) -> Allocator<'_>;
@@ -108,15 +108,15 @@ impl Frontend {
 
     /// `last_second` is that of the turn before.
     pub fn begin_second(&mut self, last_second: u32, turn: &mut Turn) {
-        idle::count_second(&mut self.connections, last_second, turn);
+        idle_timeout::count_second(&mut self.connections, last_second, turn);
     }
 
-    pub fn receive(&mut self, message: Message, backend: &mut impl Backend, turn: &mut Turn) {
+    pub fn receive(&mut self, message: Message, downstream: &mut impl Downstream, turn: &mut Turn) {
         match message {
-            Message::Connection(arriving) => self.open(arriving, backend, turn),
+            Message::Connection(arriving) => self.open(arriving, downstream, turn),
             Message::Datagram(arriving) => {
                 let (id, requests) = udp::open(arriving, &mut self.connections, turn);
-                self.take_input(id, &requests, backend, turn);
+                self.take_input(id, &requests, downstream, turn);
             }
             Message::Phase(phase) => {
                 self.phase = phase;
@@ -137,12 +137,12 @@ impl Frontend {
 
     /// Goes on parsing for the connections whose wait has ended. False if there were none.
     #[inline]
-    pub fn resume_queued(&mut self, backend: &mut impl Backend, turn: &mut Turn) -> bool {
+    pub fn resume_queued(&mut self, downstream: &mut impl Downstream, turn: &mut Turn) -> bool {
         let has_queued = self.connections.has_waiters(Wait::Queued);
         if has_queued {
             self.connections.swap_waiters(Wait::Queued, &mut self.worklist);
             for id in self.worklist.drain(..) {
-                intake::resume(id, &mut self.connections, backend, turn);
+                intake::resume(id, &mut self.connections, downstream, turn);
             }
         }
         has_queued
@@ -152,10 +152,10 @@ impl Frontend {
     pub fn resume_within_budget(
         &mut self,
         priority: Priority,
-        backend: &mut impl Backend,
+        downstream: &mut impl Downstream,
         turn: &mut Turn,
     ) {
-        intake::resume_within_budget(priority, &mut self.connections, backend, turn);
+        intake::resume_within_budget(priority, &mut self.connections, downstream, turn);
     }
 
     /// Asks the driver for the sends, pauses and closes that this turn's work has led to.
@@ -222,12 +222,17 @@ impl Frontend {
         Mover::new(&mut self.connections, &mut self.migrations, &mut self.usage)
     }
 
-    fn open(&mut self, arriving: ArrivingConnection, backend: &mut impl Backend, turn: &mut Turn) {
+    fn open(
+        &mut self,
+        arriving: ArrivingConnection,
+        downstream: &mut impl Downstream,
+        turn: &mut Turn,
+    ) {
         let (id, arrival) = migration::open(arriving, &mut self.connections, &self.usage, turn);
         self.end_input_if_draining(id, turn);
         if arrival == Arrival::New && self.connections[id].transport.is_some() {
             // Requests may have come with the end of the handshake.
-            self.received_ciphertext(id, &[], backend, turn);
+            self.received_ciphertext(id, &[], downstream, turn);
         }
     }
 
@@ -251,12 +256,12 @@ impl Frontend {
         &mut self,
         id: ConnectionId,
         bytes: &[u8],
-        backend: &mut impl Backend,
+        downstream: &mut impl Downstream,
         turn: &mut Turn,
     ) {
         match self.connections[id].transport {
-            None => self.take_input(id, bytes, backend, turn),
-            Some(_) => self.received_ciphertext(id, bytes, backend, turn),
+            None => self.take_input(id, bytes, downstream, turn),
+            Some(_) => self.received_ciphertext(id, bytes, downstream, turn),
         }
     }
 
@@ -269,7 +274,7 @@ impl Frontend {
         &mut self,
         id: ConnectionId,
         read: impl FnOnce(&mut [IoSliceMut<'_>]) -> usize,
-        backend: &mut impl Backend,
+        downstream: &mut impl Downstream,
         turn: &mut Turn,
     ) -> DirectReceive {
         let mut overflow = std::mem::take(&mut self.overflow);
@@ -277,8 +282,8 @@ impl Frontend {
             uploads::read_into_blocks(id, read, &mut overflow, &mut self.connections, turn);
         let bytes = placed.value_bytes + placed.overflow_bytes;
         if bytes > 0 {
-            backend.allocator().top_up(turn);
-            self.take_input(id, &overflow[..placed.overflow_bytes], backend, turn);
+            downstream.allocator().top_up(turn);
+            self.take_input(id, &overflow[..placed.overflow_bytes], downstream, turn);
         }
         self.overflow = overflow;
         DirectReceive { bytes, wants_more: placed.has_filled_blocks && self.can_receive_direct(id) }
@@ -302,7 +307,7 @@ impl Frontend {
 
     pub fn probed(&mut self, id: ConnectionId, queues: SocketQueues, turn: &mut Turn) {
         self.connections[id].record_probe(queues);
-        idle::close_if_timed_out(id, queues, &mut self.connections, turn);
+        idle_timeout::close_if_timed_out(id, queues, &mut self.connections, turn);
     }
 
     pub fn delivered(&mut self, id: ConnectionId, turn: &mut Turn) {
@@ -329,14 +334,14 @@ impl Frontend {
         &mut self,
         id: ConnectionId,
         bytes: &[u8],
-        backend: &mut impl Backend,
+        downstream: &mut impl Downstream,
         turn: &mut Turn,
     ) {
         let mut plaintext = std::mem::take(&mut self.plaintext);
         plaintext.clear();
         let session = self.connections[id].tls_session();
         let flow = session.map_or(Ok(Flow::Open), |session| session.decrypt(bytes, &mut plaintext));
-        self.take_input(id, &plaintext, backend, turn);
+        self.take_input(id, &plaintext, downstream, turn);
         self.plaintext = plaintext;
         match flow {
             Ok(Flow::Open) => {}
@@ -350,7 +355,7 @@ impl Frontend {
         &mut self,
         id: ConnectionId,
         bytes: &[u8],
-        backend: &mut impl Backend,
+        downstream: &mut impl Downstream,
         turn: &mut Turn,
     ) {
         turn.counters[Counter::BytesRead] += bytes.len() as u64;
@@ -358,6 +363,6 @@ impl Frontend {
         let connection = self.connections.touch(id);
         self.usage.add_read(&mut connection.usage, bytes.len());
         connection.heard_at = turn.clock.unix_seconds;
-        intake::take_input(id, bytes, &mut self.connections, backend, turn);
+        intake::take_input(id, bytes, &mut self.connections, downstream, turn);
     }
 }

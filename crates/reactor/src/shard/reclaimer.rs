@@ -241,7 +241,7 @@ impl Reclaimer {
     }
 
     fn are_partitions_moving(&self) -> bool {
-        self.shared.moves.is_in_transit.load(SeqCst)
+        self.shared.moves.is_handing_over.load(SeqCst)
     }
 
     fn is_met(&self, need: Need) -> bool {

@@ -22,7 +22,7 @@ pub(crate) struct MoveCoordinator {
     /// How many reactors have yet to finish the current step.
     awaited: AtomicUsize,
     /// Some partitions are between two owners, so no eviction hint includes them.
-    pub is_in_transit: AtomicBool,
+    pub is_handing_over: AtomicBool,
     /// Partitions go first: until then, no connection moves for the sake of balance.
     settled_ns: AtomicU64,
     /// No partition is going to move in order to even out execution.
@@ -45,7 +45,7 @@ impl MoveCoordinator {
         Self {
             next_round_ns: AtomicU64::new(0),
             awaited: AtomicUsize::new(0),
-            is_in_transit: false.into(),
+            is_handing_over: false.into(),
             settled_ns: AtomicU64::new(0),
             has_given_up: (!options.rebalance).into(),
             reports: Mutex::new(Reports { loads, history: RebalanceHistory::default(), rng }),

@@ -40,7 +40,7 @@ pub struct Options {
     pub spin_us: u32,
     pub ring_slots: usize,
     /// There are more reactors than CPUs.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     pub hash_seed: u64,
     /// The Unix time at which the drivers' clock reads zero.
     pub started: Duration,

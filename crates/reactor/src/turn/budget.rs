@@ -76,7 +76,7 @@ impl Budgets {
     }
 
     /// If so, the sockets of that priority have not been read in this turn.
-    pub fn has_skipped_a_part(&self) -> bool {
+    pub fn has_skipped_a_pass(&self) -> bool {
         self.by_priority.iter().any(|budget| budget.was_skipped)
     }
 

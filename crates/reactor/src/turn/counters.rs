@@ -38,6 +38,7 @@ pub(crate) enum Counter {
     TlsErrors,
     TotalConnections,
     ConnYields,
+    /// This one stays last, because the number of counters is taken from it.
     StalledKicks,
 }
 

@@ -183,7 +183,7 @@ impl Turn {
         let has_work = self.has_driver_input
             || !self.actions.is_empty()
             || !self.posted_to.is_empty()
-            || self.budgets.as_ref().is_some_and(|budgets| budgets.has_skipped_a_part());
+            || self.budgets.as_ref().is_some_and(|budgets| budgets.has_skipped_a_pass());
         if has_work { Due::NOW } else { Due::at(self.clock.next_second_ns) }
     }
 }

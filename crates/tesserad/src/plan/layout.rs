@@ -32,7 +32,7 @@ pub struct Layout {
     pub cpus: Cpus,
     pub pinned: bool,
     /// There are more reactors than CPUs to run them at once.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     pub partitions: NonZeroU16,
     memory: Size,
 }
@@ -77,7 +77,7 @@ impl Layout {
         let uses_arbiter = config.cores.uses_arbiter();
         Ok(Self {
             pinned: pins && !uses_arbiter,
-            crowded: if uses_arbiter { min_reactors } else { reactors } > usable,
+            oversubscribed: if uses_arbiter { min_reactors } else { reactors } > usable,
             min_reactors,
             partitions: partitions(config, reactors)?,
             reactors,

@@ -130,7 +130,7 @@ impl Plan {
                 "client certificates are not asked for, because tls.ca_cert is not set",
             ),
             (
-                polls && self.layout.crowded,
+                polls && self.layout.oversubscribed,
                 "there are more polling reactors than CPUs, so they will take turns",
             ),
             (

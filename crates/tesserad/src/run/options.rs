@@ -41,7 +41,7 @@ pub fn options(
         steering: config.steering,
         spin_us: config.spin_us,
         ring_slots: config.ring_slots,
-        crowded: layout.crowded,
+        oversubscribed: layout.oversubscribed,
         // The standard library keys this from the kernel's randomness.
         hash_seed: RandomState::new().hash_one(()),
         started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
