@@ -18,7 +18,7 @@ use crate::admission::{AcceptCounters, admit};
 use crate::tls::{Handshakers, TlsSlot};
 use crate::wakeup::Wakers;
 
-/// The max_accepts from one listener before the other listeners and the signals are checked.
+/// The most accepts from one listener before the other listeners and the signals are checked.
 const ACCEPTS_PER_ROUND: usize = 64;
 /// Enough for any backlog, but not for clients that never stop coming.
 const ACCEPTS_AT_CLOSE: usize = 1 << 16;

@@ -26,7 +26,7 @@ impl<'a> PrioritySockets<'a> {
         Ok(Self { sockets: EpollSockets::new()?, own_actions: Vec::new(), wakers })
     }
 
-    /// Runs the first part of a turn. Gives how many reads the back end may report after it.
+    /// Runs the first pass of a turn. Gives how many reads the back end may report after it.
     pub fn serve(&mut self, actions: &mut Vec<Action>, reactor: &mut Reactor) -> io::Result<usize> {
         let reads = reactor.begin_pass(Priority::High);
         // Only new events end a sleep, so the reactor stays awake until the set is found empty.

@@ -8,7 +8,7 @@ use crate::turn::{Counter, Counters};
 pub struct Work {
     pub received: u64,
     pub executed: u64,
-    /// Among those executed.
+    /// Among those executed. This one alone begins again at `stats reset`.
     pub stores: u64,
     pub replica_reads: u64,
     pub forwarded: u64,

@@ -119,12 +119,6 @@ impl<B> Endpoint<B> {
         self.id
     }
 
-    /// Every other reactor.
-    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<B> {
-        let id = self.id;
-        (0..self.layout.reactors()).map(ReactorId).filter(move |&peer| peer != id)
-    }
-
     /// Those to every other reactor, high priority first.
     #[inline]
     pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B> {

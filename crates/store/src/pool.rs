@@ -80,7 +80,7 @@ pub struct Pool {
     full_reserve: usize,
     partitions: usize,
     evictions: bool,
-    allocator: CachePadded<Allocator>,
+    supply: CachePadded<Supply>,
     pub(crate) eviction: SharedEviction,
     pub(crate) quota: CachePadded<Quota>,
     pub(crate) transit: CachePadded<Transit>,
@@ -88,7 +88,7 @@ pub struct Pool {
 }
 
 #[derive(Default)]
-struct Allocator {
+struct Supply {
     free_list: Mutex<FreeList>,
     needs_prefault: Condvar,
     /// Written under the lock, read without it.
@@ -114,7 +114,7 @@ impl Pool {
             full_reserve: options.owners * RESERVE_PER_OWNER + options.partitions,
             partitions: options.partitions,
             evictions: options.evictions,
-            allocator: CachePadded::default(),
+            supply: CachePadded::default(),
             eviction: SharedEviction::default(),
             quota: Quota::new(options.partitions).into(),
             transit: CachePadded::default(),
@@ -167,7 +167,7 @@ impl Pool {
         let _free_list = self.free_list();
         self.limit_bytes.store(limit_bytes, Relaxed);
         self.set_capacity(self.capacity_blocks().max(self.limit_blocks()));
-        self.allocator.needs_prefault.notify_one();
+        self.supply.needs_prefault.notify_one();
     }
 
     /// One step down to the limit, which leaves `keep_free` blocks for writes to go on with. True
@@ -188,23 +188,23 @@ impl Pool {
         self.set_capacity(capacity);
         let surplus = free_list.free_blocks().saturating_sub(capacity.saturating_sub(used));
         (0..surplus.min(DISCARDS_PER_STEP)).for_each(|_| free_list.discard_one());
-        self.allocator.held.store(used + free_list.free_blocks(), Relaxed);
+        self.supply.held.store(used + free_list.free_blocks(), Relaxed);
         capacity > limit || surplus > DISCARDS_PER_STEP
     }
 
     /// Whether the capacity is what the limit says, and no block beyond it is held.
     fn is_at_limit(&self) -> bool {
         let limit = self.limit_blocks();
-        self.capacity_blocks() == limit && self.allocator.held.load(Relaxed) <= limit
+        self.capacity_blocks() == limit && self.supply.held.load(Relaxed) <= limit
     }
 
     /// How often the kernel has refused memory that the limit allows.
     pub fn failed_mappings(&self) -> u64 {
-        self.allocator.failed_mappings.load(Relaxed)
+        self.supply.failed_mappings.load(Relaxed)
     }
 
     pub(crate) fn is_mapping_refused(&self) -> bool {
-        self.allocator.is_mapping_refused.load(Relaxed)
+        self.supply.is_mapping_refused.load(Relaxed)
     }
 
     /// For the holder of the free list's lock.
@@ -231,13 +231,13 @@ impl Pool {
 
     /// Runs on a thread of its own, and takes the page faults of a growing cache before a writer
     /// meets them. A fault on a huge page takes from a tenth of a millisecond to several.
-    pub fn keep_warm(&self) -> ! {
+    pub fn run_prefaulter(&self) -> ! {
         loop {
             let budget_bytes = || self.capacity_bytes();
             let is_behind = |arena: &&mut Arena| arena.needs_prefault(budget_bytes());
             let is_idle = |free_list: &mut FreeList| free_list.arenas().find(is_behind).is_none();
             let range = {
-                let free_list = self.allocator.needs_prefault.wait_while(self.free_list(), is_idle);
+                let free_list = self.supply.needs_prefault.wait_while(self.free_list(), is_idle);
                 let mut free_list = free_list.expect(NEVER_POISONED);
                 free_list
                     .arenas()
@@ -253,9 +253,9 @@ impl Pool {
         let was_ahead = !arena.needs_prefault(budget_bytes);
         let block = arena.allocate(self.block_bytes, budget_bytes)?;
         if was_ahead && arena.needs_prefault(budget_bytes) {
-            self.allocator.needs_prefault.notify_one();
+            self.supply.needs_prefault.notify_one();
         }
-        if self.allocator.is_mapping_refused.swap(false, Relaxed) {
+        if self.supply.is_mapping_refused.swap(false, Relaxed) {
             tracing::info!("the kernel grants memory again");
         }
         Ok(block)
@@ -265,9 +265,9 @@ impl Pool {
     #[cold]
     fn record_failed_mapping(&self, cause: &io::Error, held_blocks: usize) {
         self.set_capacity(held_blocks);
-        self.allocator.held.store(held_blocks, Relaxed);
-        self.allocator.failed_mappings.fetch_add(1, Relaxed);
-        if !self.allocator.is_mapping_refused.swap(true, Relaxed) {
+        self.supply.held.store(held_blocks, Relaxed);
+        self.supply.failed_mappings.fetch_add(1, Relaxed);
+        if !self.supply.is_mapping_refused.swap(true, Relaxed) {
             tracing::warn!(
                 "the cache stays at {} of its {} MiB, because the kernel refuses more: {cause}; \
                  raise `ulimit -v` and `ulimit -d`, or lower -m",
@@ -284,7 +284,7 @@ impl Pool {
     }
 
     pub fn used_blocks(&self) -> usize {
-        self.allocator.used.load(Relaxed)
+        self.supply.used.load(Relaxed)
     }
 
     /// The blocks that writes may still take.
@@ -305,7 +305,7 @@ impl Pool {
 
     #[inline]
     pub fn now(&self, unix_seconds: u32) -> Now {
-        Now { unix_seconds, tick: self.allocator.tick.load(Relaxed) }
+        Now { unix_seconds, tick: self.supply.tick.load(Relaxed) }
     }
 
     pub(crate) fn take(&self, purpose: Purpose) -> Result<Block, NoRoom> {
@@ -336,10 +336,10 @@ impl Pool {
             self.record_failed_mapping(&cause, self.used_blocks() + free_list.free_blocks());
             return Err(no_room);
         }
-        self.allocator.held.store(used + free_list.free_blocks(), Relaxed);
-        self.allocator.used.store(used, Relaxed);
+        self.supply.held.store(used + free_list.free_blocks(), Relaxed);
+        self.supply.used.store(used, Relaxed);
         if purpose == Purpose::Write || is_compaction {
-            self.allocator.tick.store(self.allocator.tick.load(Relaxed) + count as u64, Relaxed);
+            self.supply.tick.store(self.supply.tick.load(Relaxed) + count as u64, Relaxed);
         }
         Ok(())
     }
@@ -347,11 +347,11 @@ impl Pool {
     pub(crate) fn release(&self, blocks: impl IntoIterator<Item = Block>) {
         let mut free_list = self.free_list();
         let released = blocks.into_iter().map(|block| free_list.put(block)).count();
-        self.allocator.used.store(self.used_blocks() - released, Relaxed);
+        self.supply.used.store(self.used_blocks() - released, Relaxed);
     }
 
     fn free_list(&self) -> MutexGuard<'_, FreeList> {
-        self.allocator.free_list.lock().expect(NEVER_POISONED)
+        self.supply.free_list.lock().expect(NEVER_POISONED)
     }
 }
 

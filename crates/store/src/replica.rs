@@ -31,7 +31,7 @@ const REQUESTS_PER_CHANGE: u32 = 8;
 /// Only its flag and its epoch change, and rarely, so each reader's CPU keeps it in its own cache.
 pub struct Replica {
     is_invalidated: AtomicBool,
-    /// The latest in which the item was seen in its partition.
+    /// The latest flush epoch in which the item was seen in its partition.
     flush_epoch: AtomicU32,
     /// Holds the record. `None` only while it is dropped.
     block: Option<Block>,

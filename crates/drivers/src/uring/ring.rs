@@ -276,7 +276,7 @@ impl Ring {
         }
     }
 
-    /// Takes every completion, including those that the queue had no free for.
+    /// Takes every completion, including those that the queue had no room for.
     #[inline]
     fn take_completions(&mut self) -> io::Result<()> {
         loop {

@@ -7,7 +7,7 @@
 use tessera_steering::{Mailboxes, ReactorId};
 
 use super::connection::{
-    Cipher, Connection, Connections, SocketState, TlsSession, Transport, Usage, Wait,
+    Cipher, Connection, Connections, SocketState, TlsTransport, Transport, Usage, Wait,
 };
 use super::usage::UsageMeter;
 use super::{Client, Message};
@@ -43,7 +43,7 @@ impl ArrivingConnection {
         let mut connection = Box::new(Connection::new(options, client.listener));
         connection.client = Some(Box::new(client));
         connection.transport =
-            cipher.map(|cipher| Box::new(Transport::Tls(TlsSession::new(cipher))));
+            cipher.map(|cipher| Box::new(Transport::Tls(TlsTransport::new(cipher))));
         Self { connection, socket, arrival: Arrival::New }
     }
 }

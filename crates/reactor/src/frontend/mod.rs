@@ -102,8 +102,9 @@ impl Frontend {
 
     #[inline(always)]
     pub fn begin_turn(&mut self) {
-        self.connections.release(Wait::NextTurn);
+        // Uploads go first, or the writes of a deep pipeline could take the blocks freed for them.
         self.connections.release(Wait::Memory);
+        self.connections.release(Wait::NextTurn);
     }
 
     /// `last_second` is that of the turn before.

@@ -88,7 +88,7 @@ impl Admission {
 
     /// For a thread of its own, which then spares the reactors the page faults of a growing cache.
     pub fn keep_memory_warm(&self) -> ! {
-        self.control.shared.pool.keep_warm()
+        self.control.shared.pool.run_prefaulter()
     }
 
     fn place(

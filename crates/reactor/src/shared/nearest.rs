@@ -25,6 +25,8 @@ pub(crate) struct NearestReactors {
     /// `None` if it does not matter where packets are received.
     pub receive_path: Option<ReceivePath>,
     sets: Vec<NearestSet>,
+    /// The sum over all sets.
+    connections: AtomicU32,
     set_by_cpu: Vec<u16>,
     /// In the order of their first packets. They take the sets in rotation.
     queues: Mutex<Vec<u32>>,
@@ -68,6 +70,7 @@ impl NearestReactors {
         Self {
             receive_path: (scheduling.policy.uses_nearest() && !sets.is_empty()).then_some(path),
             sets: sets.into_iter().map(set).collect(),
+            connections: 0.into(),
             set_by_cpu,
             queues: Mutex::default(),
             reactors: options.reactors(),
@@ -88,11 +91,13 @@ impl NearestReactors {
         placement.nearest_set = Some(set);
         (placement.steady_reviews, placement.was_sent_away) = (0, false);
         self.sets[usize::from(set)].connections.fetch_add(1, Relaxed);
+        self.connections.fetch_add(1, Relaxed);
     }
 
     pub fn forget(&self, placement: &mut Placement) {
         if let Some(set) = placement.nearest_set.take() {
             self.sets[usize::from(set)].connections.fetch_sub(1, Relaxed);
+            self.connections.fetch_sub(1, Relaxed);
         }
     }
 
@@ -106,10 +111,9 @@ impl NearestReactors {
     }
 
     pub(super) fn is_crowded(&self, set: u16) -> bool {
-        let connections = |set: &NearestSet| f64::from(set.connections.load(Relaxed));
-        let each = self.sets.iter().map(connections).sum::<f64>() / f64::from(self.reactors);
-        let set = &self.sets[usize::from(set)];
-        connections(set) > (each * CROWDED).max(1.0) * set.reactors.len() as f64
+        let NearestSet { reactors, connections } = &self.sets[usize::from(set)];
+        let each = f64::from(self.connections.load(Relaxed)) / f64::from(self.reactors);
+        f64::from(connections.load(Relaxed)) > (each * CROWDED).max(1.0) * reactors.len() as f64
     }
 
     /// Call for each new connection.

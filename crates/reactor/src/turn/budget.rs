@@ -37,7 +37,7 @@ pub(crate) struct Budgets {
 /// In nominal time.
 #[derive(Default)]
 pub(crate) struct Budget {
-    /// Zero until this priority's part of the turn has come.
+    /// Zero until this priority's pass of the turn has come.
     granted_ns: f64,
     left_ns: f64,
     /// What one read brings on average.

@@ -60,7 +60,8 @@ pub(crate) struct Turn {
     posted_to: Vec<ReactorId>,
     /// For messages whose whole purpose is that their receiver takes a turn.
     wakeups: Mailboxes<()>,
-    has_driver_input: bool,
+    /// The driver has more input, or this reactor has woken itself.
+    needs_another: bool,
 }
 
 impl Turn {
@@ -76,14 +77,14 @@ impl Turn {
             actions: Vec::new(),
             posted_to: Vec::new(),
             wakeups,
-            has_driver_input: false,
+            needs_another: false,
         }
     }
 
     /// If a new second has begun, gives the second of the last turn.
     #[inline(always)]
     pub fn begin(&mut self, now_ns: u64) -> Option<u32> {
-        (self.activity, self.has_driver_input) = (Activity::None, false);
+        (self.activity, self.needs_another) = (Activity::None, false);
         self.clock.advance(now_ns)
     }
 
@@ -136,7 +137,12 @@ impl Turn {
 
     /// Makes a reactor take another turn.
     pub fn wake(&mut self, reactor: ReactorId) {
-        self.post(&self.wakeups.clone(), reactor, ());
+        if reactor == self.id {
+            self.needs_another = true;
+        } else {
+            self.wakeups.deliver(reactor, ());
+            self.posted_to.push(reactor);
+        }
     }
 
     /// Passes lines to the watchers that want them, whichever reactors serve those.
@@ -173,14 +179,14 @@ impl Turn {
     /// The driver knows of input that it has not reported yet.
     #[inline]
     pub fn expect_input(&mut self) {
-        self.has_driver_input = true;
+        self.needs_another = true;
     }
 
     /// At the latest, that is when the next second begins.
     #[inline]
     pub fn next_turn(&self) -> Due {
         // The driver's reports of finished actions can lead to further actions and messages.
-        let has_work = self.has_driver_input
+        let has_work = self.needs_another
             || !self.actions.is_empty()
             || !self.posted_to.is_empty()
             || self.budgets.as_ref().is_some_and(|budgets| budgets.has_skipped_a_pass());

@@ -20,7 +20,7 @@ pub(super) use self::replies::MAX_OVERDRAFT_BYTES;
 use self::replies::ReplyQueue;
 pub(super) use self::table::Connections;
 pub use self::transport::{Cipher, Datagrams, Flow, Responder};
-pub(super) use self::transport::{CipherFailed, Datagram, TlsSession, Transport};
+pub(super) use self::transport::{CipherFailed, Datagram, TlsTransport, Transport};
 use self::unparsed::Unparsed;
 pub(super) use self::upload::Upload;
 pub(super) use self::usage::Usage;
@@ -118,7 +118,7 @@ impl Connection {
             && self.replies.is_settled()
     }
 
-    pub fn tls_session(&mut self) -> Option<&mut TlsSession> {
+    pub fn tls_session(&mut self) -> Option<&mut TlsTransport> {
         match self.transport.as_deref_mut()? {
             Transport::Tls(session) => Some(session),
             Transport::Udp(_) => None,

@@ -7,7 +7,7 @@ use tessera_protocol::{Style, udp};
 use crate::buffers::Outbound;
 
 pub(in crate::frontend) enum Transport {
-    Tls(TlsSession),
+    Tls(TlsTransport),
     Udp(Datagram),
 }
 
@@ -28,7 +28,7 @@ pub enum Flow {
 }
 
 /// A cipher, and the guard that keeps it from being used once it has failed or is closed.
-pub(in crate::frontend) struct TlsSession {
+pub(in crate::frontend) struct TlsTransport {
     cipher: Box<dyn Cipher>,
     state: CipherState,
     /// The replies that are going out, a piece at a time.
@@ -45,7 +45,7 @@ enum CipherState {
 /// Given once for a connection, when its cipher fails.
 pub(in crate::frontend) struct CipherFailed;
 
-impl TlsSession {
+impl TlsTransport {
     pub fn new(cipher: Box<dyn Cipher>) -> Self {
         Self { cipher, state: CipherState::Working, replies: None }
     }
