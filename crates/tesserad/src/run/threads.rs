@@ -32,7 +32,7 @@ enum Step {
     EnterRealtime,
     Occupy(Seat),
     Prepare(Backend),
-    Run(ReactorBuilder, Wakers, Sender<Reactor>),
+    Run(Box<ReactorBuilder>, Wakers, Sender<Reactor>),
 }
 
 impl ReactorThreads {
@@ -91,7 +91,7 @@ impl ReactorThreads {
     pub fn run(self, builders: Vec<ReactorBuilder>, wakers: &Wakers) -> RunningReactors {
         let run = |(thread, builder): (ReactorThread, _)| {
             let (halts, halted) = bounded(1);
-            thread.steps.send(Step::Run(builder, wakers.clone(), halts)).expect(IS_ALIVE);
+            thread.steps.send(Step::Run(Box::new(builder), wakers.clone(), halts)).expect(IS_ALIVE);
             halted
         };
         RunningReactors(self.0.into_iter().zip(builders).map(run).collect())
