@@ -15,7 +15,8 @@ fn lane(to: ReactorId) -> LaneId {
 }
 
 fn serve(owner: &mut BatchEndpoint) {
-    if let Some(mut batch) = owner.receive(lane(ORIGIN)) {
+    owner.poll();
+    if let Some((_, mut batch)) = owner.receive(Priority::Normal) {
         *batch += 1;
         owner.answer(lane(ORIGIN), batch);
         owner.ring_peers(|_| unreachable!("nobody sleeps"));
@@ -31,7 +32,9 @@ fn round_trip(
     origin.ring_peers(|_| unreachable!("nobody sleeps"));
     loop {
         meanwhile();
-        if let Some(batch) = origin.collect(lane(OWNER)) {
+        let mut answer = None;
+        origin.collect(|_, batch| answer = Some(batch));
+        if let Some(batch) = answer {
             return batch;
         }
     }

@@ -13,6 +13,7 @@ mod interrupts;
 mod irqbalance;
 pub mod isolation;
 mod nic;
+mod schedstat;
 mod system;
 mod topology;
 
@@ -22,6 +23,7 @@ pub use cpus::Cpus;
 pub use failure::Failure;
 pub use irqbalance::Irqbalance;
 pub use nic::QueueIrq;
+pub use schedstat::SchedStat;
 pub use system::SleepState;
 pub use topology::Domain;
 

@@ -2,12 +2,13 @@
 
 use tessera_steering::Mode;
 
-use crate::{admin, balance, frontend, shard};
+use crate::{admin, balance, frontend, router, shard};
 
 /// Each part is given mailboxes for its own variant only, and so can talk only to the same part of
 /// other reactors. The queue has no bound of its own: each part says what bounds its messages.
 pub(crate) enum ControlMessage {
     Frontend(frontend::Message),
+    Router(router::Message),
     Shard(shard::Message),
     Balance(balance::Message),
     Admin(admin::Message),
@@ -16,6 +17,7 @@ pub(crate) enum ControlMessage {
         mode: Mode,
         spin_us: u32,
     },
-    /// A watcher here has lines to send, a peer has work to spare, or the arbiter has news.
+    /// A partition is back, a watcher has lines to send, a peer has work to spare, or the arbiter
+    /// has news.
     Wake,
 }

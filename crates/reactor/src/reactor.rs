@@ -100,7 +100,7 @@ impl Reactor {
         Self {
             turn: Turn::new(options, id, mailboxes.of(|()| ControlMessage::Wake)),
             frontend: Frontend::new(&shared, mailboxes.of(ControlMessage::Frontend)),
-            router: Router::new(options, mesh),
+            router: Router::new(&shared, mesh, mailboxes.of(ControlMessage::Router)),
             shard: Shard::new(&shared, id, owned, mailboxes.of(ControlMessage::Shard)),
             balance: Balance::new(&shared, id, &mailboxes.of(ControlMessage::Balance)),
             admin: Admin::new(&shared, mailboxes.of(ControlMessage::Admin)),
@@ -115,12 +115,13 @@ impl Reactor {
     /// `now_ns` is monotonic, and counts from the same moment on all reactors.
     #[inline]
     pub fn begin_turn(&mut self, now_ns: u64) {
-        self.router.begin_turn();
+        self.router.begin_turn(self.frontend.origin());
         if let Some(last_second) = self.turn.begin(now_ns) {
             self.begin_second(last_second);
         }
         if self.balance.begin_turn(&self.turn) {
-            self.balance.end_window(self.frontend.mover(), &mut self.turn);
+            let Self { turn, frontend, shard, balance, idler, .. } = self;
+            balance.end_window(frontend.mover(), shard, idler, turn);
         }
         self.shard.begin_turn();
         self.frontend.begin_turn();
@@ -160,6 +161,9 @@ impl Reactor {
         self.serve_clients();
 
         let Self { turn, frontend, router, shard, balance, admin, idler, .. } = self;
+        if admin.has_postponed() {
+            admin.retry_postponed(&mut Scope { clients: frontend.clients(), router, shard, turn });
+        }
         balance.move_partitions(router, shard, || admin.are_partitions_read(), turn);
         shard.publish_events(turn);
         admin.feed_watchers(frontend.clients());
@@ -208,6 +212,7 @@ impl Reactor {
         shard.begin_second(turn);
         balance.recheck_connections(turn);
         admin.begin_second(&frontend.clients());
+        shared.process.buffers_freed(frontend.trim_spares() + router.trim_spares());
     }
 
     /// Executes and sends what has been parsed, and parses what that lets go on.
@@ -242,6 +247,7 @@ impl Reactor {
                 }
                 frontend.receive(message, &mut Parts { router, shard, admin }, turn);
             }
+            ControlMessage::Router(message) => router.receive(message, frontend.origin(), turn),
             ControlMessage::Shard(message) => shard.receive(message, turn),
             ControlMessage::Balance(message) => {
                 balance.receive(message, router, shard, frontend.origin(), turn);
@@ -249,7 +255,10 @@ impl Reactor {
             }
             ControlMessage::Admin(message) => admin
                 .receive(message, &mut Scope { clients: frontend.clients(), router, shard, turn }),
-            ControlMessage::Steering { mode, spin_us } => idler.set_mode(mode, spin_us),
+            ControlMessage::Steering { mode, spin_us } => {
+                idler.set_mode(mode, spin_us);
+                balance.set_steering(mode, shard, turn);
+            }
             ControlMessage::Wake => {}
         }
     }

@@ -37,7 +37,7 @@ impl std::ops::Sub for Work {
 impl Work {
     pub(crate) fn new(counters: &Counters, cache: &CacheCounters) -> Self {
         Self {
-            received: counters[Counter::Received],
+            received: counters.received(),
             executed: counters[Counter::Executed],
             stores: cache.total(ClassCounter::CmdSet),
             replica_reads: counters[Counter::ReplicaReads],

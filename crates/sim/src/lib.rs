@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use tessera_reactor::{
     Admission, Cipher, DeferredCommand, Eviction, Features, Listener, Options, PartitionMode,
-    Policy, Priority, Process, Protocol, Responder, Scheduling, SteeringMode,
+    Policy, Priority, Process, Protocol, ReactorId, Responder, Scheduling, SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
@@ -44,6 +44,7 @@ const STARTED: Duration = Duration::from_secs(1_700_000_000);
 pub fn options(reactors: u16) -> Options {
     Options {
         reactor_cpus: vec![None; reactors.into()],
+        may_float: false,
         reactor_nodes: vec![None; reactors.into()],
         reactor_groups: (0..reactors).collect(),
         partition_mode: PartitionMode::SharedNothing,
@@ -170,7 +171,11 @@ impl Simulation {
 
     /// Call when the arbiter has changed a core grant.
     pub fn grants_changed(&mut self) {
-        let sleepers = self.admission.control_handle().grants_changed();
+        self.wake_any(self.admission.control_handle().grants_changed());
+    }
+
+    /// Wakes the sleeping reactors that a call to `ControlHandle` has returned.
+    pub fn wake_any(&mut self, sleepers: impl IntoIterator<Item = ReactorId>) {
         sleepers.into_iter().for_each(|sleeper| self.drivers[sleeper.index()].wake());
     }
 
@@ -237,6 +242,16 @@ impl Process for NoProcess {
     fn thread_time(&self) -> Duration {
         Duration::ZERO
     }
+
+    fn run_queue_time(&self, _: ReactorId) -> Option<Duration> {
+        None
+    }
+
+    fn set_floating(&self, _: ReactorId, _: bool) -> bool {
+        false
+    }
+
+    fn buffers_freed(&self, _: usize) {}
 
     fn clock_step_seconds(&self) -> i64 {
         self.clock_step_seconds.load(Relaxed)

@@ -46,6 +46,8 @@ pub struct Idler {
     spin_ns: u64,
     /// There are more reactors than CPUs, so a spinner may keep out the very peer it waits for.
     oversubscribed: bool,
+    /// Another thread wants this reactor's CPU, so spinning would only use up its share.
+    shares_cpu: bool,
     /// When the latest turn with work ended, if the next work depends on a peer.
     idle_since: Option<(u64, Awaited)>,
     /// Indexed by [`Awaited`].
@@ -62,15 +64,20 @@ impl Idler {
             is_parked: false,
             spin_ns,
             oversubscribed,
+            shares_cpu: false,
             idle_since,
             confidence,
         }
     }
 
     pub fn set_mode(&mut self, mode: Mode, spin_us: u32) {
-        let is_parked = self.is_parked;
-        *self = Self::new(mode, spin_us, self.oversubscribed);
+        let Self { is_parked, shares_cpu, oversubscribed, .. } = *self;
+        *self = Self { shares_cpu, ..Self::new(mode, spin_us, oversubscribed) };
         self.set_parked(is_parked);
+    }
+
+    pub fn set_cpu_shared(&mut self, shares_cpu: bool) {
+        self.shares_cpu = shares_cpu;
     }
 
     /// A parked reactor has no core to spin on.
@@ -89,7 +96,9 @@ impl Idler {
         match self.mode {
             Mode::BusyPoll if self.oversubscribed => Idle::Yield,
             Mode::BusyPoll => Idle::Spin,
-            Mode::Adaptive if !self.oversubscribed => self.adapt(activity, awaited, turn_ns),
+            Mode::Adaptive if !(self.oversubscribed || self.shares_cpu) => {
+                self.adapt(activity, awaited, turn_ns)
+            }
             Mode::Adaptive | Mode::Eventfd => Idle::Sleep,
         }
     }

@@ -25,6 +25,11 @@ impl Priority {
 }
 
 impl LaneId {
+    #[inline]
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     #[inline(always)]
     pub fn index(self) -> usize {
         self.0 as usize
@@ -46,6 +51,17 @@ impl Layout {
     #[inline]
     pub fn reactor(self, lane: LaneId) -> ReactorId {
         ReactorId(lane.0.checked_sub(self.reactors).unwrap_or(lane.0) as u16)
+    }
+
+    #[inline]
+    pub fn priority(self, lane: LaneId) -> Priority {
+        if lane.0 < self.first_normal { Priority::High } else { Priority::Normal }
+    }
+
+    /// The id by which the reactor at the other end knows this lane of `near`.
+    #[inline]
+    pub fn reverse(self, lane: LaneId, near: ReactorId) -> LaneId {
+        self.lane(near, self.priority(lane))
     }
 
     #[inline]

@@ -3,13 +3,18 @@
 //!
 //! A reactor has at most a ring's worth of batches out on a lane. So the ring back is never
 //! full, an owner never waits to answer, and two reactors with full rings cannot deadlock.
+//!
+//! A reactor looks only at the lanes that are in use, so a turn costs no more among many reactors
+//! than among few.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
 use crossbeam::utils::CachePadded;
 use rtrb::{Consumer, Producer, RingBuffer};
 
+use crate::arrivals::Arrivals;
 use crate::doorbell::Doorbell;
 use crate::layout::{LaneId, Layout, Priority};
 
@@ -33,15 +38,18 @@ impl fmt::Display for ReactorId {
 pub fn mesh<B>(layout: Layout, ring_slots: usize) -> (Doorbells, Vec<Endpoint<B>>) {
     let reactors = layout.reactors();
     let doorbells = Doorbells((0..reactors).map(|_| CachePadded::default()).collect());
+    let arrivals: Arc<[_]> = (0..reactors).map(|_| Arrivals::new(layout.all().count())).collect();
     let mut endpoints: Vec<_> = (0..reactors)
         .map(|id| Endpoint {
             id: ReactorId(id),
             ring_slots,
-            batches_out: 0,
             layout,
             ring_ends: layout.all().map(|_| None).collect(),
+            awaiting: Vec::new(),
+            to_serve: Default::default(),
+            arrivals: Arc::clone(&arrivals),
             doorbells: doorbells.clone(),
-            to_ring: Vec::with_capacity(reactors.into()),
+            to_ring: Vec::new(),
             is_to_ring: vec![false; reactors.into()],
         })
         .collect();
@@ -83,6 +91,8 @@ struct RingEnds<B> {
     theirs_in: Consumer<B>,
     theirs_back: Producer<B>,
     batches_out: usize,
+    /// How many of the peer's batches had come at the last poll, and are not yet received.
+    batches_in: usize,
 }
 
 impl<B> RingEnds<B> {
@@ -94,6 +104,7 @@ impl<B> RingEnds<B> {
             theirs_in,
             theirs_back,
             batches_out: 0,
+            batches_in: 0,
         };
         (ends(a_out.0, a_back.1, b_out.1, b_back.0), ends(b_out.0, b_back.1, a_out.1, a_back.0))
     }
@@ -103,11 +114,15 @@ impl<B> RingEnds<B> {
 pub struct Endpoint<B> {
     id: ReactorId,
     ring_slots: usize,
-    /// Over all lanes.
-    batches_out: usize,
     layout: Layout,
     /// By lane; `None` for those to this reactor.
     ring_ends: Vec<Option<RingEnds<B>>>,
+    /// The lanes that have batches out.
+    awaiting: Vec<LaneId>,
+    /// By priority: the lanes that have batches in.
+    to_serve: [VecDeque<LaneId>; 2],
+    /// By reactor.
+    arrivals: Arc<[Arrivals]>,
     doorbells: Doorbells,
     to_ring: Vec<ReactorId>,
     /// By reactor: whether it is in that list.
@@ -119,13 +134,6 @@ impl<B> Endpoint<B> {
         self.id
     }
 
-    /// Those to every other reactor, high priority first.
-    #[inline]
-    pub fn lanes(&self) -> impl Iterator<Item = LaneId> + use<B> {
-        let (id, layout) = (self.id, self.layout);
-        layout.all().filter(move |&lane| layout.reactor(lane) != id)
-    }
-
     pub fn has_free_slot(&mut self, to: LaneId) -> bool {
         self.ends(to).batches_out < self.ring_slots
     }
@@ -133,7 +141,7 @@ impl<B> Endpoint<B> {
     /// Whether any batch of ours is with a peer.
     #[inline]
     pub fn awaits_answer(&self) -> bool {
-        self.batches_out > 0
+        !self.awaiting.is_empty()
     }
 
     /// Sends a batch of ours, or hands it back if the ring is full.
@@ -141,22 +149,50 @@ impl<B> Endpoint<B> {
         if !self.has_free_slot(to) {
             return Err(batch);
         }
-        self.batches_out += 1;
         let ends = self.ends(to);
         ends.batches_out += 1;
         assert!(ends.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
-        self.published_to(self.layout.reactor(to));
+        if ends.batches_out == 1 {
+            self.awaiting.push(to);
+        }
+        let peer = self.layout.reactor(to);
+        self.arrivals[peer.index()].announce(self.layout.reverse(to, self.id).index());
+        self.published_to(peer);
         Ok(())
     }
 
-    /// How many of the peer's batches can be received.
-    pub fn waiting(&mut self, from: LaneId) -> usize {
-        self.ends(from).theirs_in.slots()
+    /// Looks for batches from peers. [`Self::receive`] gives only those that a poll has found, so a
+    /// peer that refills its ring as fast as we answer cannot keep us from our own clients.
+    #[inline]
+    pub fn poll(&mut self) {
+        let Self { id, layout, ring_ends, to_serve, arrivals, .. } = self;
+        arrivals[id.index()].take(|index| {
+            let (lane, ends) = (LaneId::at(index), ring_ends[index].as_mut().expect(NO_RING));
+            let known = std::mem::replace(&mut ends.batches_in, ends.theirs_in.slots());
+            if known == 0 && ends.batches_in > 0 {
+                to_serve[layout.priority(lane) as usize].push_back(lane);
+            }
+        });
     }
 
-    /// The peer's next batch, which must go back through [`Self::answer`].
-    pub fn receive(&mut self, from: LaneId) -> Option<B> {
-        self.ends(from).theirs_in.pop().ok()
+    /// A peer's next batch, which must go back through [`Self::answer`]. Peers take turns. Without
+    /// priorities, all batches are normal.
+    #[inline]
+    pub fn receive(&mut self, priority: Priority) -> Option<(LaneId, B)> {
+        let lane = self.to_serve[priority as usize].pop_front()?;
+        let ends = self.ends(lane);
+        let batch = ends.theirs_in.pop().expect("the poll has counted it");
+        ends.batches_in -= 1;
+        if ends.batches_in > 0 {
+            self.to_serve[priority as usize].push_back(lane);
+        }
+        Some((lane, batch))
+    }
+
+    /// Whether a poll has found batches that are not yet received.
+    #[inline]
+    pub fn has_batches_in(&self) -> bool {
+        self.to_serve.iter().any(|lanes| !lanes.is_empty())
     }
 
     pub fn answer(&mut self, to: LaneId, batch: B) {
@@ -165,16 +201,19 @@ impl<B> Endpoint<B> {
         self.published_to(self.layout.reactor(to));
     }
 
-    /// The next batch of ours that the peer has answered.
-    pub fn collect(&mut self, from: LaneId) -> Option<B> {
-        let ends = self.ends(from);
-        if ends.batches_out == 0 {
-            return None;
-        }
-        let batch = ends.ours_back.pop().ok()?;
-        ends.batches_out -= 1;
-        self.batches_out -= 1;
-        Some(batch)
+    /// Takes the batches of ours that peers have answered. Those of one lane keep their order.
+    #[inline]
+    pub fn collect(&mut self, mut take: impl FnMut(LaneId, B)) {
+        self.awaiting.retain(|&lane| {
+            let ends = self.ring_ends[lane.index()].as_mut().expect(NO_RING);
+            while ends.batches_out > 0
+                && let Ok(batch) = ends.ours_back.pop()
+            {
+                ends.batches_out -= 1;
+                take(lane, batch);
+            }
+            ends.batches_out > 0
+        });
     }
 
     /// Has the next [`Self::ring_peers`] ring this peer's doorbell.
@@ -194,19 +233,17 @@ impl<B> Endpoint<B> {
         }
     }
 
-    /// True if this reactor may block until it is woken. A waiting batch keeps it awake only if it
-    /// `would_serve` that lane.
-    pub fn try_sleep(
-        &self,
-        has_message: impl FnOnce() -> bool,
-        would_serve: impl Fn(LaneId) -> bool,
-    ) -> bool {
-        let has_batch = |lane: LaneId| {
-            self.ring_ends[lane.index()].as_ref().is_some_and(|ends| {
-                !ends.ours_back.is_empty() || (!ends.theirs_in.is_empty() && would_serve(lane))
-            })
+    /// True if this reactor may block until it is woken.
+    #[inline]
+    pub fn try_sleep(&self, has_message: impl FnOnce() -> bool) -> bool {
+        let is_answered = |lane: &LaneId| {
+            self.ring_ends[lane.index()].as_ref().is_some_and(|ends| !ends.ours_back.is_empty())
         };
-        self.doorbell().try_sleep(|| has_message() || self.layout.all().any(has_batch))
+        self.doorbell().try_sleep(|| {
+            has_message()
+                || self.arrivals[self.id.index()].any()
+                || self.awaiting.iter().any(is_answered)
+        })
     }
 
     /// Tells peers that they need not wake this reactor.
@@ -219,9 +256,11 @@ impl<B> Endpoint<B> {
     }
 
     fn ends(&mut self, lane: LaneId) -> &mut RingEnds<B> {
-        self.ring_ends[lane.index()].as_mut().expect("a reactor has no ring to itself")
+        self.ring_ends[lane.index()].as_mut().expect(NO_RING)
     }
 }
+
+const NO_RING: &str = "a reactor has no ring to itself";
 
 #[cfg(test)]
 mod tests {
@@ -242,40 +281,60 @@ mod tests {
         woken
     }
 
+    fn received(endpoint: &mut Endpoint<u32>, priority: Priority) -> Vec<(LaneId, u32)> {
+        endpoint.poll();
+        std::iter::from_fn(|| endpoint.receive(priority)).collect()
+    }
+
     #[test]
     fn full_rings_in_both_directions_still_drain() {
         let ([mut a, mut b], [to_a, to_b]) = pair(Priority::Normal);
         for (sender, to) in [(&mut a, to_b), (&mut b, to_a)] {
             assert_eq!([1, 2, 3].map(|batch| sender.send(to, batch)), [Ok(()), Ok(()), Err(3)]);
         }
-        for (owner, from) in [(&mut a, to_b), (&mut b, to_a)] {
-            while let Some(batch) = owner.receive(from) {
+        for owner in [&mut a, &mut b] {
+            for (from, batch) in received(owner, Priority::Normal) {
                 owner.answer(from, batch * 10);
             }
         }
         assert_eq!(a.send(to_b, 3), Err(3), "a slot is free only once its batch is back");
-        assert_eq!([a.collect(to_b), a.collect(to_b), a.collect(to_b)], [Some(10), Some(20), None]);
+        let mut answers = Vec::new();
+        a.collect(|lane, batch| answers.push((lane, batch)));
+        assert_eq!(answers, [(to_b, 10), (to_b, 20)]);
+        assert!(!a.awaits_answer());
         assert_eq!(a.send(to_b, 3), Ok(()));
     }
 
     #[test]
-    fn high_priority_passes_a_full_ring_and_is_met_first() {
-        let (([mut a, mut b], [_, normal]), (_, [_, high])) =
+    fn high_priority_passes_a_full_ring() {
+        let (([mut a, mut b], [_, normal]), (_, [back, high])) =
             (pair(Priority::Normal), pair(Priority::High));
         assert_eq!([1, 2, 3].map(|batch| a.send(normal, batch)), [Ok(()), Ok(()), Err(3)]);
         a.send(high, 4).unwrap();
-        assert_eq!(Vec::from_iter(b.lanes().filter_map(|lane| b.receive(lane))), [4, 1]);
+        assert_eq!(received(&mut b, Priority::High), [(back, 4)]);
+    }
+
+    #[test]
+    fn peers_take_turns_however_many_there_are() {
+        let layout = Layout::new(130, false);
+        let (mut all, lane) =
+            (mesh(layout, 2).1, |to| layout.lane(ReactorId(to), Priority::Normal));
+        for (from, batch) in [(1, 1), (1, 2), (64, 3), (129, 4), (129, 5)] {
+            all[from].send(lane(0), batch).unwrap();
+        }
+        let expected = [(1, 1), (64, 3), (129, 4), (1, 2), (129, 5)];
+        assert_eq!(received(&mut all[0], Priority::Normal), expected.map(|(by, n)| (lane(by), n)));
     }
 
     #[test]
     fn only_a_sleeper_is_woken_and_only_once() {
-        let ([mut a, mut b], [to_a, to_b]) = pair(Priority::Normal);
+        let ([mut a, mut b], [_, to_b]) = pair(Priority::Normal);
         a.send(to_b, 1).unwrap();
         assert_eq!(wakeups(&mut a), []);
-        assert!(!b.try_sleep(|| false, |_| true), "a batch is waiting");
-        b.receive(to_a).unwrap();
+        assert!(!b.try_sleep(|| false), "a batch is waiting");
+        assert_eq!(received(&mut b, Priority::Normal).len(), 1);
 
-        assert!(b.try_sleep(|| false, |_| true));
+        assert!(b.try_sleep(|| false));
         a.send(to_b, 2).unwrap();
         a.published_to(PEER);
         assert_eq!(wakeups(&mut a), [PEER]);

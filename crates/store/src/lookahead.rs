@@ -41,14 +41,18 @@ impl Default for Lookahead {
 }
 
 impl Lookahead {
+    /// Gives the number of keys.
     #[inline(never)]
-    pub fn start<'a>(&mut self, keys: impl ExactSizeIterator<Item = (&'a Partition, KeyHash)>) {
-        self.keys = keys.len();
+    pub fn start<'a>(&mut self, keys: impl Iterator<Item = (&'a Partition, KeyHash)>) -> usize {
+        let mut count = 0;
         let mut searches = ArrayVec::<(&Partition, Search<'_>, usize), MAX_LOOKAHEAD>::new();
-        for (place, (partition, hash)) in keys.enumerate() {
+        for (partition, hash) in keys {
+            let place = count;
+            count += 1;
             (self.hints[place], self.records[place]) = (None, Span::EMPTY);
             searches.extend(partition.index.search(hash).map(|search| (partition, search, place)));
         }
+        self.keys = count;
         for _ in 0..MAX_PROBES {
             let mut unfinished = ArrayVec::new();
             for group in searches.chunks(BUCKETS_AT_ONCE) {
@@ -75,6 +79,7 @@ impl Lookahead {
             searches.clone_from(&unfinished);
         }
         self.prefetch_records(0);
+        count
     }
 
     /// Call for each key in turn. It starts loading the records that come next.

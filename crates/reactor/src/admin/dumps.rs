@@ -149,7 +149,7 @@ impl Dumps {
             Dump::Connections => ReactorId(request.from.part),
             _ => scope.shard.owners()[usize::from(request.from.part)],
         };
-        if maker != asker {
+        if maker != asker || !scope.shard.gather_partitions(scope.turn) {
             scope.turn.post(
                 &self.mailboxes,
                 maker,

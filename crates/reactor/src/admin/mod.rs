@@ -41,6 +41,14 @@ impl Message {
     pub fn read_stats(deliver: impl FnOnce(Reading) + Send + 'static) -> Self {
         Self::Stats(StatsMessage::Request(StatsRequest::Monitor(Box::new(deliver))))
     }
+
+    fn reads_partitions(&self) -> bool {
+        matches!(
+            self,
+            Self::Stats(StatsMessage::SendSnapshot { .. })
+                | Self::Dump(DumpMessage::SendSlice { .. })
+        )
+    }
 }
 
 /// What an admin command may use of its reactor.
@@ -57,6 +65,8 @@ pub(crate) struct Admin {
     stats: StatsCollector,
     dumps: Dumps,
     streams: Streams,
+    /// Those that need a partition which is borrowed.
+    postponed: Vec<Message>,
 }
 
 impl Admin {
@@ -66,6 +76,7 @@ impl Admin {
             stats: StatsCollector::new(Arc::clone(shared), mailboxes.of(Message::Stats)),
             dumps: Dumps::new(Arc::clone(shared), mailboxes.of(Message::Dump)),
             streams: Streams::default(),
+            postponed: Vec::new(),
             mailboxes,
         }
     }
@@ -114,12 +125,24 @@ impl Admin {
 
     pub fn receive(&mut self, message: Message, scope: &mut Scope<'_>) {
         match message {
+            _ if message.reads_partitions() && !scope.shard.gather_partitions(scope.turn) => {
+                self.postponed.push(message);
+            }
             Message::Stats(message) => self.stats.receive(message, scope),
             Message::Dump(message) => self.dumps.receive(message, scope),
             Message::Reply { ticket, bytes } => {
                 scope.clients.answer(ticket, |out| out.extend_from_slice(&bytes))
             }
         }
+    }
+
+    #[inline]
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    pub fn retry_postponed(&mut self, scope: &mut Scope<'_>) {
+        std::mem::take(&mut self.postponed).into_iter().for_each(|one| self.receive(one, scope));
     }
 
     pub fn begin_second(&mut self, clients: &Clients<'_>) {

@@ -280,6 +280,7 @@ impl<'a> Report<'a> {
     fn reactor_figures(&self, snapshot: &Snapshot) -> Figures {
         let (id, count) = (snapshot.reactor, |counter| snapshot.counters[counter] as i64);
         let cpu = match self.shared.arbiter().map(|arbiter| arbiter.grant(id)) {
+            None if self.shared.nearest.is_floating(id) => None,
             None => self.shared.options.reactor_cpus[id.index()],
             Some(CoreGrant::Granted { cpu }) => Some(cpu),
             Some(CoreGrant::None | CoreGrant::Recalled) => None,
@@ -289,7 +290,7 @@ impl<'a> Report<'a> {
             ("active", i64::from(snapshot.shard.partitions > 0)),
             ("connections", snapshot.connections as i64),
             ("partitions", snapshot.shard.partitions as i64),
-            ("received", count(Counter::Received)),
+            ("received", snapshot.counters.received() as i64),
             ("executed", count(Counter::Executed)),
             ("forwarded", count(Counter::Forwarded)),
             ("wakeups", count(Counter::Wakeups)),
@@ -303,6 +304,10 @@ impl<'a> Report<'a> {
             ("steals", count(Counter::Steals)),
             ("parks", count(Counter::Parks)),
             ("parking_us", count(Counter::ParkingNs) / 1000),
+            ("borrowed", count(Counter::Borrowed)),
+            ("lending", snapshot.shard.lends.into()),
+            ("spin_us", count(Counter::SpinNs) / 1000),
+            ("run_queue_us", count(Counter::RunQueueNs) / 1000),
         ]
     }
 

@@ -98,11 +98,13 @@ impl StatsCollector {
             self.shared.process.reset_stats();
         }
         let asker = scope.turn.id();
-        for peer in scope.turn.peers() {
-            scope.turn.post(&self.mailboxes, peer, StatsMessage::SendSnapshot { asker, request });
+        for reactor in scope.turn.peers().chain([asker]) {
+            scope.turn.post(
+                &self.mailboxes,
+                reactor,
+                StatsMessage::SendSnapshot { asker, request },
+            );
         }
-        let own = Snapshot::take(request, &mut self.baseline, scope);
-        self.add(own, scope);
     }
 
     fn add(&mut self, snapshot: Snapshot, scope: &mut Scope<'_>) {

@@ -50,23 +50,26 @@ impl LoadMeter {
         self.window.start_ns + WINDOW_NS
     }
 
-    /// `all_events` counts from the start. Gives the busy time to add.
+    /// Adds the turn's time to the counters.
     #[inline(always)]
     pub fn end_turn(
         &mut self,
         now_ns: u64,
-        all_events: u64,
         did_work: bool,
         stays_on_cpu: bool,
-    ) -> u64 {
+        counters: &mut Counters,
+    ) {
         let spent_ns = now_ns - std::mem::replace(&mut self.accounted_ns, now_ns);
         let busy_ns = if did_work || self.has_submitted { spent_ns } else { 0 };
+        counters[Counter::BusyNs] += busy_ns;
+        counters[Counter::SpinNs] += if self.has_slept { 0 } else { spent_ns - busy_ns };
         (self.has_slept, self.has_submitted) = (!stays_on_cpu, did_work && stays_on_cpu);
+        let all_events = counters[Counter::Events];
         let events = all_events - std::mem::replace(&mut self.events, all_events);
+        counters[Counter::BusyTurns] += u64::from(events > 0);
         self.window.busy_ns += busy_ns;
         self.window.events += events;
         self.window.event_ns += events * busy_ns;
-        busy_ns
     }
 
     /// Adds the busy time that turns could not see to the counters. Gives the window's length too.
@@ -107,7 +110,7 @@ fn counts(counters: &Counters) -> Demand {
     let counts = Demand {
         reads: 0,
         bytes: counters[Counter::BytesRead] + counters[Counter::BytesWritten],
-        keys_parsed: counters[Counter::Received],
+        keys_parsed: counters.received(),
         keys_executed: counters[Counter::Executed],
     };
     counts.map(|count| count as f64)
@@ -126,13 +129,10 @@ mod tests {
                 (LoadMeter::default(), Counters::default(), 0);
             while !meter.begin_turn(now_ns) {
                 counters[Counter::Events] += 2;
-                let events = counters[Counter::Events];
-                counters[Counter::BusyNs] +=
-                    meter.end_turn(now_ns + 10 * US, events, true, stays_on_cpu);
+                meter.end_turn(now_ns + 10 * US, true, stays_on_cpu, &mut counters);
                 for spin_us in [40, 100].into_iter().filter(|_| stays_on_cpu) {
                     meter.begin_turn(now_ns + spin_us * US);
-                    counters[Counter::BusyNs] +=
-                        meter.end_turn(now_ns + spin_us * US, events, false, true);
+                    meter.end_turn(now_ns + spin_us * US, false, true, &mut counters);
                 }
                 now_ns += 100 * US;
             }
@@ -140,6 +140,8 @@ mod tests {
                 meter.end_window(now_ns / 100 * cpu_us, ReadCounts::default(), &mut counters);
             assert_eq!((sample.busy, sample.service_ns), (0.4, Some(20_000.0)), "{case}");
             assert_eq!(counters[Counter::BusyNs], length_ns / 10 * 4, "{case}");
+            let spin_ns = if stays_on_cpu { length_ns / 10 * 6 } else { 0 };
+            assert_eq!(counters[Counter::SpinNs], spin_ns, "{case}");
         }
     }
 }

@@ -4,7 +4,9 @@
 //! The decisions themselves are in the `policy` crate. This part gathers their inputs and acts.
 
 mod autoscaler;
+mod cpu;
 mod handoff;
+mod lending;
 mod meter;
 mod partitions;
 mod resizing;
@@ -12,8 +14,10 @@ mod scheduler;
 
 use std::sync::Arc;
 
-use tessera_steering::{Activity, Idler, Mailboxes, ReactorId};
+use tessera_steering::{Activity, Idler, Mailboxes, Mode, ReactorId};
 
+use self::cpu::CpuWatch;
+use self::lending::LendingReview;
 use self::meter::LoadMeter;
 pub(crate) use self::partitions::MoveStep;
 use self::partitions::PartitionMoves;
@@ -24,7 +28,7 @@ use crate::frontend::Mover;
 use crate::router::{Origin, Router};
 use crate::shard::Shard;
 use crate::shared::Shared;
-use crate::turn::{Counter, Due, Turn};
+use crate::turn::{Due, Turn};
 
 /// One round of moves is under way at a time, and nobody asks a stalled reactor for connections.
 /// That bounds the number of these.
@@ -36,6 +40,8 @@ pub(crate) enum Message {
 pub(crate) struct Balance {
     shared: Arc<Shared>,
     meter: LoadMeter,
+    cpu: CpuWatch,
+    lending: LendingReview,
     partitions: PartitionMoves,
     /// `None` if no connection moves for the sake of its own latency.
     scheduler: Option<Box<Scheduler>>,
@@ -51,6 +57,8 @@ impl Balance {
         Self {
             shared: Arc::clone(shared),
             meter: LoadMeter::default(),
+            cpu: CpuWatch::default(),
+            lending: LendingReview::new(options, id),
             partitions: PartitionMoves::new(Arc::clone(shared), mailboxes.of(Message::Move)),
             scheduler: options.schedules_connections().then(scheduler).map(Box::new),
             resizing: options.elastic.as_ref().map(resizing),
@@ -65,14 +73,27 @@ impl Balance {
 
     /// Publishes this reactor's load, and acts on what it shows beside the others'.
     #[cold]
-    pub fn end_window(&mut self, mut connections: Mover<'_>, turn: &mut Turn) {
+    pub fn end_window(
+        &mut self,
+        mut connections: Mover<'_>,
+        shard: &mut Shard,
+        idler: &mut Idler,
+        turn: &mut Turn,
+    ) {
         let thread_ns = self.shared.process.thread_time().as_nanos() as u64;
         let (sample, length_ns) =
             self.meter.end_window(thread_ns, connections.end_window(), &mut turn.counters);
         self.shared.load_table.publish(turn.id(), sample, length_ns, turn.clock.ns);
+        self.cpu.end_window(thread_ns, &self.shared, idler, turn);
+        let shares_cpu = self.shared.options.oversubscribed || self.cpu.is_shared();
+        self.lending.end_window(sample.busy, shares_cpu, self.shared.active_set.len(), shard, turn);
         turn.budgets.iter_mut().for_each(|budgets| budgets.calibrate(&sample, length_ns));
         self.resizing.iter_mut().for_each(|resizing| resizing.end_window(length_ns, turn));
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.try_to_steal(turn));
+    }
+
+    pub fn set_steering(&mut self, mode: Mode, shard: &mut Shard, turn: &Turn) {
+        self.lending.set_steering(mode, &self.shared.options, shard, turn);
     }
 
     pub fn receive(
@@ -98,10 +119,11 @@ impl Balance {
     pub fn move_partitions(
         &mut self,
         router: &Router,
-        shard: &Shard,
+        shard: &mut Shard,
         are_partitions_read: impl FnOnce() -> bool,
         turn: &mut Turn,
     ) {
+        self.lending.churn(shard, turn);
         self.partitions.advance(router, shard, are_partitions_read, turn);
     }
 
@@ -142,9 +164,7 @@ impl Balance {
     #[inline(always)]
     pub fn end_turn(&mut self, now_ns: u64, stays_on_cpu: bool, turn: &mut Turn) {
         let did_work = turn.activity() != Activity::None;
-        let events = turn.counters[Counter::Events];
-        turn.counters[Counter::BusyNs] +=
-            self.meter.end_turn(now_ns, events, did_work, stays_on_cpu);
+        self.meter.end_turn(now_ns, did_work, stays_on_cpu, &mut turn.counters);
     }
 
     #[inline]

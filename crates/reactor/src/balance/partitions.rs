@@ -11,7 +11,7 @@ use tessera_policy::Move;
 use tessera_steering::{Mailboxes, ReactorId};
 use tessera_store::PartitionId;
 
-use crate::router::{Origin, Router, Watermark};
+use crate::router::{Origin, Router};
 use crate::shard::{MovingPartition, Shard};
 use crate::shared::Shared;
 use crate::turn::{Counter, Turn};
@@ -38,8 +38,8 @@ pub(super) struct PartitionMoves {
 
 struct Pause {
     moves: Arc<[Move]>,
-    /// What has to be answered before the partitions may leave. `None` once it has been.
-    under_way: Option<Vec<Watermark>>,
+    /// This reactor has reported that it has no more requests under way for them.
+    is_drained: bool,
 }
 
 impl PartitionMoves {
@@ -83,11 +83,11 @@ impl PartitionMoves {
             MoveStep::Report => self.report_load(shard, turn),
             MoveStep::Pause(moves) => {
                 self.shared.moves.unsettle(turn.clock.ns);
-                let under_way = router.pause(moves.iter().map(|one| PartitionId(one.partition)));
-                self.pause = Some(Pause { moves, under_way: Some(under_way) });
+                router.pause(moves.iter().map(|one| PartitionId(one.partition)));
+                self.pause = Some(Pause { moves, is_drained: false });
             }
             MoveStep::HandOver(Move { partition, to, .. }) => {
-                let partition = shard.hand_over(PartitionId(partition));
+                let partition = shard.hand_over(PartitionId(partition), ReactorId(to));
                 turn.post(&self.mailboxes, ReactorId(to), MoveStep::TakeOver(partition));
             }
             MoveStep::TakeOver(partition) => {
@@ -120,10 +120,10 @@ impl PartitionMoves {
 
     #[cold]
     fn hand_over_if_drained(&mut self, router: &Router, turn: &mut Turn) {
-        let Some(Pause { moves, under_way }) = &mut self.pause else { return };
-        let is_drained = |all: &mut Vec<Watermark>| all.iter().all(|&one| router.is_answered(one));
+        let Some(Pause { moves, is_drained: is_drained @ false }) = &mut self.pause else { return };
         let coordinator = &self.shared.moves;
-        if under_way.take_if(is_drained).is_some() && coordinator.finish_step() {
+        *is_drained = router.is_drained();
+        if *is_drained && coordinator.finish_step() {
             if moves.is_empty() {
                 return self.tell_all(|| MoveStep::Resume, turn);
             }
@@ -145,9 +145,8 @@ impl PartitionMoves {
         let moves = self.pause.take().expect("a pause comes first").moves;
         let owners = moves.iter().map(|one| (PartitionId(one.partition), ReactorId(one.to)));
         owners.clone().for_each(|(partition, owner)| shard.set_owner(partition, owner));
-        let Shared { options, moves: coordinator, .. } = &*self.shared;
-        let routes = owners.map(|(partition, owner)| (partition, options.route(turn.id(), owner)));
-        router.resume(routes, origin);
+        router.resume(owners, origin);
+        let coordinator = &self.shared.moves;
         coordinator.unsettle(turn.clock.ns);
         if coordinator.finish_step() {
             coordinator.end_round(turn.clock.ns);

@@ -114,7 +114,10 @@ impl Scheduler {
         turn: &Turn,
     ) -> Observation {
         let (shared, now_ns) = (&*self.shared, turn.clock.ns);
-        let demand = connections.take_demand(id, self.executed_share, now_ns);
+        // Reactors have much the same load, so where this one lends, its peers do too.
+        let executed_share =
+            if shared.lenders.contains(turn.id()) { 1.0 } else { self.executed_share };
+        let demand = connections.take_demand(id, executed_share, now_ns);
         let placement = connections.placement(id);
         shared.nearest.locate(placement, received_on);
         let here = shared.candidate(turn.id(), now_ns);

@@ -20,8 +20,7 @@ pub(crate) struct Requests {
     data: Vec<u8>,
     /// Apart from the jobs, because a get needs none and is then half the size.
     operations: Vec<Operation>,
-    /// By job number.
-    blobs: Vec<(usize, Blob)>,
+    blobs: Vec<(Ticket, Blob)>,
 }
 
 /// One operation on one key.
@@ -54,6 +53,16 @@ impl Requests {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.jobs.len() >= MAX_JOBS || self.data.len() >= MAX_DATA_BYTES
+    }
+
+    pub fn has_room_for(&self, jobs: usize) -> bool {
+        self.jobs.len() + jobs <= MAX_JOBS
+    }
+
+    /// The jobs that have not been carried out.
+    #[inline(always)]
+    pub fn remaining(&self) -> &[Job] {
+        &self.jobs[self.done..]
     }
 
     #[inline(always)]
@@ -102,7 +111,7 @@ impl Requests {
 
     /// Gives the latest job the start of its value.
     pub fn attach(&mut self, blob: Blob) {
-        self.blobs.push((self.jobs.len() - 1, blob));
+        self.blobs.push((self.jobs[self.jobs.len() - 1].ticket, blob));
     }
 
     #[inline(always)]
@@ -120,15 +129,34 @@ impl Requests {
         };
         let Some(operation) = self.operations.get(usize::from(job.operation)) else { return get };
         let (inline, rest) = rest.split_at(job.value_bytes.into());
-        let blob = self.blobs.iter().find(|(owner, _)| *owner == number).map(|(_, blob)| blob);
+        let blob = self.blobs.iter().find(|(owner, _)| *owner == job.ticket).map(|(_, blob)| blob);
         JobView { operation, blob, inline, echo: &rest[..job.echo_bytes.into()], ..get }
     }
 
     /// Lets go of large values at once, so that an overwritten one is not kept alive from here.
     #[inline]
     pub fn release_done(&mut self) {
-        let done = self.done;
-        self.blobs.retain(|(owner, _)| *owner >= done);
+        let remaining = &self.jobs[self.done..];
+        self.blobs.retain(|(owner, _)| remaining.iter().any(|job| job.ticket == *owner));
+    }
+
+    /// Moves some of the remaining jobs to the end of `other`. Both keep their order.
+    pub fn move_some(&mut self, is_moved: impl Fn(&Job) -> bool, other: &mut Self) {
+        let mut kept = self.done;
+        for number in self.done..self.jobs.len() {
+            let job = self.jobs[number];
+            if is_moved(&job) {
+                let JobView { operation, echo, style, key, inline, .. } = self.view(number);
+                let command =
+                    Command { operation: *operation, key: key.bytes, value: inline, style, echo };
+                other.push(command, job.hash, job.partition, job.ticket);
+                other.blobs.extend(self.blobs.extract_if(.., |(owner, _)| *owner == job.ticket));
+            } else {
+                self.jobs[kept] = job;
+                kept += 1;
+            }
+        }
+        self.jobs.truncate(kept);
     }
 
     /// Moves all to `other`, which is empty.
@@ -146,7 +174,7 @@ impl Requests {
         tessera_store::prefetch_bytes(&self.data[..self.data.len().min(1024)]);
     }
 
-    /// Turns the next job, a write for which no room can be made, into its error.
+    /// Turns the next job, a write for which no memory can be freed, into its error.
     pub fn refuse_next(&mut self) {
         let operation = &mut self.operations[usize::from(self.jobs[self.done].operation)];
         *operation = operation.without_memory();

@@ -11,17 +11,27 @@ pub(crate) struct Spares<T> {
     stack: Vec<Box<T>>,
     bytes: usize,
     max_bytes: usize,
+    /// So many at the bottom of the stack have not been taken since the last trim.
+    unused: usize,
 }
 
 impl<T: Reusable> Spares<T> {
     pub fn new(max_bytes: usize) -> Self {
-        Self { stack: Vec::new(), bytes: 0, max_bytes }
+        Self { stack: Vec::new(), bytes: 0, max_bytes, unused: 0 }
     }
 
     #[inline]
     pub fn take(&mut self) -> Box<T> {
         let spare = self.stack.pop().inspect(|spare| self.bytes -= Self::weight(spare));
+        self.unused = self.unused.min(self.stack.len());
         spare.unwrap_or_default()
+    }
+
+    /// Frees those that have not been needed since the last call. Gives their bytes.
+    pub fn trim(&mut self) -> usize {
+        let freed_bytes = self.stack.drain(..self.unused).map(|spare| Self::weight(&spare)).sum();
+        (self.bytes, self.unused) = (self.bytes - freed_bytes, self.stack.len());
+        freed_bytes
     }
 
     #[inline]

@@ -112,6 +112,11 @@ impl Frontend {
         idle_timeout::count_second(&mut self.connections, last_second, turn);
     }
 
+    /// Frees the buffers that have not been needed since the last call. Gives their bytes.
+    pub fn trim_spares(&mut self) -> usize {
+        self.connections.trim_spares()
+    }
+
     pub fn receive(&mut self, message: Message, downstream: &mut impl Downstream, turn: &mut Turn) {
         match message {
             Message::Connection(arriving) => self.open(arriving, downstream, turn),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tessera_steering::{Mailboxes, Mode, ReactorId};
-use tessera_store::Eviction;
+use tessera_steering::{Mailboxes, Mode, ReactorId, Released};
+use tessera_store::{Eviction, PartitionId};
 
 use crate::admin::{self, Reading};
 use crate::frontend::{self, Phase};
@@ -84,6 +84,17 @@ impl ControlHandle {
     #[must_use]
     pub fn halt(&self) -> Vec<ReactorId> {
         self.post_to_all(|| ControlMessage::Frontend(frontend::Message::Phase(Phase::Halted)))
+    }
+
+    /// For tests and the simulator: borrows a partition, as a reactor would that is then taken off
+    /// its CPU. The function that this gives lets go of it. `None` if it cannot be borrowed now.
+    pub fn borrow_partition(&self, id: u16) -> Option<impl FnOnce() -> Option<ReactorId>> {
+        let (all, id) = (self.shared.partitions.as_ref()?, PartitionId(id));
+        let guard = all.try_borrow(id)?;
+        Some(move || {
+            drop(guard);
+            self.post(all.waiting_owner(id, &Released::fence())?, ControlMessage::Wake)
+        })
     }
 
     pub(super) fn post(&self, to: ReactorId, message: ControlMessage) -> Option<ReactorId> {

@@ -1,32 +1,34 @@
 //! Takes each request to the reactor that executes it, and brings its reply back.
 //!
 //! Requests gather in one batch for each lane. A batch for this reactor goes straight to the shard,
-//! and any other goes through a ring. Reads of a hot key are answered from a replica instead.
+//! and any other goes through a ring. Requests for partitions that their owner lends join this
+//! reactor's own batch. Reads of a hot key are answered from a replica instead.
 
-mod incoming;
+mod backlog;
 mod lanes;
 mod replicas;
+mod retries;
 mod routes;
 mod sketch;
 mod submit;
 
 use std::sync::Arc;
 
-use tessera_steering::{Activity, Awaited, Endpoint, LaneId, Priority, ReactorId};
+use tessera_steering::{Activity, Awaited, Endpoint, LaneId, Mailboxes, Priority, ReactorId};
 use tessera_store::{KeyHash, PartitionId, Replica};
 
-use self::incoming::Incoming;
-use self::lanes::Lanes;
-pub(crate) use self::lanes::Watermark;
+use self::backlog::{Arrival, Backlog};
+use self::lanes::{Lanes, Watermark};
 use self::replicas::{HeldReplica, Replicas};
-use self::routes::{NOBODY, Routes};
+pub(crate) use self::retries::Message;
+use self::routes::Routes;
 pub(crate) use self::sketch::HotKey;
 use self::sketch::Sketch;
 pub(crate) use self::submit::{Blocked, Origin, Submitter};
-use crate::batch::Batch;
+use crate::batch::{Batch, LatePiece, Replies};
 use crate::buffers::{Reusable, Spares};
 use crate::shard::Shard;
-use crate::shared::Options;
+use crate::shared::Shared;
 use crate::turn::{Action, Counter, Due, Turn};
 
 const SPARE_BATCH_BYTES: usize = 512 << 10;
@@ -36,34 +38,45 @@ pub(crate) type Mesh = Endpoint<Box<Batch>>;
 
 pub(crate) struct Router {
     mesh: Mesh,
+    mailboxes: Mailboxes<Message>,
     routes: Routes,
     lanes: Lanes,
-    incoming: Incoming,
+    backlog: Backlog,
     replicas: Replicas,
     sketch: Sketch,
     spares: Spares<Batch>,
-    is_paused: bool,
+    /// Where the replies to a peer are written before they go into their batch.
+    draft: Replies,
+    /// While partitions are to move: the requests that have to be answered first.
+    pause: Option<Vec<Watermark>>,
 }
 
 /// The turn.
 impl Router {
-    pub fn new(options: &Options, mesh: Mesh) -> Self {
+    pub fn new(shared: &Arc<Shared>, mesh: Mesh, mailboxes: Mailboxes<Message>) -> Self {
+        let (options, id) = (&shared.options, mesh.id());
         Self {
-            routes: Routes::new(options, mesh.id()),
-            lanes: Lanes::new(options.layout()),
-            incoming: Incoming::new(options),
-            replicas: Replicas::new(),
-            sketch: Sketch::new(options, options.hash_seed ^ u64::from(mesh.id().0)),
-            spares: Spares::new(SPARE_BATCH_BYTES),
-            is_paused: false,
             mesh,
+            mailboxes,
+            routes: Routes::new(Arc::clone(shared), id),
+            lanes: Lanes::new(options.layout(), id),
+            backlog: Backlog::default(),
+            replicas: Replicas::new(),
+            sketch: Sketch::new(options, options.hash_seed ^ u64::from(id.0)),
+            spares: Spares::new(SPARE_BATCH_BYTES),
+            draft: Replies::default(),
+            pause: None,
         }
     }
 
     #[inline(always)]
-    pub fn begin_turn(&mut self) {
+    pub fn begin_turn(&mut self, origin: &mut impl Origin) {
         self.mesh.woke();
-        self.incoming.begin_turn();
+        self.backlog.begin_turn();
+        if self.routes.are_outdated() && self.routes.update() {
+            // A request on the new route must not overtake one on the old.
+            origin.hold_all_back();
+        }
     }
 
     /// Drops the replicas of keys that have cooled or changed.
@@ -73,24 +86,38 @@ impl Router {
             .retain(|held| self.sketch.is_hot(held.hash) && shard.is_live(&held.replica, turn));
     }
 
+    /// Frees the buffers that have not been needed since the last call. Gives their bytes.
+    pub fn trim_spares(&mut self) -> usize {
+        let draft = std::mem::take(&mut self.draft);
+        draft.heap_bytes() + self.spares.trim() + self.lanes.trim_spares()
+    }
+
     /// Sends each peer the batch that has been filling for it, as far as the rings take them.
     #[inline]
     pub fn send_batches(&mut self, origin: &mut impl Origin, turn: &mut Turn) {
-        self.mesh.lanes().for_each(|lane| self.send_batch(lane, origin, turn));
+        if !self.lanes.unsent.is_empty() {
+            let mut unsent = std::mem::take(&mut self.lanes.unsent);
+            unsent.retain(|&lane| !self.send_batch(lane, origin, turn));
+            self.lanes.unsent = unsent;
+        }
     }
 
     /// Executes the batches that peers have sent.
     #[inline]
     pub fn serve_peers(&mut self, shard: &mut Shard, turn: &mut Turn) {
-        if turn.budgets.is_none() {
-            return self.incoming.serve_all(&mut self.mesh, shard, turn);
+        if turn.budgets.is_some() {
+            return Priority::BOTH
+                .into_iter()
+                .for_each(|one| self.serve_peers_down_to(one, 0.0, shard, turn));
         }
-        for priority in Priority::BOTH {
-            self.serve_peers_down_to(priority, 0.0, shard, turn);
+        self.mesh.poll();
+        while let Some((lane, batch)) = self.mesh.receive(Priority::Normal) {
+            self.serve(lane, batch, shard, turn);
         }
     }
 
     /// The same for one priority, until its budget is down to `floor_ns`.
+    #[inline(never)]
     pub fn serve_peers_down_to(
         &mut self,
         priority: Priority,
@@ -98,18 +125,31 @@ impl Router {
         shard: &mut Shard,
         turn: &mut Turn,
     ) {
-        self.incoming.serve_within_budget(priority, floor_ns, &mut self.mesh, shard, turn);
+        self.mesh.poll();
+        while turn.budgets()[priority].left_ns() > floor_ns
+            && let Some((lane, batch)) = self.mesh.receive(priority)
+        {
+            turn.budgets().charge_execution(priority, batch.requests.jobs.len());
+            self.serve(lane, batch, shard, turn);
+        }
     }
 
     /// Executes this reactor's own batches, takes in the peers' replies, and sends what is new.
     #[inline(always)]
     pub fn advance(&mut self, shard: &mut Shard, origin: &mut impl Origin, turn: &mut Turn) {
         self.lanes.layout.lanes_to(turn.id()).for_each(|lane| {
-            if !self.lanes.get(lane).filling.jobs.is_empty() {
+            if !self.lanes.own(lane).jobs.is_empty() {
                 self.execute_own_batch(lane, shard, origin, turn);
             }
         });
-        self.collect_replies(origin, turn);
+        if self.mesh.awaits_answer() {
+            self.collect_replies(origin, turn);
+        }
+        if !self.backlog.is_empty() {
+            // Answers have freed slots, which requests that are to be forwarded may be waiting for.
+            self.send_batches(origin, turn);
+            self.retry_backlog(shard, origin, turn);
+        }
         self.send_batches(origin, turn);
     }
 
@@ -125,9 +165,10 @@ impl Router {
         });
     }
 
+    /// A budget may have left batches unserved.
     #[inline]
     pub fn next_turn(&self) -> Due {
-        self.incoming.next_turn()
+        Due::now_if(self.mesh.has_batches_in())
     }
 
     #[inline]
@@ -138,7 +179,7 @@ impl Router {
     /// True if nothing has come for this reactor. Whoever sends it something now will wake it.
     #[inline]
     pub fn try_sleep(&self, has_message: impl FnOnce() -> bool) -> bool {
-        self.mesh.try_sleep(has_message, |lane| !self.incoming.is_blocked(lane))
+        self.mesh.try_sleep(has_message)
     }
 
     /// Tries to get a full batch out of the way.
@@ -152,33 +193,34 @@ impl Router {
     ) {
         if self.lanes.layout.reactor(lane) == turn.id() {
             self.execute_own_batch(lane, shard, origin, turn);
-        } else {
-            self.send_batch(lane, origin, turn);
+        } else if self.send_batch(lane, origin, turn) {
+            self.lanes.unsent.retain(|&other| other != lane);
         }
     }
 
-    #[inline]
-    fn send_batch(&mut self, id: LaneId, origin: &mut impl Origin, turn: &mut Turn) {
+    /// False if the ring is full.
+    fn send_batch(&mut self, id: LaneId, origin: &mut impl Origin, turn: &mut Turn) -> bool {
         let lane = self.lanes.get(id);
-        let jobs = lane.filling.jobs.len() as u64;
-        if jobs == 0 {
-            return;
-        }
         if !self.mesh.has_free_slot(id) {
             turn.counters[Counter::RingStalls] += u64::from(!lane.is_stalled);
             lane.is_stalled = true;
-            return;
+            return false;
         }
-        let mut batch = self.spares.take();
-        batch.hot_job = self.sketch.sample(&lane.filling);
-        lane.filling.move_to(&mut batch.requests);
-        (lane.is_stalled, lane.batches_sent) = (false, lane.batches_sent + 1);
-        assert!(self.mesh.send(id, batch).is_ok(), "the ring had a free slot");
-        turn.counters[Counter::Received] += jobs;
-        turn.counters[Counter::Forwarded] += jobs;
-        turn.counters[Counter::BatchesForwarded] += 1;
-        turn.record_activity(Activity::Steered);
-        origin.lane_advanced(id);
+        let mut filling = lane.filling.take().expect("the lane is listed as unsent");
+        // The request for which it was opened may have had to wait after all.
+        if let jobs @ 1.. = filling.jobs.len() as u64 {
+            let mut batch = self.spares.take();
+            (batch.number, batch.hot_job) = (lane.batches_sent, self.sketch.sample(&filling));
+            filling.move_to(&mut batch.requests);
+            (lane.is_stalled, lane.batches_sent) = (false, lane.batches_sent + 1);
+            assert!(self.mesh.send(id, batch).is_ok(), "the ring had a free slot");
+            turn.counters[Counter::Forwarded] += jobs;
+            turn.counters[Counter::BatchesForwarded] += 1;
+            turn.record_activity(Activity::Steered);
+            origin.lane_advanced(id);
+        }
+        self.lanes.recycle(filling);
+        true
     }
 
     /// Our own requests are batched too, so that their cache misses overlap.
@@ -190,72 +232,106 @@ impl Router {
         origin: &mut impl Origin,
         turn: &mut Turn,
     ) {
-        let lane = self.lanes.get(id);
-        let requests = &mut lane.filling;
-        if !shard.execute(requests, turn.id(), origin, turn) {
-            return;
-        }
-        lane.batches_sent += 1;
-        lane.batches_answered += 1;
+        let (layout, lane, mut late) = (self.lanes.layout, self.lanes.get(id), Vec::new());
+        let batch = lane.batches_sent;
+        (lane.batches_sent, lane.batches_answered) = (batch + 1, batch + 1);
+        let requests = self.lanes.own(id);
+        let arrival = Arrival { lane: id, batch, requests, late: &mut late };
+        self.backlog.execute(arrival, layout, shard, origin, turn);
         let replicate =
             |job| Some((shard.replicate(requests, job, turn)?, requests.jobs[job].hash));
         let replica = self.sketch.sample(requests).and_then(replicate);
-        turn.counters[Counter::Received] += requests.jobs.len() as u64;
         requests.clear();
         if let Some((replica, hash)) = replica {
-            self.add_replica(replica, hash, turn.id());
+            self.replicas.add(held_replica(replica, hash, turn.id(), &self.lanes));
         }
-        origin.lane_advanced(id);
+        record_late(&late, id, batch, &mut self.lanes, origin);
         shard.reclaim_after_writes(turn);
     }
 
-    #[inline]
-    fn collect_replies(&mut self, origin: &mut impl Origin, turn: &mut Turn) {
-        for lane in self.mesh.lanes() {
-            while let Some(mut batch) = self.mesh.collect(lane) {
-                batch.replies.deliver(origin);
-                if let Some(job) = batch.hot_job
-                    && let Some(replica) = batch.replica.take()
-                {
-                    let owner = self.lanes.layout.reactor(lane);
-                    self.add_replica(replica, batch.requests.jobs[job].hash, owner);
-                }
-                self.lanes.get(lane).batches_answered += 1;
-                self.spares.put(batch);
-                origin.lane_advanced(lane);
-                turn.record_activity(Activity::Steered);
-            }
-        }
+    #[inline(never)]
+    fn serve(&mut self, lane: LaneId, mut batch: Box<Batch>, shard: &mut Shard, turn: &mut Turn) {
+        let Batch { number, requests, replies, late, hot_job, replica } = &mut *batch;
+        requests.prefetch();
+        let arrival = Arrival { lane, batch: *number, requests, late };
+        self.backlog.execute(arrival, self.lanes.layout, shard, &mut self.draft, turn);
+        self.draft.move_to(replies);
+        // Where jobs have left the batch, the hot one's number no longer holds.
+        *replica = hot_job
+            .filter(|_| late.is_empty())
+            .and_then(|job| shard.replicate(requests, job, turn));
+        self.mesh.answer(lane, batch);
+        turn.counters[Counter::BatchesServed] += 1;
+        turn.counters[Counter::Events] += 1;
+        turn.record_activity(Activity::Steered);
+        shard.reclaim_after_writes(turn);
     }
 
-    #[cold]
-    fn add_replica(&mut self, replica: Arc<Replica>, hash: KeyHash, owner: ReactorId) {
-        self.replicas.add(HeldReplica { hash, replica, under_way: self.lanes.watermarks(owner) });
+    #[inline(never)]
+    fn collect_replies(&mut self, origin: &mut impl Origin, turn: &mut Turn) {
+        let Self { mesh, lanes, replicas, spares, .. } = self;
+        mesh.collect(|lane, mut batch| {
+            batch.replies.deliver(origin);
+            if let Some(job) = batch.hot_job
+                && let Some(replica) = batch.replica.take()
+            {
+                let (hash, owner) = (batch.requests.jobs[job].hash, lanes.layout.reactor(lane));
+                replicas.add(held_replica(replica, hash, owner, lanes));
+            }
+            record_late(&batch.late, lane, batch.number, lanes, origin);
+            lanes.get(lane).batches_answered += 1;
+            spares.put(batch);
+            origin.lane_advanced(lane);
+            turn.record_activity(Activity::Steered);
+        });
     }
+}
+
+#[inline(always)]
+fn record_late(
+    late: &[LatePiece],
+    lane: LaneId,
+    batch: u64,
+    lanes: &mut Lanes,
+    origin: &mut impl Origin,
+) {
+    for piece in late {
+        lanes.add_late(lane, batch, piece.bytes);
+        origin.hold_back(piece.connection);
+    }
+}
+
+#[cold]
+fn held_replica(
+    replica: Arc<Replica>,
+    hash: KeyHash,
+    owner: ReactorId,
+    lanes: &Lanes,
+) -> HeldReplica {
+    HeldReplica { hash, replica, under_way: lanes.watermarks(owner) }
 }
 
 /// For balancing.
 impl Router {
-    /// Holds back new requests for these partitions. Gives the requests that may be under way.
-    pub fn pause(&mut self, partitions: impl Iterator<Item = PartitionId>) -> Vec<Watermark> {
-        self.is_paused = true;
-        partitions.flat_map(|id| self.lanes.watermarks(self.routes.replace(id, NOBODY))).collect()
+    /// Holds back new requests for these partitions.
+    pub fn pause(&mut self, partitions: impl Iterator<Item = PartitionId>) {
+        let executors = partitions.map(|id| self.routes.pause(id)).chain([self.mesh.id()]);
+        self.pause = Some(executors.flat_map(|executor| self.lanes.watermarks(executor)).collect());
     }
 
-    pub fn is_answered(&self, watermark: Watermark) -> bool {
-        self.lanes.is_answered(watermark)
+    /// Whether the requests that were under way at the pause have been answered.
+    pub fn is_drained(&self) -> bool {
+        self.pause.iter().flatten().all(|&watermark| self.lanes.is_answered(watermark))
     }
 
-    /// Ends the pause. `routes` says who executes the requests for each paused partition now.
+    /// Ends the pause. `owners` has the new owner of each paused partition.
     pub fn resume(
         &mut self,
-        routes: impl Iterator<Item = (PartitionId, ReactorId)>,
+        owners: impl Iterator<Item = (PartitionId, ReactorId)>,
         origin: &mut impl Origin,
     ) {
-        for (partition, executor) in routes {
-            self.routes.replace(partition, executor);
-        }
-        self.is_paused = false;
+        owners.for_each(|(partition, owner)| self.routes.resume(partition, owner));
+        self.pause = None;
         origin.routes_resumed();
     }
 }
@@ -265,7 +341,7 @@ impl Router {
     /// While this holds, a partition may be with no reactor.
     #[inline]
     pub fn is_paused(&self) -> bool {
-        self.is_paused
+        self.pause.is_some()
     }
 
     pub fn replicas(&self) -> usize {

@@ -15,7 +15,7 @@ pub(crate) trait Origin: ReplySink {
     fn priority(&self, id: ConnectionId) -> Priority;
 
     /// `None` if the request has to wait for the connection's earlier ones. `executor` is the
-    /// reactor that will put it in order, if any will.
+    /// reactor with whose other requests it will stay in order, if there is one.
     fn issue_ticket(
         &mut self,
         id: ConnectionId,
@@ -29,6 +29,14 @@ pub(crate) trait Origin: ReplySink {
 
     /// So may those that were blocked by a move.
     fn routes_resumed(&mut self);
+
+    /// And those that were blocked by congestion.
+    fn congestion_ended(&mut self);
+
+    /// The connection gets no further ticket until all its requests are answered.
+    fn hold_back(&mut self, id: ConnectionId);
+
+    fn hold_all_back(&mut self);
 }
 
 /// Why a request cannot be taken now.
@@ -37,6 +45,8 @@ pub(crate) enum Blocked {
     Lane(LaneId),
     /// Its partition is changing owner.
     Move,
+    /// It has a value, and too many of this reactor's requests are waiting in backlogs.
+    Congestion,
     /// The origin gave it no ticket.
     Origin,
 }
@@ -54,7 +64,7 @@ impl<'a> Submitter<'a> {
     }
 
     /// The fast path. It gives `None` and changes nothing if anything is in the way, or if the
-    /// key may have a replica. `issue_ticket` is given the reactor that will execute the request.
+    /// key may have a replica. `issue_ticket` is given the executor, as in [`Origin`].
     #[inline(always)]
     pub fn try_submit(
         &mut self,
@@ -64,12 +74,12 @@ impl<'a> Submitter<'a> {
         issue_ticket: impl FnOnce(ReactorId) -> Option<Ticket>,
     ) -> Option<()> {
         let Router { routes, lanes, replicas, .. } = &mut *self.router;
-        if replicas.may_hold(hash) {
+        if replicas.may_hold(hash) || (!command.value.is_empty() && lanes.is_congested()) {
             return None;
         }
-        let (partition, executor) = routes.find(hash);
-        let requests = lanes.open(lanes.layout.lane(executor, priority))?;
-        requests.push(command, hash, partition, issue_ticket(executor)?);
+        let (partition, route) = routes.find(hash);
+        let requests = lanes.open(lanes.layout.lane(route.executor, priority))?;
+        requests.push(command, hash, partition, issue_ticket(route.fallback)?);
         Some(())
     }
 
@@ -122,19 +132,22 @@ impl<'a> Submitter<'a> {
         turn: &mut Turn,
     ) -> Result<(&mut Requests, PartitionId, Ticket), Blocked> {
         let router = &mut *self.router;
-        let (partition, executor) = router.routes.find(hash);
-        if executor == NOBODY {
+        let (partition, route) = router.routes.find(hash);
+        if route.executor == NOBODY {
             return Err(Blocked::Move);
         }
-        let lane = router.lanes.layout.lane(executor, origin.priority(id));
-        if router.lanes.get(lane).filling.is_full() {
+        if !command.value.is_empty() && router.lanes.is_congested() {
+            return Err(Blocked::Congestion);
+        }
+        let lane = router.lanes.layout.lane(route.executor, origin.priority(id));
+        if router.lanes.open(lane).is_none() {
             router.dispatch(lane, self.shard, origin, turn);
         }
         let requests = router.lanes.open(lane).ok_or(Blocked::Lane(lane))?;
         // Only now, because our own batch may just have brought one.
         router.replicas.remove(hash);
         let ticket =
-            origin.issue_ticket(id, command.operation, Some(executor), command.value.len());
+            origin.issue_ticket(id, command.operation, Some(route.fallback), command.value.len());
         Ok((requests, partition, ticket.ok_or(Blocked::Origin)?))
     }
 
@@ -154,12 +167,13 @@ impl<'a> Submitter<'a> {
             return Ok(false);
         };
         let under_way = held.under_way[origin.priority(id) as usize];
-        if !lanes.is_answered(under_way) {
+        // A connection whose requests have gone into a backlog gets no ticket below.
+        if !lanes.is_back(under_way) {
             return Err(Blocked::Lane(under_way.lane));
         }
         let ticket = origin.issue_ticket(id, command.operation, None, 0).ok_or(Blocked::Origin)?;
         origin.answer(ticket, |out| self.shard.read_replica(hit, command, out));
-        for counter in [Counter::Received, Counter::Executed, Counter::ReplicaReads] {
+        for counter in [Counter::Executed, Counter::ReplicaReads] {
             turn.counters[counter] += 1;
         }
         sketch.sample_one(Key { bytes: command.key, hash }, &command.operation);

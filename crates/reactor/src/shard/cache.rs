@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use tessera_protocol::{Classes, EventKinds, Facts};
 use tessera_steering::ReactorId;
 use tessera_store::{
-    Cursor, Effort, EvictionSummary, Item, Lookahead, NoRoom, Now, Partition, PartitionId,
-    Pressure, ReclaimSource, SizeClass,
+    Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, ReclaimSource,
+    SizeClass,
 };
 
 use super::execution::Execution;
@@ -53,8 +53,8 @@ impl Cache {
         pool.now(turn.clock.unix_seconds)
     }
 
-    /// Carries out the remaining jobs in order, and stops at a write that finds no free memory.
-    /// Gives how many it has done.
+    /// Carries out the remaining jobs in order. It stops at a write that finds no free memory, and
+    /// at a partition that another reactor has. Gives how many it has done.
     #[inline(always)]
     pub fn execute(
         &mut self,
@@ -65,11 +65,8 @@ impl Cache {
     ) -> (usize, Result<(), NoRoom>) {
         let now = self.catch_up(turn);
         let Self { shared, table, executor, observer, lookahead } = self;
-        let mut execution = Execution { shared, lookahead, executor, observer, origin, now };
-        match table.exclusive() {
-            Some(owned) => execution.run(owned, requests, requests.done..requests.jobs.len(), sink),
-            None => execution.run_locking(table, requests, sink),
-        }
+        Execution { shared, lookahead, executor, observer, origin, now }
+            .run_all(table, requests, sink)
     }
 
     /// Shows the items of `classes` in one slice of a partition, and gives where to go on.
@@ -83,7 +80,7 @@ impl Cache {
         let (now, is_wanted) =
             (self.catch_up(turn), |class: SizeClass| classes.contains(class.number()));
         self.executor.wall_clock = WallClock::read(&*self.shared.process);
-        self.table.with(id, now, |partition| {
+        let scanned = self.table.with(id, now, |partition| {
             let has_items = |class| partition.counts().size_class(class).items > 0;
             SizeClass::all().find(|&class| is_wanted(class) && has_items(class))?;
             partition.scan(from, now, |item| {
@@ -91,40 +88,48 @@ impl Cache {
                     show(&self.executor.describe(item, now));
                 }
             })
-        })
+        });
+        scanned.expect("the partitions have been gathered")
     }
 
-    /// What the owned partitions could give up together.
-    pub fn eviction_summary(&self, now: Now) -> EvictionSummary {
-        let each = self.table.owned().iter().map(|&id| self.table.eviction_summary(id, now));
-        each.fold(EvictionSummary::default(), EvictionSummary::merge)
-    }
-
-    /// Lets the peers see that, so that they know whom to ask for memory.
+    /// Lets the peers see what the owned partitions could give up.
     pub fn publish_eviction_hint(&mut self, turn: &Turn) {
         if self.shared.options.reactors() > 1 {
             let now = self.catch_up(turn);
-            let (summary, epoch) = (self.eviction_summary(now), self.table.flush_epoch());
+            let (summary, epoch) =
+                (self.table.eviction_summary(turn.id(), now), self.table.flush_epoch());
             self.shared.eviction_hints.publish(turn.id().index(), summary, epoch);
         }
     }
 
-    /// One step in the partition that has most to give from `source`. Gives the bytes gained.
+    /// One step in that partition of `owner` which has most to give from `source`, among those
+    /// that are not in use. Gives the bytes gained, or `None` if all that have any are in use.
     pub fn reclaim(
         &mut self,
+        owner: ReactorId,
         source: ReclaimSource,
         pressure: Pressure,
         max_bytes: usize,
         now: Now,
-    ) -> usize {
+    ) -> Option<usize> {
         self.executor.has_written = true;
-        let rank = |&id| Some((self.table.rank(id, source, now)?, id));
-        let Some((_, id)) = self.table.owned().iter().filter_map(rank).min() else { return 0 };
         let is_watched = self.observer.kinds.overlaps(EventKinds::EVICTIONS);
         let on_evict: &mut dyn FnMut(Item<'_>) =
             &mut |item| self.observer.eviction(&describe(item, now));
-        let effort = Effort { pressure, max_bytes, on_evict: is_watched.then_some(on_evict) };
-        self.table.with(id, now, |partition| partition.reclaim(source, effort, now))
+        let mut tried = None;
+        loop {
+            let rank = |&id| Some((self.table.rank(id, source, now)?, id));
+            let ranked = self.table.ownership.of(owner).iter().filter_map(rank);
+            let Some(best) = ranked.filter(|&one| Some(one) > tried).min() else {
+                return tried.is_none().then_some(0);
+            };
+            let on_evict = is_watched.then_some(&mut *on_evict as _);
+            let effort = Effort { pressure, max_bytes, on_evict };
+            match self.table.with(best.1, now, |partition| partition.reclaim(source, effort, now)) {
+                None => tried = Some(best),
+                gained => return gained,
+            }
+        }
     }
 
     /// One step of sweeping or of shrinking an index. False if there was none to take.

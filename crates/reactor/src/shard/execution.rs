@@ -8,12 +8,14 @@ use tessera_store::{Liveness, Lookahead, NoRoom, Now};
 
 use super::observer::{Before, Observer};
 use super::operations::Executor;
-use super::table::{NOT_OURS, PartitionTable, Slots};
+use super::table::{PartitionTable, Slots};
 use crate::batch::{Job, ReplyRun, ReplySink, Requests};
 use crate::shared::Shared;
 
-/// How many jobs were done, and what stopped the next.
+/// How many jobs were done, and whether the next lacks memory.
 type Progress = (usize, Result<(), NoRoom>);
+
+const IS_AT_HAND: &str = "the lookahead has seen it";
 
 pub(super) struct Execution<'a> {
     pub shared: &'a Shared,
@@ -25,8 +27,32 @@ pub(super) struct Execution<'a> {
 }
 
 impl Execution<'_> {
+    /// Runs the remaining jobs, until one lacks memory or another reactor has its partition.
     #[inline(always)]
-    pub fn run(
+    pub fn run_all(
+        &mut self,
+        table: &mut PartitionTable,
+        requests: &Requests,
+        sink: &mut impl ReplySink,
+    ) -> Progress {
+        let (mut next, mut outcome) = (requests.done, Ok(()));
+        while let (Some(job), Ok(())) = (requests.jobs.get(next), outcome) {
+            let done;
+            (done, outcome) = match table.kept_with(job.partition) {
+                Some(kept) => self.run(kept, requests, next..requests.jobs.len(), sink),
+                None => self.run_locking(table, requests, next, sink),
+            };
+            if done == 0 {
+                break;
+            }
+            next += done;
+        }
+        (next - requests.done, outcome)
+    }
+
+    /// Stops early at a job whose partition is not in `partitions`.
+    #[inline(always)]
+    fn run(
         &mut self,
         partitions: &mut Slots,
         requests: &Requests,
@@ -40,25 +66,26 @@ impl Execution<'_> {
         }
     }
 
-    /// For shared partitions: runs the remaining jobs, as many at a time as it gets the locks for.
+    /// Runs as many jobs from `first` on as it gets the locks for at once.
     #[inline(never)]
-    pub fn run_locking(
-        mut self,
+    fn run_locking(
+        &mut self,
         table: &mut PartitionTable,
         requests: &Requests,
+        first: usize,
         sink: &mut impl ReplySink,
     ) -> Progress {
-        let (mut next, mut outcome) = (requests.done, Ok(()));
-        while next < requests.jobs.len() && outcome.is_ok() {
-            let jobs = &requests.jobs[next..];
-            let done;
-            (done, outcome) =
-                table.with_first(jobs, requests.may_write(), self.now, |slots, covered| {
-                    self.run(slots, requests, next..next + covered, sink)
-                });
-            next += done;
-        }
-        (next - requests.done, outcome)
+        let mut progress = (0, Ok(()));
+        table.with_first(
+            &requests.jobs[first..],
+            requests.may_write(),
+            self.now,
+            |slots, covered| {
+                progress = self.run(slots, requests, first..first + covered, sink);
+                progress.0
+            },
+        );
+        progress
     }
 
     /// It has two callers. Were it inlined in both, its loop would not be inlined in it.
@@ -72,8 +99,8 @@ impl Execution<'_> {
     ) -> Progress {
         let (lookahead, executor, now) = (&mut *self.lookahead, &mut *self.executor, self.now);
         let (first, jobs) = (numbers.start, &requests.jobs[numbers]);
-        let of = |job: &Job| partitions[job.partition.index()].as_deref().expect(NOT_OURS);
-        lookahead.start(jobs.iter().map(|job| (of(job), job.hash)));
+        let key_of = |job: &Job| Some((partitions[job.partition.index()].as_deref()?, job.hash));
+        let jobs = &jobs[..lookahead.start(jobs.iter().map_while(key_of))];
 
         let (mut done, mut outcome) = (0, Ok(()));
         while let (Some(&Job { ticket, .. }), Ok(())) = (jobs.get(done), outcome) {
@@ -81,7 +108,7 @@ impl Execution<'_> {
                 let (mut run, mut bytes) = (ReplyRun::default(), out.total_bytes());
                 let full_bytes = bytes + ReplyRun::FULL_BYTES;
                 while let Some(job) = jobs.get(done).filter(|job| job.ticket == ticket.after(run)) {
-                    let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
+                    let partition = partitions[job.partition.index()].as_mut().expect(IS_AT_HAND);
                     let hinted = lookahead.hint(done).zip(requests.plain_key(job));
                     let hit =
                         |(hint, key)| executor.hit(partition, key, hint, &job.style, now, out);
@@ -116,7 +143,9 @@ impl Execution<'_> {
         let now = self.now;
         for (done, number) in numbers.clone().enumerate() {
             let (job, view) = (&requests.jobs[number], requests.view(number));
-            let partition = partitions[job.partition.index()].as_mut().expect(NOT_OURS);
+            let Some(partition) = &mut partitions[job.partition.index()] else {
+                return (done, Ok(()));
+            };
             let before = match partition.peek(view.key, now) {
                 Some((item, Liveness::Live)) => Before {
                     class: item.size_class().number(),

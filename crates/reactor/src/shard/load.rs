@@ -12,10 +12,11 @@ const OPERATIONS_PER_REBALANCE: u64 = 1024;
 pub(crate) struct PartitionLoad {
     by_partition: Box<[u64]>,
     total: u64,
+    movable: u64,
     /// This reactor, if it is in a group. Its own clients' requests then stay with it, whichever
     /// reactor of the group owns their partition.
     fixed_origin: Option<ReactorId>,
-    worth_a_rebalance: u64,
+    churn: bool,
 }
 
 impl PartitionLoad {
@@ -26,14 +27,17 @@ impl PartitionLoad {
         (options.rebalance && is_steered || options.churn && groups.len() > 1).then(|| Self {
             by_partition: vec![0; options.partitions.get().into()].into(),
             total: 0,
+            movable: 0,
             fixed_origin: (options.group_size(reactor) > 1).then_some(reactor),
-            worth_a_rebalance: if options.churn { 1 } else { OPERATIONS_PER_REBALANCE },
+            churn: options.churn,
         })
     }
 
+    /// `stay_here` says that the jobs would be executed here whoever owned their partitions.
     #[inline]
-    pub(super) fn add(&mut self, jobs: &[Job], origin: ReactorId) {
-        if self.fixed_origin != Some(origin) {
+    pub(super) fn add(&mut self, jobs: &[Job], origin: ReactorId, stay_here: bool) {
+        if self.fixed_origin != Some(origin) && !stay_here {
+            self.movable += jobs.len() as u64;
             jobs.iter().for_each(|job| self.by_partition[job.partition.index()] += 1);
         }
         self.total += jobs.len() as u64;
@@ -45,7 +49,7 @@ impl PartitionLoad {
 
     pub(super) fn clear(&mut self) {
         self.by_partition.fill(0);
-        self.total = 0;
+        (self.total, self.movable) = (0, 0);
     }
 
     pub fn total(&self) -> u64 {
@@ -59,6 +63,6 @@ impl PartitionLoad {
 
     #[inline]
     pub fn is_worth_a_rebalance(&self) -> bool {
-        self.total >= self.worth_a_rebalance
+        self.movable >= OPERATIONS_PER_REBALANCE || (self.churn && self.total > 0)
     }
 }

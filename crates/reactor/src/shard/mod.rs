@@ -5,9 +5,12 @@
 mod cache;
 mod counters;
 mod execution;
+mod lending;
 mod load;
 mod observer;
 mod operations;
+mod ownership;
+mod peers;
 mod reclaimer;
 mod snapshot;
 mod table;
@@ -20,6 +23,7 @@ use tessera_store::{Blob, Cursor, Item, NoRoom, Now, Partition, PartitionId, Rep
 
 use self::cache::Cache;
 pub(crate) use self::counters::{CacheCounter, CacheCounters, ClassCounter};
+use self::lending::Lending;
 use self::load::PartitionLoad;
 pub(crate) use self::observer::PrefixCounts;
 use self::reclaimer::Reclaimer;
@@ -34,6 +38,7 @@ use crate::turn::{Counter, Due, Turn};
 
 pub(crate) struct Shard {
     cache: Cache,
+    lending: Lending,
     reclaimer: Reclaimer,
     /// `None` if partitions never move.
     load: Option<PartitionLoad>,
@@ -57,9 +62,11 @@ impl Shard {
         owned: Vec<(PartitionId, Partition)>,
         mailboxes: Mailboxes<Message>,
     ) -> Self {
+        let mut cache = Cache::new(shared, id, owned);
         Self {
-            cache: Cache::new(shared, id, owned),
-            reclaimer: Reclaimer::new(Arc::clone(shared), mailboxes),
+            lending: Lending::new(shared.lenders.contains(id), &mut cache),
+            cache,
+            reclaimer: Reclaimer::new(Arc::clone(shared), id, mailboxes),
             load: PartitionLoad::new(&shared.options, id),
             // Peers must learn what a cache that was loaded from a file has to evict.
             needs_maintenance: shared.pool.used_blocks() > 0,
@@ -93,8 +100,12 @@ impl Shard {
             self.needs_maintenance = self.reclaimer.shrink(&mut self.cache, turn) || has_swept;
             self.cache.executor.has_written = true;
         }
+        self.lending.settle(&mut self.cache, turn);
         if std::mem::take(&mut self.cache.executor.has_written) {
             self.cache.publish_eviction_hint(turn);
+        }
+        while let Some(owner) = self.cache.table.owners_to_wake.pop() {
+            turn.wake(owner);
         }
         self.publish_events(turn);
     }
@@ -117,8 +128,9 @@ impl Shard {
 
 /// For the router.
 impl Shard {
-    /// Carries out the remaining requests in order. False if a write has to wait for memory, and
-    /// the call is to be repeated in a later turn.
+    /// Carries out the remaining requests in order. False if the next one has to wait for memory,
+    /// or another reactor has its partition. If the partition is this shard's own, the reactor will
+    /// get the turn in which to try again.
     #[inline]
     pub fn execute(
         &mut self,
@@ -127,23 +139,25 @@ impl Shard {
         sink: &mut impl ReplySink,
         turn: &mut Turn,
     ) -> bool {
+        let is_own = origin == turn.id();
         loop {
             let (first, (done, outcome)) =
                 (requests.done, self.cache.execute(requests, origin, sink, turn));
             requests.done += done;
             requests.release_done();
             turn.counters[Counter::Executed] += done as u64;
+            turn.counters[Counter::Served] += if is_own { 0 } else { done as u64 };
             if let Some(load) = &mut self.load {
-                load.add(&requests.jobs[first..requests.done], origin);
+                let stay_here = is_own && self.lending.lends();
+                load.add(&requests.jobs[first..requests.done], origin, stay_here);
             }
-            match outcome {
-                Ok(()) => break,
-                Err(lack) if !self.free_memory_for_next(lack, requests, turn) => return false,
-                Err(_) => {}
+            if !outcome.is_err_and(|lack| self.free_memory_for_next(lack, requests, turn)) {
+                break;
             }
         }
+        turn.counters[Counter::Borrowed] += std::mem::take(&mut self.cache.table.borrowed_jobs);
         self.publish_events(turn);
-        true
+        requests.remaining().is_empty()
     }
 
     /// Call after a batch has been answered. In a full cache, it evicts as much as that has added.
@@ -165,7 +179,7 @@ impl Shard {
         let (key, id) = (requests.view(job).key, requests.jobs[job].partition);
         let now = self.cache.catch_up(turn);
         let (is_forced, epoch) = (self.cache.shared.options.churn, self.cache.table.flush_epoch());
-        self.cache.table.with(id, now, |partition| partition.replicate(key, is_forced, epoch))
+        self.cache.table.with(id, now, |partition| partition.replicate(key, is_forced, epoch))?
     }
 
     pub fn is_live(&mut self, replica: &Replica, turn: &Turn) -> bool {
@@ -227,15 +241,24 @@ impl Shard {
 impl Shard {
     /// By partition.
     pub fn owners(&self) -> &[ReactorId] {
-        self.cache.table.owners()
+        self.cache.table.ownership.by_partition()
     }
 
     pub fn set_owner(&mut self, id: PartitionId, owner: ReactorId) {
-        self.cache.table.set_owner(id, owner);
+        self.cache.table.ownership.set(id, owner);
     }
 
     pub fn owns_nothing(&self) -> bool {
-        self.cache.table.owned().is_empty()
+        self.cache.table.ownership.ours().is_empty()
+    }
+
+    /// Whether other reactors may borrow this one's partitions.
+    pub fn lends(&self) -> bool {
+        self.lending.lends()
+    }
+
+    pub fn set_lending(&mut self, lends: bool, turn: &Turn) {
+        self.lending.set(lends, &mut self.cache, turn);
     }
 
     /// `None` if partitions never move.
@@ -248,14 +271,15 @@ impl Shard {
         self.load.iter_mut().for_each(PartitionLoad::clear);
     }
 
-    pub fn hand_over(&mut self, id: PartitionId) -> MovingPartition {
+    pub fn hand_over(&mut self, id: PartitionId, to: ReactorId) -> MovingPartition {
         self.cache.executor.has_written = true;
-        self.cache.table.hand_over(id)
+        self.cache.table.hand_over(id, to)
     }
 
     pub fn take_over(&mut self, partition: MovingPartition, turn: &Turn) {
         self.cache.catch_up(turn);
         self.cache.table.take_over(partition);
+        self.lending.unsettle();
         self.schedule_maintenance();
         self.cache.publish_eviction_hint(turn);
     }
@@ -279,6 +303,12 @@ impl Shard {
         let now = self.cache.catch_up(turn);
         let at = (delay.0 > 0).then(|| self.cache.executor.expiry(delay, now));
         self.cache.shared.flushes.schedule(at, now.unix_seconds);
+    }
+
+    /// Fetches the partitions back for the rest of this turn, as scans and snapshots need. If one is
+    /// borrowed it gives false, and the reactor gets the turn in which to call again.
+    pub fn gather_partitions(&mut self, turn: &Turn) -> bool {
+        self.lending.gather(&mut self.cache, turn)
     }
 
     /// Shows the items of `classes` in one slice of a partition, and gives where to go on.

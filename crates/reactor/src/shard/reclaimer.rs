@@ -1,5 +1,5 @@
-//! Keeps blocks free in the pool. Writers pay for that as they write, and ask the owner of the
-//! oldest data when that is another reactor.
+//! Keeps blocks free in the pool. Writers pay for that as they write. When the oldest data is
+//! another reactor's, they borrow its partition, or else ask that reactor.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,11 +9,15 @@ use tessera_steering::{Mailboxes, ReactorId};
 use tessera_store::{Eviction, EvictionSummary, NoRoom, Now, Pressure, Queue, ReclaimSource};
 
 use super::cache::Cache;
+use super::peers::PeerSummaries;
 use crate::shared::{MILLISECOND_NS, Shared, TransitShortage};
 use crate::turn::{Due, Turn};
 
 /// Each step empties at most one block.
 const STEPS_PER_CALL: usize = 4;
+const HEADROOM_BLOCKS_PER_REACTOR: usize = 64;
+/// Of the best peer's hint, in one step.
+const MAX_REREADS: usize = 3;
 /// Less is not worth a step yet.
 const MIN_DEBT_BYTES: usize = 4 << 10;
 /// When a write has waited through this many fruitless steps, it counts for more than the policy.
@@ -62,6 +66,7 @@ pub(crate) enum ReclaimStatus {
 pub(super) struct Reclaimer {
     shared: Arc<Shared>,
     mailboxes: Mailboxes<Message>,
+    peers: PeerSummaries,
     retry: Retry,
     /// While this holds, each write frees as much as it adds.
     is_full: bool,
@@ -82,8 +87,9 @@ enum Retry {
 }
 
 impl Reclaimer {
-    pub fn new(shared: Arc<Shared>, mailboxes: Mailboxes<Message>) -> Self {
+    pub fn new(shared: Arc<Shared>, id: ReactorId, mailboxes: Mailboxes<Message>) -> Self {
         Self {
+            peers: PeerSummaries::new(id, shared.options.reactors().into()),
             mailboxes,
             retry: Retry::NotNeeded,
             is_full: false,
@@ -115,7 +121,7 @@ impl Reclaimer {
                 for _ in 0..STEPS_PER_CALL {
                     if !self.is_met(need) {
                         let now = cache.catch_up(turn);
-                        self.step(source, &mut need, cache, now);
+                        self.step(turn.id(), source, &mut need, cache, now);
                     }
                 }
                 cache.publish_eviction_hint(turn);
@@ -216,28 +222,56 @@ impl Reclaimer {
                 return ReclaimStatus::Done;
             }
             let now = cache.catch_up(turn);
-            let (ours, epoch) = (cache.eviction_summary(now), cache.table.flush_epoch());
-            let peers =
-                turn.peers().map(|peer| self.shared.eviction_hints.read(peer.index(), epoch));
-            let all = peers.fold(ours, EvictionSummary::merge);
-            let Some(source) = self.source([ours, all], need, now) else {
+            let ours = cache.table.eviction_summary(turn.id(), now);
+            let Some((source, owner)) = self.choose(ours, need, cache.table.flush_epoch(), now)
+            else {
                 return ReclaimStatus::Exhausted;
             };
             if source != ReclaimSource::Slack && self.pauses_for_orphans(turn.clock.ns) {
                 return ReclaimStatus::Waiting;
             }
-            if !should_evict_here(ours, all, source, self.shared.pool.eviction(), now) {
-                return self.ask_peer(need, source, epoch, turn);
+            let may_step = owner.is_none_or(|peer| self.shared.lenders.contains(peer));
+            if !(may_step && self.step(owner.unwrap_or(turn.id()), source, &mut need, cache, now)) {
+                owner.inspect(|&peer| self.ask(peer, need, source, turn));
+                return ReclaimStatus::Waiting;
             }
-            self.step(source, &mut need, cache, now);
         }
         if self.is_met(need) { ReclaimStatus::Done } else { ReclaimStatus::Working }
+    }
+
+    /// What to take, and from which peer. That is `None` for this reactor's own partitions.
+    fn choose(
+        &mut self,
+        ours: EvictionSummary,
+        need: Need,
+        epoch: u32,
+        now: Now,
+    ) -> Option<(ReclaimSource, Option<ReactorId>)> {
+        let hints = &self.shared.eviction_hints;
+        self.peers.read_some(hints, epoch);
+        let mut reads_left = MAX_REREADS;
+        loop {
+            let all = ours.merge(self.peers.all());
+            let Some(source) = self.source([ours, all], need, now) else {
+                self.peers.read_all(hints, epoch);
+                self.source([ours, ours.merge(self.peers.all())], need, now)?;
+                continue;
+            };
+            let is_ours = should_evict_here(ours, all, source, self.shared.pool.eviction(), now);
+            let peer = self.peers.best(source).filter(|_| !is_ours);
+            // What we know of the best peer may be old, and then another may be better.
+            if reads_left == 0 || !peer.is_some_and(|peer| self.peers.read(peer, hints, epoch)) {
+                return Some((source, peer));
+            }
+            reads_left -= 1;
+        }
     }
 
     /// Kept free, so that writes seldom wait.
     #[inline]
     fn headroom_blocks(&self) -> usize {
-        (self.shared.pool.capacity_blocks() / 256).clamp(2, 64)
+        let most = HEADROOM_BLOCKS_PER_REACTOR * usize::from(self.shared.options.reactors());
+        (self.shared.pool.capacity_blocks() / 256).clamp(2, most)
     }
 
     fn are_partitions_moving(&self) -> bool {
@@ -248,16 +282,31 @@ impl Reclaimer {
         need.debt_bytes == 0 && self.shared.pool.has_room(need.lack)
     }
 
-    fn step(&mut self, source: ReclaimSource, need: &mut Need, cache: &mut Cache, now: Now) {
+    /// False if the partitions of `owner` that have something to give are in use.
+    fn step(
+        &mut self,
+        owner: ReactorId,
+        source: ReclaimSource,
+        need: &mut Need,
+        cache: &mut Cache,
+        now: Now,
+    ) -> bool {
         let max_bytes =
             if self.shared.pool.has_room(need.lack) { need.debt_bytes } else { usize::MAX };
-        let gained = cache.reclaim(source, self.pressure(*need), max_bytes, now);
+        let Some(gained) = cache.reclaim(owner, source, self.pressure(*need), max_bytes, now)
+        else {
+            // A write that is waiting then takes what it can get, and no longer insists on slack.
+            self.fruitless_steps =
+                self.fruitless_steps.max(u32::from(need.urgent) * PATIENCE_STEPS);
+            return false;
+        };
         // A small remainder is let go, or it would cost a whole item.
         let remainder = need.debt_bytes.saturating_sub(gained);
         need.debt_bytes = if remainder < gained / 2 { 0 } else { remainder };
 
         let fruitless_steps = self.fruitless_steps.saturating_add(need.urgent.into());
         self.fruitless_steps = if gained > 0 { 0 } else { fruitless_steps };
+        true
     }
 
     fn pressure(&self, need: Need) -> Pressure {
@@ -292,24 +341,10 @@ impl Reclaimer {
         }
     }
 
-    fn ask_peer(
-        &mut self,
-        need: Need,
-        source: ReclaimSource,
-        epoch: u32,
-        turn: &mut Turn,
-    ) -> ReclaimStatus {
-        let rank = |peer: ReactorId| {
-            Some((self.shared.eviction_hints.read(peer.index(), epoch).rank(source)?, peer))
-        };
-        // The hints may have changed since we looked.
-        let Some((_, peer)) = turn.peers().filter_map(rank).min() else {
-            return ReclaimStatus::Working;
-        };
+    fn ask(&mut self, peer: ReactorId, need: Need, source: ReclaimSource, turn: &mut Turn) {
         if !std::mem::replace(&mut self.awaits_peer, true) {
             turn.post(&self.mailboxes, peer, Message::Reclaim { asker: turn.id(), need, source });
         }
-        ReclaimStatus::Waiting
     }
 
     /// Evicting a value that is being sent frees nothing. When that has happened too often, any

@@ -12,6 +12,7 @@ pub(crate) struct ShardSnapshot {
     pub items: ItemCounts,
     pub index_bytes: usize,
     pub partitions: usize,
+    pub lends: bool,
     pub eviction_age: u32,
     /// By size class. Zero unless they were asked for.
     pub ages: [u32; SizeClass::COUNT],
@@ -28,6 +29,7 @@ impl ShardSnapshot {
     ) -> Self {
         let now = cache.catch_up(turn);
         let mut snapshot = Self {
+            lends: cache.shared.lenders.contains(turn.id()),
             counters: cache.executor.counters.clone(),
             prefixes: if with_prefixes { cache.observer.prefixes.clone() } else { <_>::default() },
             ..Self::default()

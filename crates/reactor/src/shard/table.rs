@@ -1,12 +1,13 @@
-//! How a reactor gets at partitions. In shared-nothing it holds its own. In the shared modes it
-//! locks one, keeps it in its table while it works, and puts it back.
+//! How a reactor gets at partitions. Those that it keeps are always in its table. Any other lies
+//! behind a lock, and is in the table only while the reactor works on it.
 
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use tessera_steering::ReactorId;
+use tessera_steering::{ReactorId, Released};
 use tessera_store::{EvictionSummary, Now, Partition, PartitionId, ReclaimSource};
 
+use super::ownership::Ownership;
 use crate::batch::Job;
 use crate::shared::{PartitionGuard, Shared, SharedPartitions};
 
@@ -19,10 +20,14 @@ pub(super) type Slots = [Option<Box<Partition>>];
 pub(super) struct PartitionTable {
     shared: Arc<Shared>,
     slots: Box<Slots>,
-    /// By partition. The owner of a shared partition does its maintenance and serves other groups.
-    owners: Vec<ReactorId>,
-    owned: Vec<PartitionId>,
+    pub ownership: Ownership,
+    /// In the shared modes, a reactor waits for a lock.
+    waits_for_locks: bool,
     flush_epoch: u32,
+    /// Owners that want a partition back which this reactor has let go of.
+    pub owners_to_wake: Vec<ReactorId>,
+    /// Jobs that were done on partitions of other owners, until the shard counts them.
+    pub borrowed_jobs: u64,
     /// For the simulator: the partition of each job that was done under a lock.
     pub locked_jobs: Option<Vec<u16>>,
 }
@@ -30,42 +35,26 @@ pub(super) struct PartitionTable {
 /// A partition between two owners.
 pub(crate) struct MovingPartition {
     id: PartitionId,
-    /// `None` if it is shared, and so stays behind its lock.
+    /// `None` if it stays behind its lock.
     partition: Option<Box<Partition>>,
     flush_epoch: u32,
 }
 
 impl PartitionTable {
-    pub fn new(
-        shared: Arc<Shared>,
-        reactor: ReactorId,
-        owned: Vec<(PartitionId, Partition)>,
-    ) -> Self {
-        let owners = Vec::from_iter(shared.options.first_owners());
-        let ids = || (0..owners.len() as u16).map(PartitionId);
-        let mut slots: Box<Slots> = ids().map(|_| None).collect();
-        owned.into_iter().for_each(|(id, partition)| slots[id.index()] = Some(partition.into()));
+    /// `kept` has the partitions that are behind no lock.
+    pub fn new(shared: Arc<Shared>, id: ReactorId, kept: Vec<(PartitionId, Partition)>) -> Self {
+        let mut slots: Box<Slots> = shared.options.first_owners().map(|_| None).collect();
+        kept.into_iter().for_each(|(id, partition)| slots[id.index()] = Some(partition.into()));
         Self {
             slots,
-            owned: ids().filter(|id| owners[id.index()] == reactor).collect(),
+            ownership: Ownership::new(&shared.options, id),
+            waits_for_locks: shared.options.shares_partitions(),
             flush_epoch: 0,
+            owners_to_wake: Vec::new(),
+            borrowed_jobs: 0,
             locked_jobs: None,
-            owners,
             shared,
         }
-    }
-
-    pub fn owners(&self) -> &[ReactorId] {
-        &self.owners
-    }
-
-    pub fn set_owner(&mut self, id: PartitionId, owner: ReactorId) {
-        self.owners[id.index()] = owner;
-    }
-
-    #[inline]
-    pub fn owned(&self) -> &[PartitionId] {
-        &self.owned
     }
 
     #[inline]
@@ -73,135 +62,213 @@ impl PartitionTable {
         self.flush_epoch
     }
 
-    /// The partitions that nobody else can touch. `None` if partitions are shared.
+    /// All the kept partitions, if this is one of them.
     #[inline(always)]
-    pub fn exclusive(&mut self) -> Option<&mut Slots> {
-        self.shared.partitions.is_none().then_some(&mut self.slots)
+    pub fn kept_with(&mut self, id: PartitionId) -> Option<&mut Slots> {
+        self.slots[id.index()].is_some().then_some(&mut self.slots)
     }
 
     /// Locks the partitions of the first job, and of those after it for as long as they are free.
-    /// `work` is told how many jobs that covers.
+    /// `work` is told how many jobs that covers, which may be none, and gives how many it has done.
     #[inline(always)]
-    pub fn with_first<T>(
+    pub fn with_first(
         &mut self,
         jobs: &[Job],
         may_write: bool,
         now: Now,
-        work: impl FnOnce(&mut Slots, usize) -> T,
-    ) -> T {
-        let all = self.shared.partitions.as_ref().expect("partitions are shared");
-        let (mut locks, mut covered) = (ArrayVec::<PartitionGuard<'_>, JOBS_PER_LOCKING>::new(), 0);
+        work: impl FnOnce(&mut Slots, usize) -> usize,
+    ) {
+        let all = self.shared.partitions.as_ref().expect("a partition is kept or has a lock");
+        let mut guards = ArrayVec::<PartitionGuard<'_>, JOBS_PER_LOCKING>::new();
+        let mut covered = 0;
         for &Job { partition: id, .. } in jobs.iter().take(JOBS_PER_LOCKING) {
             if self.slots[id.index()].is_none() {
-                let lock = if covered == 0 { Some(all.lock(id)) } else { all.try_lock(id) };
-                let Some(mut lock) = lock else { break };
-                self.slots[id.index()] = Some(lock.take(self.flush_epoch));
-                locks.push(lock);
+                let Some(mut guard) = self.lock(all, id, guards.is_empty()) else { break };
+                self.slots[id.index()] = guard.take(self.flush_epoch);
+                guards.push(guard);
+                if self.slots[id.index()].is_none() {
+                    break;
+                }
             }
             covered += 1;
         }
-        let outcome = work(&mut self.slots, covered);
-        for mut lock in locks.drain(..) {
-            lock.put(self.slots[lock.id.index()].take().expect("it was taken above"));
-            if may_write && lock.publish_hint(now) {
-                self.publish_hint_for_owner(all, lock);
+        let done = &jobs[..work(&mut self.slots, covered)];
+        let (mut locked, mut changed) = (ArrayVec::<_, JOBS_PER_LOCKING>::new(), 0u32);
+        for mut guard in guards.drain(..) {
+            if let Some(partition) = self.slots[guard.id.index()].take() {
+                guard.put(partition);
+                changed |= u32::from(may_write && guard.publish_hint(now)) << locked.len();
             }
+            locked.push(guard.id);
         }
+        drop(guards);
         if let Some(trace) = &mut self.locked_jobs {
-            trace.extend(jobs[..covered].iter().map(|job| job.partition.0));
+            trace.extend(done.iter().map(|job| job.partition.0));
         }
-        outcome
+        if !self.waits_for_locks {
+            let borrowed = done.iter().filter(|job| !self.ownership.is_ours(job.partition));
+            self.borrowed_jobs += borrowed.count() as u64;
+        }
+        self.after_release(&locked, changed);
     }
 
+    /// `None` if another reactor has the partition. If we own it, we are woken when it is back.
     pub fn with<T>(
         &mut self,
         id: PartitionId,
         now: Now,
         work: impl FnOnce(&mut Partition) -> T,
-    ) -> T {
-        let Some(all) = &self.shared.partitions else {
-            return work(self.slots[id.index()].as_mut().expect(NOT_OURS));
-        };
-        let mut lock = all.lock(id);
-        let mut partition = lock.take(self.flush_epoch);
-        let outcome = work(&mut partition);
-        lock.put(partition);
-        lock.publish_hint(now);
-        outcome
-    }
-
-    /// Goes through the owned partitions, until `work` gives true.
-    pub fn any(&mut self, now: Now, mut work: impl FnMut(&mut Partition) -> bool) -> bool {
-        (0..self.owned.len()).any(|place| self.with(self.owned[place], now, &mut work))
-    }
-
-    pub fn each(&mut self, now: Now, mut work: impl FnMut(&mut Partition)) {
-        (0..self.owned.len()).for_each(|place| self.with(self.owned[place], now, &mut work));
-    }
-
-    #[inline]
-    pub fn eviction_summary(&self, id: PartitionId, now: Now) -> EvictionSummary {
-        match &self.shared.partitions {
-            None => self.slots[id.index()].as_ref().expect(NOT_OURS).eviction_summary(now),
-            Some(all) => all.eviction_summary(id, self.flush_epoch),
+    ) -> Option<T> {
+        if let Some(partition) = &mut self.slots[id.index()] {
+            return Some(work(partition));
         }
+        let all = self.shared.partitions.as_ref().expect("a partition is kept or has a lock");
+        let mut guard = self.lock(all, id, true)?;
+        let outcome = guard.take(self.flush_epoch).map(|mut partition| {
+            let outcome = work(&mut partition);
+            guard.put(partition);
+            (outcome, guard.publish_hint(now))
+        });
+        drop(guard);
+        self.after_release(&[id], outcome.as_ref().map_or(0, |&(_, changed)| changed.into()));
+        outcome.map(|(outcome, _)| outcome)
+    }
+
+    /// Goes through the owned partitions that are not borrowed, until `work` gives true.
+    pub fn any(&mut self, now: Now, mut work: impl FnMut(&mut Partition) -> bool) -> bool {
+        (0..self.ownership.ours().len())
+            .any(|place| self.with(self.ownership.ours()[place], now, &mut work) == Some(true))
+    }
+
+    /// Goes through the owned partitions that are not borrowed.
+    pub fn each(&mut self, now: Now, mut work: impl FnMut(&mut Partition)) {
+        for place in 0..self.ownership.ours().len() {
+            self.with(self.ownership.ours()[place], now, &mut work);
+        }
+    }
+
+    /// Takes the owned partitions from behind their locks. False if some have to be tried again,
+    /// for which this reactor is woken.
+    pub fn keep_all(&mut self) -> bool {
+        let Some(all) = self.shared.partitions.as_ref().filter(|_| !self.waits_for_locks) else {
+            return true;
+        };
+        let us = self.ownership.reactor();
+        for &id in self.ownership.ours() {
+            if self.slots[id.index()].is_none()
+                && let Some(mut guard) = all.try_own(id, us)
+            {
+                self.slots[id.index()] = guard.keep(self.flush_epoch);
+                self.owners_to_wake.extend(self.slots[id.index()].is_none().then_some(us));
+            }
+        }
+        self.ownership.ours().iter().all(|id| self.slots[id.index()].is_some())
+    }
+
+    /// The opposite of [`Self::keep_all`].
+    pub fn lend_all(&mut self, now: Now) -> bool {
+        let Some(all) = &self.shared.partitions else { return true };
+        for &id in self.ownership.ours() {
+            if self.slots[id.index()].is_some()
+                && let Some(mut guard) = all.try_own(id, self.ownership.reactor())
+            {
+                guard.lend(self.slots[id.index()].take().expect("it is kept"), self.flush_epoch);
+                guard.publish_hint(now);
+            }
+        }
+        self.ownership.ours().iter().all(|id| self.slots[id.index()].is_none())
+    }
+
+    /// What a reactor's partitions could give up together. For a peer, it must lend or share them.
+    #[inline]
+    pub fn eviction_summary(&self, owner: ReactorId, now: Now) -> EvictionSummary {
+        let each = self.ownership.of(owner).iter().map(|&id| match &self.slots[id.index()] {
+            Some(partition) => partition.eviction_summary(now),
+            None => self.hint(id),
+        });
+        each.fold(EvictionSummary::default(), EvictionSummary::merge)
     }
 
     #[inline]
     pub fn rank(&self, id: PartitionId, source: ReclaimSource, now: Now) -> Option<u64> {
-        match &self.shared.partitions {
-            None => self.slots[id.index()].as_ref().expect(NOT_OURS).rank(source, now),
-            Some(all) => all.eviction_summary(id, self.flush_epoch).rank(source),
+        match &self.slots[id.index()] {
+            Some(partition) => partition.rank(source, now),
+            None => self.hint(id).rank(source),
         }
     }
 
-    /// Shared partitions follow when they are next locked.
+    /// Partitions behind locks follow when they are next locked.
     pub fn flush(&mut self, flush_epoch: u32) {
         self.flush_epoch = flush_epoch;
-        self.slots.iter_mut().flatten().for_each(|partition| partition.flush());
+        for id in self.ownership.ours() {
+            self.slots[id.index()].iter_mut().for_each(|partition| partition.flush());
+        }
     }
 
-    pub fn hand_over(&mut self, id: PartitionId) -> MovingPartition {
-        self.owned.retain(|&other| other != id);
-        MovingPartition {
-            id,
-            partition: self.slots[id.index()].take(),
-            flush_epoch: self.flush_epoch,
-        }
+    pub fn hand_over(&mut self, id: PartitionId, to: ReactorId) -> MovingPartition {
+        self.ownership.set(id, to);
+        let partition = self.slots[id.index()].take();
+        MovingPartition { id, partition, flush_epoch: self.flush_epoch }
     }
 
     /// The flush epoch must have been read after the partition came.
-    pub fn take_over(
-        &mut self,
-        MovingPartition { id, mut partition, flush_epoch }: MovingPartition,
-    ) {
+    pub fn take_over(&mut self, moving: MovingPartition) {
+        let MovingPartition { id, mut partition, flush_epoch } = moving;
         if let Some(partition) = partition.as_mut().filter(|_| flush_epoch != self.flush_epoch) {
             partition.flush();
         }
         self.slots[id.index()] = partition;
-        self.owned.push(id);
+        self.ownership.set(id, self.ownership.reactor());
     }
 
-    /// Gives the owned partitions away for good.
+    /// Gives the owned partitions away for good. All reactors have halted.
     pub fn give_up(&mut self) -> impl Iterator<Item = (PartitionId, Partition)> {
-        let Self { shared, slots, owned, flush_epoch, .. } = self;
-        owned.drain(..).map(|id| match &shared.partitions {
-            None => (id, *slots[id.index()].take().expect(NOT_OURS)),
-            Some(all) => (id, *all.lock(id).take(*flush_epoch)),
+        let Self { shared, slots, ownership, flush_epoch, .. } = self;
+        ownership.ours().iter().map(|&id| {
+            let locked = || shared.partitions.as_ref()?.lock(id).take(*flush_epoch);
+            (id, *slots[id.index()].take().or_else(locked).expect("its owner has it or its lock"))
         })
+    }
+
+    #[inline(always)]
+    fn lock<'a>(
+        &self,
+        all: &'a SharedPartitions,
+        id: PartitionId,
+        holds_no_lock: bool,
+    ) -> Option<PartitionGuard<'a>> {
+        match self.waits_for_locks {
+            true if holds_no_lock => Some(all.lock(id)),
+            false if self.ownership.is_ours(id) => all.try_own(id, self.ownership.reactor()),
+            _ => all.try_borrow(id),
+        }
+    }
+
+    /// `changed` has a bit for each of the partitions whose hint has changed.
+    #[inline(always)]
+    fn after_release(&mut self, locked: &[PartitionId], changed: u32) {
+        if let Some(all) = self.shared.partitions.as_ref().filter(|_| !self.waits_for_locks) {
+            let released = Released::fence();
+            let waiting = locked.iter().filter_map(|&id| all.waiting_owner(id, &released));
+            waiting.for_each(|owner| self.owners_to_wake.push(owner));
+        }
+        if changed != 0 {
+            let changed = locked.iter().enumerate().filter(|(place, _)| changed >> place & 1 == 1);
+            changed.for_each(|(_, &id)| self.publish_hint_for_owner(id));
+        }
+    }
+
+    fn hint(&self, id: PartitionId) -> EvictionSummary {
+        let all = self.shared.partitions.as_ref().expect("a partition is kept or has a lock");
+        all.eviction_summary(id, self.flush_epoch)
     }
 
     /// The owner may be asleep, and eviction must know what it has to give.
     #[cold]
-    fn publish_hint_for_owner(&self, all: &SharedPartitions, lock: PartitionGuard<'_>) {
-        let owner = self.owners[lock.id.index()];
-        drop(lock);
-        let ids = (0..self.owners.len() as u16).map(PartitionId);
-        let ids = ids.filter(|id| self.owners[id.index()] == owner);
-        let summaries = ids.map(|id| all.eviction_summary(id, self.flush_epoch));
+    fn publish_hint_for_owner(&self, id: PartitionId) {
+        let owner = self.ownership.owner(id);
+        let summaries = self.ownership.of(owner).iter().map(|&id| self.hint(id));
         let summary = summaries.fold(EvictionSummary::default(), EvictionSummary::merge);
         self.shared.eviction_hints.publish(owner.index(), summary, self.flush_epoch);
     }
 }
-
-pub(super) const NOT_OURS: &str = "a request reaches only its partition's owner";

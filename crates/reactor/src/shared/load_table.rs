@@ -125,12 +125,13 @@ impl Shared {
         [first, second].map(|one| self.candidate(ReactorId(one), now_ns))
     }
 
-    /// The emptiest of a connection's nearest reactors. `None` if those are unknown or parked, if
+    /// The emptiest of a connection's nearest reactors. `None` if those are unknown, parked or floating, if
     /// the connection is with one already, or if it was sent away from there.
     pub fn nearest_candidate(&self, placement: &Placement, now_ns: u64) -> Option<Nearest> {
         let may_go = !placement.was_sent_away && !self.nearest.is_at_nearest(placement);
         let (set, active) = (placement.nearest_set.filter(|_| may_go)?, self.active_set.len());
-        let mut near = self.nearest.reactors(set).iter().filter(|&&one| one < active).peekable();
+        let is_there = |&&one: &&u16| one < active && self.nearest.is_in_place(one);
+        let mut near = self.nearest.reactors(set).iter().filter(is_there).peekable();
         near.peek()?;
         Some(Nearest {
             candidate: self.candidate(self.load_table.emptiest(near.copied()), now_ns),

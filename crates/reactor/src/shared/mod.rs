@@ -6,6 +6,7 @@ mod client_numbers;
 mod elastic;
 mod eviction_hints;
 mod flush;
+mod lenders;
 mod load_table;
 mod moves;
 mod nearest;
@@ -29,8 +30,9 @@ pub(crate) use self::active_set::AUTOSCALER;
 use self::active_set::ActiveSet;
 use self::client_numbers::ClientNumbers;
 pub use self::elastic::{CoreArbiter, CoreGrant, Elastic};
-use self::eviction_hints::EvictionHints;
+pub(crate) use self::eviction_hints::EvictionHints;
 use self::flush::FlushSchedule;
+use self::lenders::Lenders;
 use self::load_table::LoadTable;
 pub(crate) use self::load_table::WINDOW_NS;
 use self::moves::MoveCoordinator;
@@ -60,8 +62,9 @@ pub(crate) struct Shared {
     pub process: Box<dyn Process>,
     pub doorbells: Doorbells,
 
-    /// `None` if each partition has one owner.
+    /// `None` if there is one reactor.
     pub partitions: Option<SharedPartitions>,
+    pub lenders: CachePadded<Lenders>,
     pub flushes: CachePadded<FlushSchedule>,
     /// By reactor.
     pub eviction_hints: EvictionHints,
@@ -88,7 +91,7 @@ pub(crate) struct ConnectionCounts {
 }
 
 impl Shared {
-    /// Takes the partitions out of `contents` if the reactors are to share them.
+    /// Takes the partitions out of `contents` if there are several reactors.
     pub fn new(
         options: Options,
         contents: &mut Contents,
@@ -98,7 +101,8 @@ impl Shared {
         let reactors = options.reactors().into();
         let share = || SharedPartitions::new(std::mem::take(&mut contents.partitions));
         Self {
-            partitions: options.shares_partitions().then(share),
+            partitions: (reactors > 1).then(share),
+            lenders: Lenders::new(reactors, options.allows_lending(options.steering)).into(),
             limits: options.limits(contents),
             hasher: contents.hasher,
             pool: Arc::clone(&contents.pool),

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use tessera_steering::ReactorId;
 
@@ -30,7 +30,8 @@ pub(crate) struct NearestReactors {
     set_by_cpu: Vec<u16>,
     /// In the order of their first packets. They take the sets in rotation.
     queues: Mutex<Vec<u32>>,
-    reactors: u16,
+    /// By reactor. One that floats is near to no CPU.
+    floating: Box<[AtomicBool]>,
     fallbacks: AtomicU64,
     unexpected_queues: AtomicU64,
 }
@@ -73,7 +74,7 @@ impl NearestReactors {
             connections: 0.into(),
             set_by_cpu,
             queues: Mutex::default(),
-            reactors: options.reactors(),
+            floating: (0..options.reactors()).map(|_| false.into()).collect(),
             fallbacks: 0.into(),
             unexpected_queues: 0.into(),
         }
@@ -101,6 +102,19 @@ impl NearestReactors {
         }
     }
 
+    pub fn set_floating(&self, reactor: ReactorId, is_floating: bool) {
+        self.floating[reactor.index()].store(is_floating, Relaxed);
+    }
+
+    pub fn is_floating(&self, reactor: ReactorId) -> bool {
+        self.floating[reactor.index()].load(Relaxed)
+    }
+
+    /// Whether the reactor is where its set is. Pairs with receive queues hold on any CPU.
+    pub(super) fn is_in_place(&self, reactor: u16) -> bool {
+        self.receive_path != Some(ReceivePath::Cpu) || !self.is_floating(ReactorId(reactor))
+    }
+
     pub fn is_at_nearest(&self, placement: &Placement) -> bool {
         let both = placement.nearest_set.zip(placement.reactor);
         both.is_some_and(|(set, reactor)| self.reactors(set).contains(&reactor.0))
@@ -112,7 +126,7 @@ impl NearestReactors {
 
     pub(super) fn is_crowded(&self, set: u16) -> bool {
         let NearestSet { reactors, connections } = &self.sets[usize::from(set)];
-        let each = f64::from(self.connections.load(Relaxed)) / f64::from(self.reactors);
+        let each = f64::from(self.connections.load(Relaxed)) / self.floating.len() as f64;
         f64::from(connections.load(Relaxed)) > (each * CROWDED).max(1.0) * reactors.len() as f64
     }
 

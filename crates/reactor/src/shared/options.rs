@@ -15,6 +15,8 @@ use super::Elastic;
 pub struct Options {
     /// One entry per reactor: the CPU that it is pinned to.
     pub reactor_cpus: Vec<Option<usize>>,
+    /// A pinned reactor leaves its CPU for as long as it has to share it.
+    pub may_float: bool,
     /// By reactor: the NUMA node that its memory should come from.
     pub reactor_nodes: Vec<Option<u16>>,
     /// By reactor. Those with the same number share their partitions.
@@ -24,7 +26,8 @@ pub struct Options {
     pub partitions: NonZeroU16,
     pub rebalance: bool,
     pub hot_keys: bool,
-    /// For tests: partitions move and keys are replicated all the time, whatever the load.
+    /// For tests: partitions move, are lent and are kept, and keys are replicated, all the time and
+    /// whatever the load.
     pub churn: bool,
     pub scheduling: Scheduling,
     /// `None` if all reactors are always active, and no arbiter grants their cores.
@@ -91,10 +94,13 @@ impl Options {
         (0..self.partitions.get()).map(|id| ReactorId(id % self.min_reactors()))
     }
 
-    /// Who executes the requests that `origin` has for a partition of `owner`.
-    pub(crate) fn route(&self, origin: ReactorId, owner: ReactorId) -> ReactorId {
-        let groups = &self.reactor_groups;
-        if groups[origin.index()] == groups[owner.index()] { origin } else { owner }
+    pub(crate) fn are_in_one_group(&self, one: ReactorId, other: ReactorId) -> bool {
+        self.reactor_groups[one.index()] == self.reactor_groups[other.index()]
+    }
+
+    /// Whether owners may lend their partitions under this steering mode.
+    pub(crate) fn allows_lending(&self, steering: Mode) -> bool {
+        steering == Mode::Adaptive && self.reactors() > 1 && !self.shares_partitions()
     }
 
     /// Whether the scheduler reviews connections in order to move them.

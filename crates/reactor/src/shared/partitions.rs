@@ -1,8 +1,10 @@
-//! Where partitions lie when a group of reactors shares them: each behind a lock.
+//! Where partitions lie while several reactors may use them: each behind a lock. That is always in
+//! the shared modes. In shared-nothing it is while the owner lends them.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
 use crossbeam::utils::CachePadded;
+use tessera_steering::{BorrowLock, ReactorId, Released};
 use tessera_store::{EvictionSummary, Now, Partition, PartitionId};
 
 use super::EvictionHints;
@@ -11,13 +13,14 @@ use super::EvictionHints;
 const PUBLISHED_BYTES_SHIFT: u32 = 14;
 
 pub(crate) struct SharedPartitions {
-    slots: Box<[CachePadded<Mutex<Slot>>]>,
+    slots: Box<[CachePadded<BorrowLock<Slot>>]>,
     /// By partition, so that choosing one to evict from takes no lock.
     hints: EvictionHints,
 }
 
 struct Slot {
-    /// `None` while the lock's holder has it in its partition table.
+    /// `None` while a reactor has it in its partition table: the lock's holder, or an owner that
+    /// does not lend.
     partition: Option<Box<Partition>>,
     flush_epoch: u32,
 }
@@ -33,20 +36,31 @@ impl SharedPartitions {
     pub fn new(partitions: Vec<Partition>) -> Self {
         let hints = EvictionHints::new(partitions.len());
         let slot = |partition| Slot { partition: Some(Box::new(partition)), flush_epoch: 0 };
-        let slots = partitions.into_iter().map(|one| CachePadded::new(slot(one).into())).collect();
+        let slots = partitions.into_iter().map(|one| BorrowLock::new(slot(one)).into()).collect();
         Self { slots, hints }
     }
 
     /// Only for a caller that holds no other lock, so there can be no deadlock.
     #[inline]
     pub fn lock(&self, id: PartitionId) -> PartitionGuard<'_> {
-        let slot = self.slots[id.index()].lock().expect("a panic ends the process");
-        PartitionGuard { id, all: self, slot }
+        PartitionGuard { id, all: self, slot: self.slots[id.index()].lock() }
+    }
+
+    /// Whatever this gives, a borrower must ask [`Self::waiting_owner`] when it has let go.
+    #[inline]
+    pub fn try_borrow(&self, id: PartitionId) -> Option<PartitionGuard<'_>> {
+        Some(PartitionGuard { id, all: self, slot: self.slots[id.index()].try_borrow()? })
+    }
+
+    /// After `None`, the owner is woken when the partition is back.
+    #[inline]
+    pub fn try_own(&self, id: PartitionId, owner: ReactorId) -> Option<PartitionGuard<'_>> {
+        Some(PartitionGuard { id, all: self, slot: self.slots[id.index()].try_own(owner.0)? })
     }
 
     #[inline]
-    pub fn try_lock(&self, id: PartitionId) -> Option<PartitionGuard<'_>> {
-        Some(PartitionGuard { id, all: self, slot: self.slots[id.index()].try_lock().ok()? })
+    pub fn waiting_owner(&self, id: PartitionId, released: &Released) -> Option<ReactorId> {
+        self.slots[id.index()].waiting_owner(released).map(ReactorId)
     }
 
     pub fn eviction_summary(&self, id: PartitionId, flush_epoch: u32) -> EvictionSummary {
@@ -55,21 +69,31 @@ impl SharedPartitions {
 }
 
 impl PartitionGuard<'_> {
-    /// It must come back through [`Self::put`].
+    /// `None` if its owner keeps it.
     #[inline]
-    pub fn take(&mut self, flush_epoch: u32) -> Box<Partition> {
-        let mut partition = self.slot.partition.take().expect("each holder puts it back");
-        // Another reactor may have been here with a later epoch than the caller has read.
-        if (flush_epoch.wrapping_sub(self.slot.flush_epoch) as i32) > 0 {
+    pub fn take(&mut self, flush_epoch: u32) -> Option<Box<Partition>> {
+        let mut partition = self.slot.partition.take()?;
+        if is_later(flush_epoch, self.slot.flush_epoch) {
             self.slot.flush_epoch = flush_epoch;
             partition.flush();
         }
-        partition
+        Some(partition)
     }
 
     #[inline]
     pub fn put(&mut self, partition: Box<Partition>) {
         self.slot.partition = Some(partition);
+    }
+
+    /// Like [`Self::take`], for an owner that will keep it. `None` if it has seen a flush that the
+    /// owner has not, which would then flush it a second time.
+    pub fn keep(&mut self, flush_epoch: u32) -> Option<Box<Partition>> {
+        if is_later(self.slot.flush_epoch, flush_epoch) { None } else { self.take(flush_epoch) }
+    }
+
+    /// Undoes [`Self::keep`].
+    pub fn lend(&mut self, partition: Box<Partition>, flush_epoch: u32) {
+        *self.slot = Slot { partition: Some(partition), flush_epoch };
     }
 
     /// Call after [`Self::put`]. True if the hint has changed.
@@ -89,4 +113,10 @@ impl PartitionGuard<'_> {
         }
         has_changed
     }
+}
+
+/// Reactors read the epoch at different moments, and it wraps around.
+#[inline]
+fn is_later(epoch: u32, than: u32) -> bool {
+    (epoch.wrapping_sub(than) as i32) > 0
 }

@@ -11,6 +11,12 @@ pub trait Process: Send + Sync {
     fn cpu_time(&self) -> [Duration; 2];
     /// The CPU time of the calling thread.
     fn thread_time(&self) -> Duration;
+    /// How long the calling reactor has waited for a CPU. `None` if the kernel does not tell.
+    fn run_queue_time(&self, reactor: ReactorId) -> Option<Duration>;
+    /// Unpins the calling reactor, or pins it again. False if that has failed.
+    fn set_floating(&self, reactor: ReactorId, is_floating: bool) -> bool;
+    /// A reactor has freed buffers that a burst had left behind.
+    fn buffers_freed(&self, bytes: usize);
     /// By how many seconds the wall clock has been set forward since the server started.
     fn clock_step_seconds(&self) -> i64;
     fn verbosity(&self) -> u32;

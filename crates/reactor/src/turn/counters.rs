@@ -6,12 +6,14 @@ use std::ops::{AddAssign, Index, IndexMut, Sub};
 pub(crate) enum Counter {
     BytesRead,
     BytesWritten,
-    /// Key operations parsed here.
-    Received,
     /// Key operations done here.
     Executed,
     /// Among those executed.
     ReplicaReads,
+    /// Among those executed: on a partition of another owner.
+    Borrowed,
+    /// Among those executed: for a peer, which sent them through a ring.
+    Served,
     Forwarded,
     BatchesForwarded,
     BatchesServed,
@@ -19,6 +21,8 @@ pub(crate) enum Counter {
     RingStalls,
     /// One for each connection and each peer's batch that a turn has attended to.
     Events,
+    /// Turns that had any such event.
+    BusyTurns,
     /// Partitions taken over.
     PartitionMoves,
     /// Connections taken over.
@@ -28,6 +32,8 @@ pub(crate) enum Counter {
     /// Sent to peers.
     Wakeups,
     BusyNs,
+    SpinNs,
+    RunQueueNs,
     Parks,
     /// From the start of those resizes until it had handed everything over.
     ParkingNs,
@@ -45,6 +51,13 @@ pub(crate) enum Counter {
 /// They never go back, not even for `stats reset`, because the load meter reads them too.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Counters([u64; Counter::StalledKicks as usize + 1]);
+
+impl Counters {
+    /// The key operations that were parsed here, and have been executed or forwarded.
+    pub fn received(&self) -> u64 {
+        self[Counter::Executed] - self[Counter::Served] + self[Counter::Forwarded]
+    }
+}
 
 impl Index<Counter> for Counters {
     type Output = u64;

@@ -1,6 +1,7 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
 //! two slots, and clients that reset with requests in flight, in any mode, and with or without
-//! priorities, forced moves and forced resizes. A failure names its seed.
+//! priorities, borrowing, forced moves and forced resizes. Borrowers lose their CPU at random. A
+//! failure names its seed.
 
 mod client;
 mod script;
@@ -9,7 +10,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tessera_reactor::{Elastic, PartitionMode, Priority, Scheduling};
+use tessera_reactor::{Elastic, PartitionMode, Priority, Scheduling, SteeringMode};
 use tessera_sim::Simulation;
 
 use crate::client::{ScriptedClient, SeenCounts};
@@ -43,11 +44,14 @@ fn run(seed: u64, memory_bytes: usize, roles: &[Role]) {
 
 fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
     let reactors = rng.u16(1..=4);
+    let partitions = reactors * rng.u16(1..=4);
+    let mode = PartitionMode::NAMED[rng.usize(..5).saturating_sub(2)].1;
     let mut simulation = Simulation::new(tessera_reactor::Options {
         listeners: tessera_sim::listeners(Priority::BOTH[rng.usize(..2)]),
         scheduling: Scheduling { churn: rng.bool(), rtfreq: 100_000, ..Scheduling::default() },
-        partitions: NonZeroU16::new(reactors * rng.u16(1..=4)).unwrap(),
-        reactor_groups: PartitionMode::NAMED[rng.usize(..3)].1.groups(reactors, 2),
+        partitions: NonZeroU16::new(partitions).unwrap(),
+        reactor_groups: mode.groups(reactors, 2),
+        steering: if rng.u8(..4) == 0 { SteeringMode::Eventfd } else { SteeringMode::Adaptive },
         churn: rng.bool(),
         elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(300_000), ..Elastic::new(1) }),
         memory_bytes,
@@ -62,6 +66,9 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
     // Uneven odds keep some reactors far behind, which fills the rings.
     let odds: Vec<_> = (0..reactors).map(|_| [2, 30, 100][rng.usize(..3)]).collect();
     let mut is_set_up = false;
+    // In the shared modes, a reactor would wait for the lock, and this thread with it.
+    let has_slow_borrowers = mode == PartitionMode::SharedNothing && rng.u8(..4) > 0;
+    let (control, mut slow_borrowers) = (simulation.admission().control_handle(), Vec::new());
 
     while !(clients.is_empty() && waiting.is_empty()) {
         is_set_up |= clients.is_empty();
@@ -81,10 +88,17 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
                 });
             }
         }
+        if has_slow_borrowers && rng.u8(..16) == 0 {
+            slow_borrowers.extend(control.borrow_partition(rng.u16(..partitions)));
+        }
+        for give_back in slow_borrowers.extract_if(.., |_| rng.u8(..24) == 0) {
+            simulation.wake_any(give_back());
+        }
         simulation.now_ns += 500;
         assert!(simulation.now_ns < DEADLINE_NS, "the server has stopped making progress");
     }
 
+    slow_borrowers.into_iter().for_each(|give_back| simulation.wake_any(give_back()));
     simulation.pass(Duration::from_millis(50));
     let last = simulation.connect();
     simulation.wire(last).send(b"stats reactors\r\n");

@@ -31,6 +31,8 @@ pub struct Layout {
     /// Where reactors may run.
     pub cpus: Cpus,
     pub pinned: bool,
+    /// Nobody asked for the pins, so a reactor gives its own up while it has to share its CPU.
+    pub may_float: bool,
     /// There are more reactors than CPUs to run them at once.
     pub oversubscribed: bool,
     pub partitions: NonZeroU16,
@@ -77,6 +79,11 @@ impl Layout {
         let uses_arbiter = config.cores.uses_arbiter();
         Ok(Self {
             pinned: pins && !uses_arbiter,
+            may_float: pins
+                && !uses_arbiter
+                && config.pin.is_none()
+                && config.cpus.is_none()
+                && cpus.count() > 1,
             oversubscribed: if uses_arbiter { min_reactors } else { reactors } > usable,
             min_reactors,
             partitions: partitions(config, reactors)?,

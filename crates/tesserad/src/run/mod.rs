@@ -4,6 +4,7 @@
 mod arbiter;
 mod listeners;
 mod options;
+mod reactor_cpus;
 mod reload;
 pub mod reload_reply;
 mod restart;

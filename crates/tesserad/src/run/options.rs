@@ -41,6 +41,7 @@ pub fn options(
         steering: config.steering,
         spin_us: config.spin_us,
         ring_slots: config.ring_slots,
+        may_float: layout.may_float,
         oversubscribed: layout.oversubscribed,
         // The standard library keys this from the kernel's randomness.
         hash_seed: RandomState::new().hash_one(()),

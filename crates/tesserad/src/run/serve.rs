@@ -11,6 +11,7 @@ use tessera_reactor::{PartitionMode, VERSION};
 use super::arbiter::ArbiterClient;
 use super::listeners::{Listeners, bind_metrics};
 use super::options::options;
+use super::reactor_cpus::ReactorCpus;
 use super::reload::Reloader;
 use super::reload_reply::Requester;
 use super::restart::{self, Environment, RestartFile};
@@ -99,8 +100,9 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
     let options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
     let counters = Arc::<AcceptCounters>::default();
     let settings = StatsSettings::new(plan, backend, &listeners);
+    let cpus = ReactorCpus::new(layout);
     let services =
-        Services::new(secrets.clone(), counters.clone(), settings.clone(), wakers.clone());
+        Services::new(secrets.clone(), counters.clone(), settings.clone(), cpus, wakers.clone());
     let services = services.map_err(no_thread())?;
     let mut contents = if config.features.preallocate {
         systemd.extend_timeout_during("taking all memory for -L", || options.empty_contents())

@@ -10,17 +10,21 @@ use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use tessera_drivers::{AcceptCounters, Wakers};
-use tessera_reactor::{DeferredCommand, Process};
+use tessera_reactor::{DeferredCommand, Process, ReactorId};
 
+use super::reactor_cpus::ReactorCpus;
 use super::stats_settings::StatsSettings;
 use crate::auth::Secrets;
 use crate::os::logging::VERBOSITY;
+use crate::os::malloc::HeapTrimmer;
 use crate::os::process;
 
 pub struct Services {
     secrets: Arc<Secrets>,
     counters: Arc<AcceptCounters>,
     settings: Arc<StatsSettings>,
+    cpus: ReactorCpus,
+    heap: HeapTrimmer,
     /// One moment, by both clocks.
     started: (SystemTime, Instant),
     /// Bounded by `-c`, since a connection waits for its deferred command. `None` without TLS.
@@ -32,11 +36,12 @@ impl Services {
         secrets: Arc<Secrets>,
         counters: Arc<AcceptCounters>,
         settings: Arc<StatsSettings>,
+        cpus: ReactorCpus,
         wakers: Wakers,
     ) -> io::Result<Self> {
-        let started = (SystemTime::now(), Instant::now());
+        let (started, heap) = ((SystemTime::now(), Instant::now()), HeapTrimmer::spawn()?);
         if secrets.certificates.is_none() {
-            return Ok(Self { secrets, counters, settings, started, refreshes: None });
+            return Ok(Self { secrets, counters, settings, cpus, heap, started, refreshes: None });
         }
         let ((refreshes, commands), reloaded) =
             (unbounded::<DeferredCommand>(), Arc::clone(&secrets));
@@ -47,7 +52,7 @@ impl Services {
                 wakers.wake_any(command.finish(&line));
             }
         })?;
-        Ok(Self { secrets, counters, settings, started, refreshes: Some(refreshes) })
+        Ok(Self { secrets, counters, settings, cpus, heap, started, refreshes: Some(refreshes) })
     }
 }
 
@@ -62,6 +67,18 @@ impl Process for Services {
 
     fn thread_time(&self) -> Duration {
         ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("a thread has a clock").into()
+    }
+
+    fn run_queue_time(&self, reactor: ReactorId) -> Option<Duration> {
+        self.cpus.run_queue_time(reactor)
+    }
+
+    fn set_floating(&self, reactor: ReactorId, is_floating: bool) -> bool {
+        self.cpus.set_floating(reactor, is_floating)
+    }
+
+    fn buffers_freed(&self, bytes: usize) {
+        self.heap.record_freed(bytes);
     }
 
     fn clock_step_seconds(&self) -> i64 {

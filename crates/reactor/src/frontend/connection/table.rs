@@ -302,6 +302,11 @@ impl Connections {
         self.spares.outbound.take()
     }
 
+    /// Frees the buffers that have not been needed since the last call. Gives their bytes.
+    pub fn trim_spares(&mut self) -> usize {
+        self.spare_unparsed.trim() + self.spares.outbound.trim() + self.spares.early.trim()
+    }
+
     pub fn recycle_output(&mut self, outbound: Box<Outbound>) {
         self.spares.outbound.put(outbound);
     }
@@ -370,6 +375,18 @@ impl Origin for Connections {
 
     fn routes_resumed(&mut self) {
         self.release(Wait::Move);
+    }
+
+    fn congestion_ended(&mut self) {
+        self.release(Wait::Congestion);
+    }
+
+    fn hold_back(&mut self, id: ConnectionId) {
+        self[id].overlap = Overlap::BARRIER;
+    }
+
+    fn hold_all_back(&mut self) {
+        self.table.iter_mut().for_each(|(_, connection)| connection.overlap = Overlap::BARRIER);
     }
 }
 

@@ -17,6 +17,8 @@ pub(crate) enum Wait {
     Lane(LaneId),
     /// A partition that it needs is changing owner.
     Move,
+    /// Too many of this reactor's requests are waiting in backlogs for it to add a value.
+    Congestion,
     /// Too many large values are half received or half sent.
     Transit,
     /// Eviction has yet to free the blocks for its value. The shard says when to try again.
@@ -39,6 +41,7 @@ impl From<Blocked> for Wait {
         match blocked {
             Blocked::Lane(lane) => Self::Lane(lane),
             Blocked::Move => Self::Move,
+            Blocked::Congestion => Self::Congestion,
             Blocked::Origin => Self::Replies,
         }
     }
@@ -52,6 +55,7 @@ pub(super) struct WaitLists {
     memory: Vec<ConnectionId>,
     transit: Vec<ConnectionId>,
     moving: Vec<ConnectionId>,
+    congestion: Vec<ConnectionId>,
     by_priority: [Vec<ConnectionId>; 2],
     by_lane: Vec<Vec<ConnectionId>>,
 }
@@ -66,6 +70,7 @@ macro_rules! list_for {
             Wait::Memory => Some($($borrow)+ $lists.memory),
             Wait::Transit => Some($($borrow)+ $lists.transit),
             Wait::Move => Some($($borrow)+ $lists.moving),
+            Wait::Congestion => Some($($borrow)+ $lists.congestion),
             Wait::Budget(priority) => Some($($borrow)+ $lists.by_priority[priority as usize]),
             Wait::Lane(lane) => Some($($borrow)+ $lists.by_lane[lane.index()]),
         }
