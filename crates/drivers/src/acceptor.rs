@@ -1,30 +1,23 @@
-//! Takes new connections outside the reactors, so that a storm of them delays no request.
+//! Accepts connections within the limit of `-c`, and passes them on.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::Signal;
-use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{MsgFlags, send};
 use socket2::Socket;
 use tessera_reactor::Admission;
 
 use crate::admission::{AcceptCounters, admit};
+use crate::listeners::{LISTENING_REACTOR, Remainder};
 use crate::tls::{Handshakers, TlsSlot};
 use crate::wakeup::Wakers;
 
-/// The most accepts from one listener before the other listeners and the signals are checked.
-const ACCEPTS_PER_ROUND: usize = 64;
 /// Enough for any backlog, but not for clients that never stop coming.
 const ACCEPTS_AT_CLOSE: usize = 1 << 16;
-/// A listener that cannot be served stays readable, so watching it would spin.
-const BACKOFF_MS: u8 = 10;
-const WARN_EVERY: Duration = Duration::from_secs(60);
+const BACKOFF_NS: u64 = 10_000_000;
+const WARN_EVERY_NS: u64 = 60_000_000_000;
 
 pub struct ListeningSocket {
     pub socket: Socket,
@@ -41,7 +34,9 @@ pub struct Acceptor {
     wakers: Wakers,
     handshakers: Handshakers,
     counters: Arc<AcceptCounters>,
-    warned: Option<Instant>,
+    warned_ns: Option<u64>,
+    /// While connections have to wait: until when that has been counted.
+    paused_ns: Option<u64>,
 }
 
 impl Acceptor {
@@ -55,6 +50,7 @@ impl Acceptor {
         let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
         let threads = if has_tls { wakers.reactors().div_ceil(4) } else { 0 };
         let handshakers = Handshakers::spawn(threads, &admission, &wakers, &counters)?;
+        let admission = admission.on(LISTENING_REACTOR);
         Ok(Self {
             listeners,
             rejects_surplus,
@@ -62,73 +58,68 @@ impl Acceptor {
             wakers,
             handshakers,
             counters,
-            warned: None,
+            warned_ns: None,
+            paused_ns: None,
         })
     }
 
-    pub fn accept_until_signal(&mut self, signals: &SignalFd) -> io::Result<Signal> {
-        loop {
-            if let Some(received) = signals.read_signal()? {
-                return Ok(Signal::try_from(received.ssi_signo as i32)?);
-            }
-            let accepted = (0..self.listeners.len())
-                .try_for_each(|index| self.accept_some(index, ACCEPTS_PER_ROUND));
-            let was_paused = self.counters.is_paused.swap(accepted.is_err(), Relaxed);
-            let sources = [signals.as_fd()]
-                .into_iter()
-                .chain(self.listeners.iter().map(|listener| listener.socket.as_fd()));
-            let mut sources: Vec<_> =
-                sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-            let waited = match accepted {
-                Ok(()) => poll(&mut sources, PollTimeout::NONE),
-                Err(cause) => {
-                    let since = Instant::now();
-                    if self.warned.is_none_or(|at| since >= at + WARN_EVERY) {
-                        tracing::warn!("new connections have to wait until others close: {cause}");
-                        self.warned = Some(since);
-                    }
-                    self.counters.pauses.fetch_add((!was_paused).into(), Relaxed);
-                    let waited = poll(&mut sources[..1], BACKOFF_MS);
-                    self.counters.paused_us.fetch_add(since.elapsed().as_micros() as u64, Relaxed);
-                    waited
-                }
-            };
-            if waited != Err(Errno::EINTR) {
-                waited?;
-            }
+    pub(crate) fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.listeners.iter().map(|listener| listener.socket.as_fd())
+    }
+
+    pub(crate) fn accept_one(&mut self, index: usize, now_ns: u64) -> Remainder {
+        let Err(cause) = self.accept(index) else { return Remainder::More };
+        if cause.kind() == ErrorKind::WouldBlock {
+            return Remainder::Nothing;
         }
+        if self.warned_ns.is_none_or(|at_ns| now_ns >= at_ns + WARN_EVERY_NS) {
+            tracing::warn!("new connections have to wait until others close: {cause}");
+            self.warned_ns = Some(now_ns);
+        }
+        Remainder::RetryAfterNs(BACKOFF_NS)
+    }
+
+    /// Counts the pauses. Call it with what all listeners together have left.
+    pub(crate) fn record(&mut self, remainder: Remainder, now_ns: u64) {
+        let is_paused = matches!(remainder, Remainder::RetryAfterNs(_));
+        let AcceptCounters { pauses, paused_us, .. } = &*self.counters;
+        match std::mem::replace(&mut self.paused_ns, is_paused.then_some(now_ns)) {
+            Some(since_ns) => paused_us.fetch_add((now_ns - since_ns) / 1000, Relaxed),
+            None if is_paused => pauses.fetch_add(1, Relaxed),
+            None => return,
+        };
+        self.counters.is_paused.store(is_paused, Relaxed);
     }
 
     /// Clients in the backlog may have sent requests already, so they are let in first.
-    pub fn close(mut self) {
-        (0..self.listeners.len()).for_each(|index| _ = self.accept_some(index, ACCEPTS_AT_CLOSE));
+    pub(crate) fn close(mut self) {
+        for index in 0..self.listeners.len() {
+            _ = (0..ACCEPTS_AT_CLOSE).try_for_each(|_| self.accept(index));
+        }
     }
 
-    fn accept_some(&mut self, index: usize, max_accepts: usize) -> io::Result<()> {
+    fn accept(&mut self, index: usize) -> io::Result<()> {
         let listener = &self.listeners[index];
-        for _ in 0..max_accepts {
-            if !self.rejects_surplus && self.admission.is_full() {
-                return Err(io::Error::other("the limit set by -c is reached"));
-            }
-            let (stream, peer) = match listener.socket.accept() {
-                Ok((stream, address)) => (stream, address.as_socket()),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                Err(error) => return Err(error),
-            };
-            if self.admission.is_full() {
-                tracing::debug!(?peer, "turned away, because the connection limit is reached");
-                let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-                // The client may be gone already, and then there is nobody to tell.
-                let _ = send(stream.as_raw_fd(), &self.admission.reject(), flags);
-                continue;
-            }
-            tracing::trace!(?peer, "connected");
-            let client = self.admission.register(stream.as_raw_fd() as u32, listener.number, peer);
-            match &listener.tls {
-                Some(slot) => self.handshakers.start(client, stream, slot),
-                None => admit(&mut self.admission, &self.wakers, client, stream, None),
-            }
+        if !self.rejects_surplus && self.admission.is_full() {
+            return Err(io::Error::other("the limit set by -c is reached"));
+        }
+        let (stream, peer) = match listener.socket.accept() {
+            Ok((stream, address)) => (stream, address.as_socket()),
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        if self.admission.is_full() {
+            tracing::debug!(?peer, "turned away, because the connection limit is reached");
+            let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+            // The client may be gone already, and then there is nobody to tell.
+            let _ = send(stream.as_raw_fd(), &self.admission.reject(), flags);
+            return Ok(());
+        }
+        tracing::trace!(?peer, "connected");
+        let client = self.admission.register(stream.as_raw_fd() as u32, listener.number, peer);
+        match &listener.tls {
+            Some(slot) => self.handshakers.start(client, stream, slot),
+            None => admit(&mut self.admission, &self.wakers, client, stream, None),
         }
         Ok(())
     }

@@ -8,6 +8,13 @@ use tessera_reactor::{ConnectionId, Outbound, Reactor, Rest};
 use crate::stream::Stream;
 use crate::wakeup::WakeupFd;
 
+/// Whether the turn loop needs to know that a descriptor has been signalled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signal {
+    Silent,
+    Reported,
+}
+
 /// Sockets that a reactor's actions can be performed on.
 ///
 /// [`tessera_reactor::Action`] says what each method must do and report. A set may make the system
@@ -41,7 +48,10 @@ pub(crate) trait SocketSet {
 /// in this order.
 pub(crate) trait IoBackend: SocketSet {
     /// From now on, each signal on this descriptor ends a wait. It must stay open.
-    fn wake_on(&mut self, wakeup: BorrowedFd<'_>) -> io::Result<()>;
+    fn wake_on(&mut self, wakeup: BorrowedFd<'_>, signal: Signal) -> io::Result<()>;
+
+    /// Whether a descriptor with [`Signal::Reported`] has been signalled since the last call.
+    fn take_signal(&mut self) -> bool;
 
     /// Tells the reactor what has happened on the sockets. Reads beyond `max_reads` are left for a
     /// later turn. There is such a limit only if the reactor has priorities.

@@ -1,53 +1,124 @@
-//! UDP has two threads per socket: one hands datagrams to the reactors, one sends their replies.
-//!
-//! That costs two wakeups a request, but works alike under every back end, and a reply of hundreds
-//! of datagrams delays no reactor.
+//! UDP. A reactor receives a datagram, executes it and sends the reply. Only a reply of many
+//! datagrams goes to a thread of its own, which may wait for the network.
 
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::net::UdpSocket;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
 use std::thread::Builder;
 
-use crossbeam::channel::{Receiver, bounded, unbounded};
+use crossbeam::channel::{Sender, unbounded};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, SockaddrStorage, recvmsg, sendto};
 use tessera_reactor::{Admission, Datagrams};
 
+use crate::listeners::{LISTENING_REACTOR, Remainder};
 use crate::wakeup::Wakers;
 
 /// Beyond this, datagrams wait in the kernel, which drops them when it has too many.
 const MAX_IN_FLIGHT: usize = 64;
+const RECEIVES_PER_TURN: usize = 32;
+const RETRY_AFTER_NS: u64 = 100_000;
 const MAX_DATAGRAM_BYTES: usize = 64 << 10;
+/// The most datagrams of one reply that a reactor sends itself.
+const MAX_DIRECT_SENDS: usize = 8;
 
-/// Counts one request as in flight until it is dropped.
-struct Permit(Receiver<()>);
+pub struct DatagramSockets {
+    /// Each with its index among the listeners that the reactors know.
+    sockets: Vec<(Arc<UdpSocket>, usize)>,
+    admission: Admission,
+    wakers: Wakers,
+    /// Each request in flight holds a clone, so the number of references counts them.
+    long_replies: Arc<Sender<Reply>>,
+    buffer: Vec<u8>,
+}
 
-impl Drop for Permit {
-    fn drop(&mut self) {
-        let _ = self.0.try_recv();
+struct Reply {
+    datagrams: Datagrams,
+    to: Destination,
+}
+
+struct Destination {
+    socket: Arc<UdpSocket>,
+    client: SockaddrStorage,
+    long_replies: Arc<Sender<Reply>>,
+}
+
+impl DatagramSockets {
+    pub fn new(
+        sockets: Vec<(UdpSocket, usize)>,
+        admission: Admission,
+        wakers: Wakers,
+    ) -> io::Result<Self> {
+        let (long_replies, outbox) = unbounded::<Reply>();
+        if !sockets.is_empty() {
+            Builder::new().name("udp-send".into()).spawn(move || {
+                for Reply { mut datagrams, to } in outbox {
+                    datagrams.send_while(|datagram| to.send(datagram, MsgFlags::empty()));
+                }
+            })?;
+        }
+        Ok(Self {
+            buffer: vec![0; if sockets.is_empty() { 0 } else { MAX_DATAGRAM_BYTES }],
+            sockets: sockets.into_iter().map(|(socket, number)| (socket.into(), number)).collect(),
+            admission: admission.on(LISTENING_REACTOR),
+            wakers,
+            long_replies: long_replies.into(),
+        })
+    }
+
+    pub(crate) fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sockets.iter().map(|(socket, _)| socket.as_fd())
+    }
+
+    /// For a socket that is known to have a datagram.
+    pub(crate) fn remainder(&self) -> Remainder {
+        match Arc::strong_count(&self.long_replies) - 1 {
+            ..MAX_IN_FLIGHT => Remainder::More,
+            _ => Remainder::RetryAfterNs(RETRY_AFTER_NS),
+        }
+    }
+
+    pub(crate) fn receive_some(&mut self, index: usize, now_ns: u64) -> Remainder {
+        for _ in 0..RECEIVES_PER_TURN {
+            if self.remainder() != Remainder::More {
+                break;
+            }
+            let (socket, listener) = &self.sockets[index];
+            let buffers = &mut [IoSliceMut::new(&mut self.buffer)];
+            let received = recvmsg(socket.as_raw_fd(), buffers, None, MsgFlags::MSG_DONTWAIT);
+            match received.map(|message| (message.bytes, message.address)) {
+                Ok((bytes, Some(client))) => {
+                    let (socket, long_replies) =
+                        (Arc::clone(socket), Arc::clone(&self.long_replies));
+                    let to = Destination { socket, client, long_replies };
+                    let responder = Box::new(move |datagrams| to.reply(datagrams));
+                    let datagram = &self.buffer[..bytes];
+                    self.wakers
+                        .wake_any(self.admission.deliver(*listener, datagram, responder, now_ns));
+                }
+                Err(Errno::EAGAIN) => return Remainder::Nothing,
+                // Such an error concerns one datagram, and the client will ask again.
+                Ok((_, None)) | Err(_) => {}
+            }
+        }
+        self.remainder()
     }
 }
 
-/// `listener` is the socket's index among the listeners that the reactors know.
-pub fn serve_datagrams(
-    socket: UdpSocket,
-    listener: usize,
-    mut admission: Admission,
-    wakers: Wakers,
-) -> io::Result<()> {
-    let (sending_socket, (replies, outbox)) = (socket.try_clone()?, unbounded());
-    Builder::new().name("udp-send".into()).spawn(move || {
-        for (reply, client, _permit) in outbox {
-            // UDP promises nothing, and the client will ask again.
-            Datagrams::for_each(reply, |datagram| _ = sending_socket.send_to(datagram, client));
+impl Destination {
+    fn reply(self, mut datagrams: Datagrams) {
+        if datagrams.unsent() <= MAX_DIRECT_SENDS {
+            datagrams.send_while(|datagram| self.send(datagram, MsgFlags::MSG_DONTWAIT));
         }
-    })?;
-    Builder::new().name("udp-receive".into()).spawn(move || {
-        let ((issued, permits), mut buffer) = (bounded(MAX_IN_FLIGHT), vec![0; MAX_DATAGRAM_BYTES]);
-        while issued.send(()).is_ok() {
-            let (permit, replies) = (Permit(permits.clone()), replies.clone());
-            if let Ok((bytes, client)) = socket.recv_from(&mut buffer) {
-                let responder = Box::new(move |reply| _ = replies.send((reply, client, permit)));
-                wakers.wake_any(admission.deliver(listener, &buffer[..bytes], responder));
-            }
+        if datagrams.unsent() > 0 {
+            let sender = Arc::clone(&self.long_replies);
+            sender.send(Reply { datagrams, to: self }).expect("the thread never ends");
         }
-    })?;
-    Ok(())
+    }
+
+    /// False if the socket has no room. Other failures lose the datagram, as UDP may.
+    fn send(&self, datagram: &[u8], flags: MsgFlags) -> bool {
+        sendto(self.socket.as_raw_fd(), datagram, &self.client, flags) != Err(Errno::EAGAIN)
+    }
 }

@@ -6,6 +6,7 @@ use std::{fmt, io};
 use tessera_reactor::Reactor;
 
 use crate::epoll::EpollSockets;
+use crate::listeners::{LISTENING_REACTOR, ListenerSet};
 use crate::tokio_backend::{self, Tasks, TokioBackend};
 use crate::turn_loop::TurnLoop;
 use crate::uring::{self, UringBackend};
@@ -59,19 +60,27 @@ impl Driver {
     }
 
     /// Gives the reactor back when it has halted.
-    pub fn run(self, mut reactor: Reactor, wakers: &Wakers) -> io::Result<Reactor> {
+    pub fn run(
+        self,
+        mut reactor: Reactor,
+        listeners: &ListenerSet,
+        wakers: &Wakers,
+    ) -> io::Result<Reactor> {
+        let listeners = (reactor.id() == LISTENING_REACTOR).then_some(listeners);
         let Self { backend, timer } = self;
         match backend {
             PreparedBackend::IoUring(backend) => {
-                TurnLoop::new(*backend, timer, &reactor, wakers)?.run_blocking(&mut reactor)?;
+                TurnLoop::new(*backend, timer, &reactor, listeners, wakers)?
+                    .run_blocking(&mut reactor)?;
             }
             PreparedBackend::Epoll(backend) => {
-                TurnLoop::new(*backend, timer, &reactor, wakers)?.run_blocking(&mut reactor)?;
+                TurnLoop::new(*backend, timer, &reactor, listeners, wakers)?
+                    .run_blocking(&mut reactor)?;
             }
             // Dropping the runtime would wait for operations that a stalled client never lets end.
             PreparedBackend::TokioUring(runtime) => ManuallyDrop::new(runtime).block_on(async {
                 let backend = TokioBackend::new(Tasks::default());
-                TurnLoop::new(backend, timer, &reactor, wakers)?.run(&mut reactor).await
+                TurnLoop::new(backend, timer, &reactor, listeners, wakers)?.run(&mut reactor).await
             })?,
         }
         Ok(reactor)

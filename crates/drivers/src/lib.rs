@@ -1,5 +1,5 @@
 //! Connects reactors to the kernel. A [`Driver`] owns a thread, and runs one reactor's turns there
-//! on io_uring, epoll or `tokio-uring`. The acceptor, TLS handshakes and UDP run on other threads.
+//! on io_uring, epoll or `tokio-uring`. TLS handshakes run on other threads.
 //!
 //! Nothing here knows a cache protocol or the store.
 //!
@@ -15,6 +15,7 @@ mod datagrams;
 mod direct_receive;
 mod driver;
 mod epoll;
+mod listeners;
 mod priority_sockets;
 #[allow(unsafe_code)]
 mod socket_info;
@@ -28,7 +29,8 @@ mod wakeup;
 pub use acceptor::{Acceptor, ListeningSocket};
 pub use admission::AcceptCounters;
 pub use bind::{Presence, bind_tcp, bind_udp, bind_unix, probe_port};
-pub use datagrams::serve_datagrams;
+pub use datagrams::DatagramSockets;
 pub use driver::{Backend, Driver};
+pub use listeners::{LISTENING_REACTOR, ListenerSet};
 pub use tls::{TlsSession, TlsSlot};
 pub use wakeup::Wakers;

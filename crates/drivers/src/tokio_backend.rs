@@ -3,7 +3,7 @@
 //! The library has no multishot receive or provided buffers, and owns the buffers that it sends.
 //! So this back end keeps a buffer per connection, copies replies and allocates per request.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::BorrowedFd;
@@ -15,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio_uring::net::TcpStream;
 
-use crate::backend::IoBackend;
+use crate::backend::{IoBackend, Signal};
 use crate::completion::{AsyncIo, Attempt, BUFFER_BYTES, Completion, CompletionBackend};
 use crate::stream::Stream;
 use crate::wakeup::WakeupFd;
@@ -29,6 +29,7 @@ pub(crate) type TokioBackend = CompletionBackend<Tasks>;
 #[derive(Default)]
 struct ResultQueue {
     results: RefCell<Vec<TaskResult>>,
+    is_signalled: Cell<bool>,
     arrived: Notify,
 }
 
@@ -49,8 +50,12 @@ pub(crate) fn prepare() -> io::Result<tokio_uring::Runtime> {
 }
 
 impl IoBackend for TokioBackend {
-    fn wake_on(&mut self, wakeup: BorrowedFd<'_>) -> io::Result<()> {
-        self.io.watch(wakeup)
+    fn wake_on(&mut self, wakeup: BorrowedFd<'_>, signal: Signal) -> io::Result<()> {
+        self.io.watch(wakeup, signal)
+    }
+
+    fn take_signal(&mut self) -> bool {
+        self.io.queue.is_signalled.take()
     }
 
     fn report_events(&mut self, max_reads: Option<usize>, reactor: &mut Reactor) -> io::Result<()> {
@@ -106,13 +111,14 @@ impl TaskResult {
 }
 
 impl Tasks {
-    fn watch(&self, wakeup: BorrowedFd<'_>) -> io::Result<()> {
+    fn watch(&self, wakeup: BorrowedFd<'_>, signal: Signal) -> io::Result<()> {
         #[allow(deprecated, reason = "the hazard is a descriptor that it does not own")]
         let wakeup = AsyncFd::with_interest(wakeup.try_clone_to_owned()?, Interest::READABLE)?;
         let queue = Rc::clone(&self.queue);
         tokio_uring::spawn(async move {
             while let Ok(mut ready) = wakeup.readable().await {
                 ready.clear_ready();
+                queue.is_signalled.set(queue.is_signalled.get() || signal == Signal::Reported);
                 queue.arrived.notify_one();
             }
         });

@@ -8,7 +8,8 @@ use std::task::{Context, Poll, Waker};
 use tessera_reactor::{Action, Reactor, Rest};
 
 use crate::actions::perform;
-use crate::backend::IoBackend;
+use crate::backend::{IoBackend, Signal};
+use crate::listeners::{ListenerSet, Remainder};
 use crate::priority_sockets::PrioritySockets;
 use crate::wakeup::{Timer, Wakers};
 
@@ -16,6 +17,10 @@ pub(crate) struct TurnLoop<'a, B> {
     backend: B,
     /// `None` if no listener has high priority.
     priority_sockets: Option<PrioritySockets<'a>>,
+    /// `None` for all reactors but one.
+    listeners: Option<&'a ListenerSet>,
+    /// When to look at them even without a signal.
+    listeners_due_ns: u64,
     timer: Timer,
     wakers: &'a Wakers,
     actions: Vec<Action>,
@@ -26,16 +31,21 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
         mut backend: B,
         timer: Timer,
         reactor: &Reactor,
+        listeners: Option<&'a ListenerSet>,
         wakers: &'a Wakers,
     ) -> io::Result<Self> {
-        backend.wake_on(wakers.fd(reactor.id()).as_fd())?;
-        backend.wake_on(timer.as_fd())?;
+        backend.wake_on(wakers.fd(reactor.id()).as_fd(), Signal::Silent)?;
+        backend.wake_on(timer.as_fd(), Signal::Silent)?;
+        if let Some(listeners) = listeners {
+            backend.wake_on(listeners.as_fd(), Signal::Reported)?;
+        }
         let priority_sockets =
             reactor.has_priorities().then(|| PrioritySockets::new(wakers)).transpose()?;
         if let Some(sockets) = &priority_sockets {
-            backend.wake_on(sockets.as_fd())?;
+            backend.wake_on(sockets.as_fd(), Signal::Silent)?;
         }
-        Ok(Self { backend, priority_sockets, timer, wakers, actions: Vec::new() })
+        let (listeners_due_ns, actions) = (u64::MAX, Vec::new());
+        Ok(Self { backend, priority_sockets, listeners, listeners_due_ns, timer, wakers, actions })
     }
 
     /// Runs turns until the reactor halts. It is `async` because `tokio-uring` can wait only by
@@ -61,13 +71,27 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
 
     #[inline(always)]
     fn turn(&mut self, reactor: &mut Reactor) -> io::Result<Rest> {
-        let Self { backend, priority_sockets, timer, wakers, actions } = self;
-        reactor.begin_turn(wakers.now_ns());
+        let Self { backend, priority_sockets, listeners, listeners_due_ns, timer, wakers, actions } =
+            self;
+        let start_ns = wakers.now_ns();
+        reactor.begin_turn(start_ns);
         let max_reads = match priority_sockets {
             Some(sockets) => Some(sockets.serve(actions, reactor)?),
             None => None,
         };
         backend.report_events(max_reads, reactor)?;
+        if let Some(listeners) = listeners
+            && (backend.take_signal() || *listeners_due_ns <= start_ns)
+        {
+            *listeners_due_ns = match listeners.serve(start_ns)? {
+                Remainder::More => {
+                    reactor.request_turn();
+                    start_ns
+                }
+                Remainder::RetryAfterNs(delay_ns) => start_ns + delay_ns,
+                Remainder::Nothing => u64::MAX,
+            };
+        }
         reactor.finish_turn(actions);
 
         if let Some(sockets) = priority_sockets {
@@ -79,7 +103,7 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
         let now_ns = wakers.now_ns();
         let rest = reactor.rest(now_ns);
         if let Rest::Sleep { until_ns } = rest {
-            timer.set(until_ns, now_ns)?;
+            timer.set(until_ns.min(*listeners_due_ns), now_ns)?;
         }
         Ok(rest)
     }

@@ -12,6 +12,8 @@ const COUNT_MARGIN: f64 = 1.5;
 const MAX_SPEED_UP: f64 = 2.5;
 /// Among equal numbers of connections, so many times more have to be active.
 const ACTIVE_MARGIN: f64 = 1.5;
+/// Beyond this share of its time, a reactor's queue grows quickly.
+const SPARE_BELOW: f64 = 0.8;
 /// Less is within what moving partitions leaves uneven.
 const EXECUTION_MARGIN: f64 = 0.12;
 
@@ -111,6 +113,11 @@ impl Gauge {
             self.service_ns += (service_ns - self.service_ns) * weight;
         }
         self.change_demand(sample.demand, Average::add);
+    }
+
+    /// Whether it can take on work that would otherwise go to a peer.
+    pub fn has_time_to_spare(&self) -> bool {
+        self.busy.mean() < SPARE_BELOW
     }
 
     /// Of one of its connections.

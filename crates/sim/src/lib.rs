@@ -143,7 +143,7 @@ impl Simulation {
     }
 
     pub fn deliver(&mut self, datagram: &[u8], responder: Responder) {
-        if let Some(sleeper) = self.admission.deliver(0, datagram, responder) {
+        if let Some(sleeper) = self.admission.deliver(0, datagram, responder, self.now_ns) {
             self.drivers[sleeper.index()].wake();
         }
     }

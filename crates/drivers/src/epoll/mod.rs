@@ -10,13 +10,17 @@ use nix::sys::epoll::EpollTimeout;
 use tessera_reactor::{Reactor, Rest};
 
 pub(crate) use self::sockets::EpollSockets;
-use crate::backend::IoBackend;
+use crate::backend::{IoBackend, Signal};
 
 /// Without priorities, the call that waits also fetches the next turn's events. With them, events
 /// are fetched within the turn, once it is known how many reads it has time for.
 impl IoBackend for EpollSockets {
-    fn wake_on(&mut self, wakeup: BorrowedFd<'_>) -> io::Result<()> {
-        self.add_wakeup(wakeup)
+    fn wake_on(&mut self, wakeup: BorrowedFd<'_>, signal: Signal) -> io::Result<()> {
+        self.add_wakeup(wakeup, signal)
+    }
+
+    fn take_signal(&mut self) -> bool {
+        std::mem::take(&mut self.is_signalled)
     }
 
     #[inline(always)]
@@ -41,8 +45,7 @@ impl IoBackend for EpollSockets {
         let timeout = if sleeps { EpollTimeout::NONE } else { EpollTimeout::ZERO };
         ready(match (has_priorities, sleeps) {
             (false, _) => self.poll(usize::MAX, timeout).map(drop),
-            // The turn's own poll finds this event again: a socket stays ready until it is read.
-            (true, true) => self.poll(1, timeout).map(drop),
+            (true, true) => self.await_event(),
             (true, false) => Ok(()),
         })
     }

@@ -11,20 +11,22 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 use tessera_reactor::{ConnectionId, Outbound, Reactor};
 
-use crate::backend::SocketSet;
+use crate::backend::{Signal, SocketSet};
 use crate::direct_receive::{DirectReceiveQueue, RECEIVE_BYTES_AFTER_DIRECT, receive_direct};
 use crate::stream::{CHUNKS_PER_SEND, RECEIVE_BYTES, Stream, slot};
 use crate::wakeup::WakeupFd;
 
 const EVENTS_PER_TURN: usize = 256;
-/// The token of the descriptors that only end a sleep.
-const WAKEUP: u64 = u64::MAX;
+/// The tokens of the descriptors that are no connections.
+const SILENT: u64 = u64::MAX;
+const REPORTED: u64 = u64::MAX - 1;
 
 pub(crate) struct EpollSockets {
     epoll: Epoll,
     events: Box<[EpollEvent]>,
     /// How many of them the last poll brought.
     ready: usize,
+    pub(super) is_signalled: bool,
     table: Vec<Option<EpollSocket>>,
     buffer: Box<[u8]>,
     direct_receives: DirectReceiveQueue,
@@ -48,6 +50,7 @@ impl EpollSockets {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             events: [EpollEvent::empty(); EVENTS_PER_TURN].into(),
             ready: 0,
+            is_signalled: false,
             table: Vec::new(),
             buffer: vec![0; RECEIVE_BYTES].into(),
             direct_receives: DirectReceiveQueue::default(),
@@ -55,10 +58,18 @@ impl EpollSockets {
     }
 
     /// From now on, each signal on this descriptor ends a wait.
-    pub(super) fn add_wakeup(&self, wakeup: impl AsFd) -> io::Result<()> {
+    pub(super) fn add_wakeup(&self, wakeup: impl AsFd, signal: Signal) -> io::Result<()> {
+        let token = if signal == Signal::Reported { REPORTED } else { SILENT };
         Ok(self
             .epoll
-            .add(wakeup, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, WAKEUP))?)
+            .add(wakeup, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, token))?)
+    }
+
+    /// Only waits. A socket stays ready until it is read, so the next poll finds it again.
+    pub(super) fn await_event(&mut self) -> io::Result<()> {
+        self.is_signalled |=
+            self.poll(1, EpollTimeout::NONE)? > 0 && self.events[0].data() == REPORTED;
+        Ok(())
     }
 
     /// Fetches events for [`Self::serve`], and gives their number. Those beyond `max_events` come
@@ -77,8 +88,10 @@ impl EpollSockets {
     pub fn serve(&mut self, reactor: &mut Reactor) {
         for index in 0..self.ready {
             let event = self.events[index];
-            if event.data() != WAKEUP {
-                self.serve_one(ConnectionId(event.data() as u32), event.events(), reactor);
+            match event.data() {
+                SILENT => {}
+                REPORTED => self.is_signalled = true,
+                id => self.serve_one(ConnectionId(id as u32), event.events(), reactor),
             }
         }
         self.serve_direct_receives(reactor);

@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use tessera_reactor::{ConnectionId, Outbound, Reactor, Rest};
 
 use self::ring::Ring;
-use crate::backend::IoBackend;
+use crate::backend::{IoBackend, Signal};
 use crate::completion::{AsyncIo, Attempt, Completion, CompletionBackend};
 use crate::stream::Stream;
 use crate::wakeup::WakeupFd;
@@ -29,9 +29,13 @@ pub(crate) fn prepare() -> io::Result<UringBackend> {
 }
 
 impl IoBackend for UringBackend {
-    fn wake_on(&mut self, wakeup: BorrowedFd<'_>) -> io::Result<()> {
-        self.io.watch(wakeup);
+    fn wake_on(&mut self, wakeup: BorrowedFd<'_>, signal: Signal) -> io::Result<()> {
+        self.io.watch(wakeup, signal);
         Ok(())
+    }
+
+    fn take_signal(&mut self) -> bool {
+        self.io.take_signal()
     }
 
     #[inline(always)]

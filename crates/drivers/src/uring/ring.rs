@@ -15,6 +15,7 @@ use nix::libc;
 use tessera_reactor::{ConnectionId, Outbound};
 
 use super::buffers::{self, Buffers};
+use crate::backend::Signal;
 use crate::completion::{Attempt, BUFFER_BYTES, Completion};
 use crate::stream::{CHUNKS_PER_SEND, slot};
 
@@ -28,6 +29,7 @@ const WATCH: u32 = 2;
 const CANCEL: u32 = 3;
 const SIGNAL: u32 = 4;
 const HANGUP: u32 = 5;
+const REPORTED_WATCH: u32 = 6;
 
 /// It lives as long as the process: the kernel tears a ring down later, at a time of its choosing.
 pub(crate) struct Ring {
@@ -48,6 +50,7 @@ pub(crate) struct Ring {
     sends: ManuallyDrop<Vec<Option<InFlightSend>>>,
     nonblocking_sends: Vec<ConnectionId>,
     owes_report: bool,
+    is_signalled: bool,
     limits_receives: bool,
     enter_flags: EnterFlags,
 }
@@ -85,6 +88,7 @@ impl Ring {
             sends: ManuallyDrop::default(),
             nonblocking_sends: Vec::new(),
             owes_report: false,
+            is_signalled: false,
             limits_receives: true,
             enter_flags,
         })
@@ -158,8 +162,13 @@ impl Ring {
     }
 
     /// From now on, each signal on this descriptor ends a wait. It must stay open.
-    pub fn watch(&mut self, wakeup: BorrowedFd<'_>) {
-        self.watch_raw(wakeup.as_raw_fd());
+    pub fn watch(&mut self, wakeup: BorrowedFd<'_>, signal: Signal) {
+        let kind = if signal == Signal::Reported { REPORTED_WATCH } else { WATCH };
+        self.watch_raw(kind, wakeup.as_raw_fd());
+    }
+
+    pub fn take_signal(&mut self) -> bool {
+        std::mem::take(&mut self.is_signalled)
     }
 
     pub fn queue_signal(&mut self, eventfd: BorrowedFd<'_>) {
@@ -212,16 +221,21 @@ impl Ring {
                     report(Completion::Sent(ConnectionId(subject), in_flight.outbound, taken));
                 }
                 HANGUP => report(Completion::HungUp(ConnectionId(subject))),
-                WATCH | SIGNAL if result < 0 && !is_transient(-result) => {
+                WATCH | REPORTED_WATCH | SIGNAL if result < 0 && !is_transient(-result) => {
                     return Err(io::Error::from_raw_os_error(-result));
                 }
                 SIGNAL if result < 0 => self.signal_raw(subject as RawFd),
-                WATCH if !cqueue::more(completion.flags()) => self.watch_raw(subject as RawFd),
+                kind @ (WATCH | REPORTED_WATCH) => {
+                    self.is_signalled |= kind == REPORTED_WATCH;
+                    if !cqueue::more(completion.flags()) {
+                        self.watch_raw(kind, subject as RawFd);
+                    }
+                }
                 _ => {}
             }
         }
         self.report_nonblocking_sends(&mut report);
-        let (mut done, mut last) = (0, None);
+        let (mut done, mut last, mut has_run_out) = (0, None, false);
         // Cutting between two buffers of one socket would cost it a second send.
         while let Some(completion) =
             reaped.get(done).filter(|next| reads > 0 || last == Some(next.user_data()))
@@ -243,6 +257,7 @@ impl Ring {
             if cqueue::more(flags) {
                 continue;
             }
+            has_run_out |= result == -libc::ENOBUFS;
             report(match -result {
                 libc::ENOBUFS | libc::ENOMEM => Completion::OutOfBuffers(id),
                 code => {
@@ -254,6 +269,9 @@ impl Ring {
         self.left_in_round = in_round.saturating_sub(done);
         self.holds_events_back = self.left_in_round > granted;
         reaped.drain(..done);
+        if has_run_out {
+            self.buffers.use_twice_as_many();
+        }
         self.buffers.publish();
         self.reaped = reaped;
         Ok(reads)
@@ -306,10 +324,10 @@ impl Ring {
         unsafe { self.push(write) };
     }
 
-    fn watch_raw(&mut self, wakeup: RawFd) {
+    fn watch_raw(&mut self, kind: u32, wakeup: RawFd) {
         let poll = opcode::PollAdd::new(Fd(wakeup), libc::POLLIN as u32).multi(true).build();
         // SAFETY: it refers to no memory.
-        unsafe { self.push(poll.user_data(token(WATCH, wakeup as u32))) };
+        unsafe { self.push(poll.user_data(token(kind, wakeup as u32))) };
     }
 
     /// # Safety

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tessera_policy::{Lifetimes, Policy, may_take_short_connection};
 use tessera_protocol::{Error, Reply, Style};
 use tessera_steering::ReactorId;
 
@@ -16,6 +17,9 @@ use crate::turn::Socket;
 #[derive(Clone)]
 pub struct Admission {
     control: ControlHandle,
+    /// The reactor on whose thread this is used, if any. What stays there needs no wakeup.
+    here: Option<ReactorId>,
+    lifetimes: Lifetimes,
     next_in_rotation: u16,
     rng: fastrand::Rng,
 }
@@ -23,7 +27,12 @@ pub struct Admission {
 impl Admission {
     pub(crate) fn new(control: ControlHandle) -> Self {
         let rng = fastrand::Rng::with_seed(control.shared.options.hash_seed);
-        Self { control, next_in_rotation: 0, rng }
+        Self { control, here: None, lifetimes: Lifetimes::default(), next_in_rotation: 0, rng }
+    }
+
+    /// For use on this reactor's thread.
+    pub fn on(self, reactor: ReactorId) -> Self {
+        Self { here: Some(reactor), ..self }
     }
 
     pub fn control_handle(&self) -> ControlHandle {
@@ -71,10 +80,12 @@ impl Admission {
         listener: usize,
         datagram: &[u8],
         responder: Responder,
+        now_ns: u64,
     ) -> Option<ReactorId> {
         let arriving = ArrivingDatagram::parse(listener, datagram, responder)?;
         let pin = self.control.shared.options.listeners[listener].pin;
-        let reactor = pin.unwrap_or_else(|| self.rotate());
+        let reactor =
+            pin.or_else(|| self.here_if_it_has_time(now_ns)).unwrap_or_else(|| self.rotate());
         self.control.post(reactor, ControlMessage::Frontend(Message::Datagram(arriving)))
     }
 
@@ -97,15 +108,32 @@ impl Admission {
         received_on: Option<u32>,
         now_ns: u64,
     ) -> ReactorId {
+        let are_short = self.lifetimes.add_connection(self.control.connections());
         let (next, shared) = (self.rotate(), &*self.control.shared);
         shared.nearest.count_fallback(received_on);
         shared.nearest.locate(placement, received_on);
         let reactors = shared.active_set.len();
+        if are_short
+            && shared.options.scheduling.policy == Policy::Hybrid
+            && let Some(here) = self.here_if_it_has_time(now_ns)
+            && may_take_short_connection(
+                shared.load_table.connections(here),
+                self.control.connections(),
+                reactors,
+            )
+        {
+            return here;
+        }
         let from_next = (0..reactors).map(|step| (next.0 + step) % reactors);
         let emptiest = shared.candidate(shared.load_table.emptiest(from_next), now_ns);
         let drawn = shared.draw_two(&mut self.rng, now_ns);
         let nearest = shared.nearest_candidate(placement, now_ns);
         ReactorId(shared.options.scheduling.policy.place(next.0, emptiest, nearest, drawn))
+    }
+
+    fn here_if_it_has_time(&self, now_ns: u64) -> Option<ReactorId> {
+        self.here
+            .filter(|&here| self.control.shared.candidate(here, now_ns).gauge.has_time_to_spare())
     }
 
     fn rotate(&mut self) -> ReactorId {

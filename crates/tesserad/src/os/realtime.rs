@@ -6,8 +6,8 @@ use nix::libc;
 
 /// Below the kernel's own real-time threads, which serve interrupts at 50.
 pub const REACTOR_PRIORITY: i32 = 1;
-/// Above the reactors, or polling ones would keep new connections and signals out.
-pub const ACCEPTOR_PRIORITY: i32 = 2;
+/// Above the reactors, or polling ones would keep signals out.
+pub const MAIN_PRIORITY: i32 = 2;
 
 /// Puts the calling thread under `SCHED_FIFO`, and not the threads that it starts.
 pub fn enter(priority: i32) -> io::Result<()> {

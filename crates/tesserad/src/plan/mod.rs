@@ -24,8 +24,8 @@ use crate::cli::CommandLine;
 use crate::config::{ClientCerts, Config};
 use crate::metrics;
 
-/// The most that any driver opens, and a share of the handshake threads'.
-const DESCRIPTORS_PER_REACTOR: usize = 9;
+/// The most that any driver opens, its scheduling statistics, and a share of the handshake threads'.
+const DESCRIPTORS_PER_REACTOR: usize = 10;
 /// Listeners, standard streams and the client that is being turned away.
 const OTHER_DESCRIPTORS: usize = 32;
 

@@ -22,8 +22,7 @@ pub fn rights(config: &Config) -> Vec<Obstacle> {
         obstacles.push(Possible.because(detail, "create that user, or name another"));
     }
     if config.sched_fifo {
-        let probe =
-            std::thread::Builder::new().spawn(|| realtime::enter(realtime::ACCEPTOR_PRIORITY));
+        let probe = std::thread::Builder::new().spawn(|| realtime::enter(realtime::MAIN_PRIORITY));
         if let Err(cause) = probe.and_then(|thread| thread.join().expect("a probe does not panic"))
         {
             obstacles.push(Likely.because(

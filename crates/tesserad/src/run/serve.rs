@@ -1,10 +1,11 @@
-//! Starts the server, and accepts connections until a signal ends it.
+//! Starts the server, and waits for the signals that reload or end it.
 
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
-use tessera_drivers::{AcceptCounters, Acceptor, Backend, Wakers, serve_datagrams};
+use tessera_drivers::{AcceptCounters, Acceptor, Backend, DatagramSockets, ListenerSet, Wakers};
 use tessera_host::{Cpus, Failure};
 use tessera_reactor::{PartitionMode, VERSION};
 
@@ -37,17 +38,15 @@ pub fn serve(mut plan: Plan) -> Result<(), Failure> {
         config.is_daemon.then(Daemon::fork).transpose().map_err(Failure::system("cannot fork"))?;
     let signals = signals::take_over()?;
     let systemd = Systemd::connect();
-    let (mut acceptor, reloader, server) = start(&plan, &systemd)?;
+    let (listeners, reloader, server) = start(&plan, &systemd)?;
     let pid_file = write_pid_file(config);
     let detached = daemon.map(|daemon| daemon.detach(config.verbosity > 0, config.core_dumps));
     detached.transpose().map_err(Failure::system("cannot go into the background"))?;
+    listeners.open().map_err(Failure::system("cannot watch the listening sockets"))?;
     systemd.ready(&plan.layout.to_string());
 
     let signal = loop {
-        match acceptor
-            .accept_until_signal(&signals)
-            .map_err(Failure::system("cannot accept connections"))?
-        {
+        match signals.wait().map_err(Failure::system("cannot wait for a signal"))? {
             Signal::SIGHUP => {
                 systemd.reloading();
                 let requester = Requester::find();
@@ -60,14 +59,14 @@ pub fn serve(mut plan: Plan) -> Result<(), Failure> {
     };
     tracing::info!("stopping on {signal}");
     systemd.stopping();
-    acceptor.close();
+    listeners.close();
     let stopped = server.stop(signal, &plan.layout, &systemd);
     // Its folder may not be ours, and a stale file does no harm.
     let _ = pid_file.filter(|path| files::is_regular_file(path)).map(std::fs::remove_file);
     stopped
 }
 
-fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server), Failure> {
+fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, Server), Failure> {
     let Plan { config, layout, secrets, .. } = plan;
     let user = user::user_to_become(config)?;
     process::allow_descriptors(config.max_connections, plan.own_descriptors())?;
@@ -117,7 +116,15 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
     if let Some(arbiter) = &arbiter {
         arbiter.report_to(admission.control_handle(), wakers.clone());
     }
-    let running = threads.run(builders, &wakers);
+    let (streams, datagrams) =
+        (take(&mut listeners.stream_sockets), take(&mut listeners.udp_sockets));
+    let acceptor =
+        Acceptor::new(streams, config.rejects_surplus, admission.clone(), wakers.clone(), counters);
+    let datagrams = DatagramSockets::new(datagrams, admission.clone(), wakers.clone());
+    let listener_set =
+        ListenerSet::new(acceptor.map_err(no_thread())?, datagrams.map_err(no_thread())?);
+    let listener_set = Arc::new(listener_set.map_err(Failure::system("cannot set up epoll"))?);
+    let running = threads.run(builders, &listener_set, &wakers);
     let server =
         Server { running, control: admission.control_handle(), wakers: wakers.clone(), file };
     let reloader =
@@ -132,18 +139,11 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Acceptor, Reloader, Server),
         let monitor = Monitor::new(admission.control_handle(), wakers.clone(), is_polling);
         monitor.spawn(metrics_sockets, spare).map_err(no_thread())?;
     }
-    let (thread, memory) = (std::thread::Builder::new().name("prefault".into()), admission.clone());
-    thread.spawn(move || memory.keep_memory_warm()).map_err(no_thread())?;
-    for (socket, number) in listeners.udp_sockets.drain(..) {
-        serve_datagrams(socket, number, admission.clone(), wakers.clone()).map_err(no_thread())?;
-    }
-    let stream_sockets = std::mem::take(&mut listeners.stream_sockets);
-    let acceptor =
-        Acceptor::new(stream_sockets, config.rejects_surplus, admission, wakers, counters);
-    let acceptor = acceptor.map_err(no_thread())?;
+    let thread = std::thread::Builder::new().name("prefault".into());
+    thread.spawn(move || admission.keep_memory_warm()).map_err(no_thread())?;
     startup_code::release();
     announce(plan, backend, &listeners);
-    Ok((acceptor, reloader, server))
+    Ok((listener_set, reloader, server))
 }
 
 fn announce(Plan { config, layout, sharing, .. }: &Plan, backend: Backend, listeners: &Listeners) {

@@ -2,12 +2,13 @@
 //! have succeeded, so that a server either starts whole or says why not.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use core_affinity::CoreId;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use tessera_cores::Seat;
-use tessera_drivers::{Backend, Driver, Wakers};
+use tessera_drivers::{Backend, Driver, ListenerSet, Wakers};
 use tessera_host::{Cpus, Failure};
 use tessera_reactor::{Reactor, ReactorBuilder};
 
@@ -32,7 +33,7 @@ enum Step {
     EnterRealtime,
     Occupy(Seat),
     Prepare(Backend),
-    Run(Box<ReactorBuilder>, Wakers, Sender<Reactor>),
+    Run(Box<ReactorBuilder>, Arc<ListenerSet>, Wakers, Sender<Reactor>),
 }
 
 impl ReactorThreads {
@@ -50,7 +51,7 @@ impl ReactorThreads {
             threads.push(thread);
         }
         if config.sched_fifo {
-            realtime::enter(realtime::ACCEPTOR_PRIORITY)
+            realtime::enter(realtime::MAIN_PRIORITY)
                 .and_then(|()| threads.iter().try_for_each(|one| one.perform(Step::EnterRealtime)))
                 .map_err(Failure::system(
                     "reactors.sched_fifo needs CAP_SYS_NICE or an RLIMIT_RTPRIO of 2, and a \
@@ -88,10 +89,18 @@ impl ReactorThreads {
         }
     }
 
-    pub fn run(self, builders: Vec<ReactorBuilder>, wakers: &Wakers) -> RunningReactors {
+    pub fn run(
+        self,
+        builders: Vec<ReactorBuilder>,
+        listeners: &Arc<ListenerSet>,
+        wakers: &Wakers,
+    ) -> RunningReactors {
         let run = |(thread, builder): (ReactorThread, _)| {
             let (halts, halted) = bounded(1);
-            thread.steps.send(Step::Run(Box::new(builder), wakers.clone(), halts)).expect(IS_ALIVE);
+            thread
+                .steps
+                .send(Step::Run(Box::new(builder), Arc::clone(listeners), wakers.clone(), halts))
+                .expect(IS_ALIVE);
             halted
         };
         RunningReactors(self.0.into_iter().zip(builders).map(run).collect())
@@ -138,14 +147,15 @@ fn run_steps(steps: &Receiver<Step>, outcomes: &Sender<io::Result<()>>) {
                 Ok(())
             }
             Step::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
-            Step::Run(builder, wakers, halts) => {
+            Step::Run(builder, listeners, wakers, halts) => {
                 let driver = driver.expect("a driver is prepared before it runs");
-                let reactor = driver.run(builder.build(), &wakers).unwrap_or_else(|cause| {
-                    tracing::error!(
-                        "stopping, because the kernel failed a reactor's loop: {cause}"
-                    );
-                    std::process::exit(71);
-                });
+                let reactor =
+                    driver.run(builder.build(), &listeners, &wakers).unwrap_or_else(|cause| {
+                        tracing::error!(
+                            "stopping, because the kernel failed a reactor's loop: {cause}"
+                        );
+                        std::process::exit(71);
+                    });
                 // The process may have given up waiting.
                 _ = halts.send(reactor);
                 return;

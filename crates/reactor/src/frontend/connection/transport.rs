@@ -97,7 +97,7 @@ impl TlsTransport {
     }
 }
 
-/// Takes a datagram's reply. It is called on a reactor, so it only passes that on.
+/// Takes a datagram's reply. It is called on a reactor, so it must not wait.
 pub type Responder = Box<dyn FnOnce(Datagrams) + Send>;
 
 pub(in crate::frontend) struct Datagram {
@@ -110,13 +110,14 @@ pub(in crate::frontend) struct Datagram {
 /// The reply to one datagram.
 pub struct Datagrams {
     request_id: u16,
-    pub(in crate::frontend) bytes: Box<Outbound>,
+    sent: u16,
+    pub(in crate::frontend) bytes: Outbound,
 }
 
 impl Datagram {
     pub fn new(request_id: u16, requests: &[u8], responder: Responder) -> Self {
         Self {
-            reply: Datagrams { request_id, bytes: Box::default() },
+            reply: Datagrams { request_id, sent: 0, bytes: Outbound::default() },
             responder,
             style: udp::style_of(requests),
             has_overflowed: false,
@@ -125,15 +126,26 @@ impl Datagram {
 }
 
 impl Datagrams {
-    pub fn for_each(mut self, mut send: impl FnMut(&[u8])) {
-        let total = self.bytes.unsent_bytes().div_ceil(udp::PAYLOAD_BYTES) as u16;
-        let mut datagram = Vec::new();
-        for sequence in 0..total {
+    /// How many datagrams are left.
+    pub fn unsent(&self) -> usize {
+        self.bytes.unsent_bytes().div_ceil(udp::PAYLOAD_BYTES)
+    }
+
+    /// Stops at the first datagram for which `send` gives false. That one stays unsent.
+    pub fn send_while(&mut self, mut send: impl FnMut(&[u8]) -> bool) {
+        let total = self.sent + self.unsent() as u16;
+        let mut datagram = Vec::with_capacity(
+            udp::HEADER_BYTES + udp::PAYLOAD_BYTES.min(self.bytes.unsent_bytes()),
+        );
+        while self.sent < total {
             datagram.clear();
-            datagram.extend(udp::reply_header(self.request_id, sequence, total));
+            datagram.extend(udp::reply_header(self.request_id, self.sent, total));
             let taken = self.bytes.copy_unsent(udp::PAYLOAD_BYTES, &mut datagram);
+            if !send(&datagram) {
+                break;
+            }
             self.bytes.advance(taken);
-            send(&datagram);
+            self.sent += 1;
         }
     }
 }
