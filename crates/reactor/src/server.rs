@@ -24,6 +24,7 @@ impl ReactorBuilder {
     pub fn build(self) -> Reactor {
         let Self { shared, mesh, inbox, mailboxes, owned } = self;
         tessera_store::prefer_node(shared.options.reactor_nodes[mesh.id().index()]);
+        tessera_store::use_block_cache(mesh.id().index());
         Reactor::new(shared, mesh, inbox, &mailboxes, owned)
     }
 }

@@ -3,14 +3,14 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
 
-use crate::block::{Arena, Block, Node, PrefaultRange};
+use crate::block::{Block, Node, PrefaultRange};
 use crate::eviction::SharedEviction;
-use crate::free_list::{FreeList, prefer_node};
 use crate::quota::Quota;
+use crate::supply::{Supply, prefer_node};
 use crate::transit::Transit;
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
@@ -27,6 +27,9 @@ const BLOCK_OVERHEAD_BYTES: usize = 96;
 const OWNER_OVERHEAD_BYTES: usize = 1 << 20;
 /// Emptying a block can fill this many others before it frees its own.
 const RESERVE_PER_OWNER: usize = 3;
+const MAX_CACHE_BATCH: usize = 8;
+/// The rough counts are off by no more than one block in so many.
+const ROUGH_WITHIN: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PoolOptions {
@@ -70,7 +73,7 @@ pub(crate) enum Purpose {
 
 pub struct Pool {
     block_bytes: usize,
-    /// In blocks. Written under the lock of the free list.
+    /// In blocks. Written under the lock of `resizing`.
     capacity: AtomicUsize,
     /// The capacity less the reserve, and written with it.
     writable: AtomicUsize,
@@ -80,7 +83,15 @@ pub struct Pool {
     full_reserve: usize,
     partitions: usize,
     evictions: bool,
-    supply: CachePadded<Supply>,
+    resizing: Mutex<()>,
+    supply: Supply,
+    exact: CachePadded<Counts>,
+    /// Every batch reads these, so they follow the exact counts only in steps of `rough_step`.
+    rough: CachePadded<Counts>,
+    rough_step: usize,
+    failed_mappings: AtomicU64,
+    /// The kernel refused the latest mapping.
+    is_mapping_refused: AtomicBool,
     pub(crate) eviction: SharedEviction,
     pub(crate) quota: CachePadded<Quota>,
     pub(crate) transit: CachePadded<Transit>,
@@ -88,24 +99,20 @@ pub struct Pool {
 }
 
 #[derive(Default)]
-struct Supply {
-    free_list: Mutex<FreeList>,
-    needs_prefault: Condvar,
-    /// Written under the lock, read without it.
+struct Counts {
     used: AtomicUsize,
-    /// The used blocks and those on the free list. Written and read like `used`.
-    held: AtomicUsize,
     tick: AtomicU64,
-    failed_mappings: AtomicU64,
-    /// The kernel refused the latest mapping.
-    is_mapping_refused: AtomicBool,
 }
 
 impl Pool {
     pub fn new(options: PoolOptions) -> Self {
         let even_share = options.limit_bytes / (options.partitions * BLOCKS_PER_PARTITION);
+        let block_bytes = 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2();
+        let blocks = options.limit_bytes / block_bytes;
+        // The caches together then hold only a part of what is kept free.
+        let batch = (blocks / 512 / options.owners).clamp(1, MAX_CACHE_BATCH);
         let pool = Self {
-            block_bytes: 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2(),
+            block_bytes,
             capacity: AtomicUsize::new(0),
             writable: AtomicUsize::new(0),
             limit_bytes: AtomicUsize::new(0),
@@ -114,7 +121,13 @@ impl Pool {
             full_reserve: options.owners * RESERVE_PER_OWNER + options.partitions,
             partitions: options.partitions,
             evictions: options.evictions,
-            supply: CachePadded::default(),
+            resizing: Mutex::new(()),
+            supply: Supply::new(block_bytes, options.owners, batch),
+            exact: CachePadded::default(),
+            rough: CachePadded::default(),
+            rough_step: (blocks / ROUGH_WITHIN).clamp(1, options.owners),
+            failed_mappings: AtomicU64::new(0),
+            is_mapping_refused: AtomicBool::new(false),
             eviction: SharedEviction::default(),
             quota: Quota::new(options.partitions).into(),
             transit: CachePadded::default(),
@@ -164,10 +177,10 @@ impl Pool {
 
     /// A lower limit takes effect through [`Self::follow_limit`].
     pub fn set_limit(&self, limit_bytes: usize) {
-        let _free_list = self.free_list();
+        let _resizing = self.resizing();
         self.limit_bytes.store(limit_bytes, Relaxed);
         self.set_capacity(self.capacity_blocks().max(self.limit_blocks()));
-        self.supply.needs_prefault.notify_one();
+        self.supply.review_prefaults();
     }
 
     /// One step down to the limit, which leaves `keep_free` blocks for writes to go on with. True
@@ -180,34 +193,34 @@ impl Pool {
         if self.is_at_limit() {
             return false;
         }
-        let mut free_list = self.free_list();
+        // One reactor at a time does, and the others go on serving.
+        let Ok(_resizing) = self.resizing.try_lock() else { return false };
         let (limit, used) = (self.limit_blocks(), self.used_blocks());
         let reserve = self.capacity_blocks() - self.writable_blocks();
         let needed = if self.evictions { used + reserve + keep_free } else { 0 };
         let capacity = self.capacity_blocks().min(needed).max(limit);
         self.set_capacity(capacity);
-        let surplus = free_list.free_blocks().saturating_sub(capacity.saturating_sub(used));
-        (0..surplus.min(DISCARDS_PER_STEP)).for_each(|_| free_list.discard_one());
-        self.supply.held.store(used + free_list.free_blocks(), Relaxed);
+        let surplus = self.supply.held_blocks().saturating_sub(capacity.max(used));
+        self.supply.discard(surplus.min(DISCARDS_PER_STEP));
         capacity > limit || surplus > DISCARDS_PER_STEP
     }
 
     /// Whether the capacity is what the limit says, and no block beyond it is held.
     fn is_at_limit(&self) -> bool {
         let limit = self.limit_blocks();
-        self.capacity_blocks() == limit && self.supply.held.load(Relaxed) <= limit
+        self.capacity_blocks() == limit && self.supply.held_blocks() <= limit
     }
 
     /// How often the kernel has refused memory that the limit allows.
     pub fn failed_mappings(&self) -> u64 {
-        self.supply.failed_mappings.load(Relaxed)
+        self.failed_mappings.load(Relaxed)
     }
 
     pub(crate) fn is_mapping_refused(&self) -> bool {
-        self.supply.is_mapping_refused.load(Relaxed)
+        self.is_mapping_refused.load(Relaxed)
     }
 
-    /// For the holder of the free list's lock.
+    /// For the holder of `resizing`.
     fn set_capacity(&self, blocks: usize) {
         // Every batch of every reactor reads these.
         if blocks != self.capacity_blocks() {
@@ -233,41 +246,18 @@ impl Pool {
     /// meets them. A fault on a huge page takes from a tenth of a millisecond to several.
     pub fn run_prefaulter(&self) -> ! {
         loop {
-            let budget_bytes = || self.capacity_bytes();
-            let is_behind = |arena: &&mut Arena| arena.needs_prefault(budget_bytes());
-            let is_idle = |free_list: &mut FreeList| free_list.arenas().find(is_behind).is_none();
-            let range = {
-                let free_list = self.supply.needs_prefault.wait_while(self.free_list(), is_idle);
-                let mut free_list = free_list.expect(NEVER_POISONED);
-                free_list
-                    .arenas()
-                    .find(is_behind)
-                    .map(|arena| arena.next_prefault_range(budget_bytes()))
-            };
-            range.into_iter().flatten().for_each(PrefaultRange::make_resident);
+            let range = self.supply.await_prefault_range(|| self.capacity_bytes());
+            range.into_iter().for_each(PrefaultRange::make_resident);
         }
-    }
-
-    fn allocate(&self, arena: &mut Arena) -> io::Result<Block> {
-        let budget_bytes = self.capacity_bytes();
-        let was_ahead = !arena.needs_prefault(budget_bytes);
-        let block = arena.allocate(self.block_bytes, budget_bytes)?;
-        if was_ahead && arena.needs_prefault(budget_bytes) {
-            self.supply.needs_prefault.notify_one();
-        }
-        if self.supply.is_mapping_refused.swap(false, Relaxed) {
-            tracing::info!("the kernel grants memory again");
-        }
-        Ok(block)
     }
 
     /// What we have is the budget, until [`Self::follow_limit`] is next called.
     #[cold]
-    fn record_failed_mapping(&self, cause: &io::Error, held_blocks: usize) {
-        self.set_capacity(held_blocks);
-        self.supply.held.store(held_blocks, Relaxed);
-        self.supply.failed_mappings.fetch_add(1, Relaxed);
-        if !self.supply.is_mapping_refused.swap(true, Relaxed) {
+    fn record_failed_mapping(&self, cause: &io::Error) {
+        let _resizing = self.resizing();
+        self.set_capacity(self.supply.held_blocks());
+        self.failed_mappings.fetch_add(1, Relaxed);
+        if !self.is_mapping_refused.swap(true, Relaxed) {
             tracing::warn!(
                 "the cache stays at {} of its {} MiB, because the kernel refuses more: {cause}; \
                  raise `ulimit -v` and `ulimit -d`, or lower -m",
@@ -284,13 +274,19 @@ impl Pool {
     }
 
     pub fn used_blocks(&self) -> usize {
-        self.supply.used.load(Relaxed)
+        self.exact.used.load(Relaxed)
     }
 
     /// The blocks that writes may still take.
     #[inline]
     pub fn free_blocks(&self) -> usize {
         self.writable_blocks().saturating_sub(self.used_blocks())
+    }
+
+    /// The same, for callers that ask often and can bear a small error.
+    #[inline]
+    pub fn rough_free_blocks(&self) -> usize {
+        self.writable_blocks().saturating_sub(self.rough.used.load(Relaxed))
     }
 
     /// Whether the write would succeed now.
@@ -305,7 +301,7 @@ impl Pool {
 
     #[inline]
     pub fn now(&self, unix_seconds: u32) -> Now {
-        Now { unix_seconds, tick: self.supply.tick.load(Relaxed) }
+        Now { unix_seconds, tick: self.rough.tick.load(Relaxed) }
     }
 
     pub(crate) fn take(&self, purpose: Purpose) -> Result<Block, NoRoom> {
@@ -321,41 +317,56 @@ impl Pool {
         purpose: Purpose,
         receive: impl FnMut(Block),
     ) -> Result<(), NoRoom> {
-        let no_room = NoRoom::blocks(count);
-        let mut free_list = self.free_list();
-        let used = self.used_blocks() + count;
-        let most = if purpose == Purpose::Write { &self.writable } else { &self.capacity };
         // A cache that must not evict may be above a lowered limit, and can only compact its way down.
         let is_compaction = purpose == Purpose::Reclaim && !self.evictions;
-        if used > most.load(Relaxed) && !is_compaction {
-            return Err(no_room);
+        let most = match purpose {
+            Purpose::Write => self.writable_blocks(),
+            Purpose::Reclaim if is_compaction => usize::MAX,
+            Purpose::Reclaim => self.capacity_blocks(),
+        };
+        let add = |used| Some(used + count).filter(|&used| used <= most);
+        let used = self.exact.used.fetch_update(Relaxed, Relaxed, add);
+        let used = used.map_err(|_| NoRoom::blocks(count))? + count;
+        match self.supply.take(count, self.capacity_blocks(), receive) {
+            Ok(true)
+                if self.is_mapping_refused() && self.is_mapping_refused.swap(false, Relaxed) =>
+            {
+                tracing::info!("the kernel grants memory again");
+            }
+            Ok(_) => {}
+            Err(cause) => {
+                self.exact.used.fetch_sub(count, Relaxed);
+                self.record_failed_mapping(&cause);
+                return Err(NoRoom::blocks(count));
+            }
         }
-        let unused_blocks = self.capacity_blocks().saturating_sub(self.used_blocks());
-        let taken = free_list.take(count, unused_blocks, |arena| self.allocate(arena));
-        if let Err(cause) = taken.map(|blocks| blocks.for_each(receive)) {
-            self.record_failed_mapping(&cause, self.used_blocks() + free_list.free_blocks());
-            return Err(no_room);
-        }
-        self.supply.held.store(used + free_list.free_blocks(), Relaxed);
-        self.supply.used.store(used, Relaxed);
+        self.follow_roughly(used);
         if purpose == Purpose::Write || is_compaction {
-            self.supply.tick.store(self.supply.tick.load(Relaxed) + count as u64, Relaxed);
+            let tick = self.exact.tick.fetch_add(count as u64, Relaxed) + count as u64;
+            if tick >= self.rough.tick.load(Relaxed) + self.rough_step as u64 {
+                self.rough.tick.fetch_max(tick, Relaxed);
+            }
         }
         Ok(())
     }
 
     pub(crate) fn release(&self, blocks: impl IntoIterator<Item = Block>) {
-        let mut free_list = self.free_list();
-        let released = blocks.into_iter().map(|block| free_list.put(block)).count();
-        self.supply.used.store(self.used_blocks() - released, Relaxed);
+        if let count @ 1.. = self.supply.put(blocks) {
+            self.follow_roughly(self.exact.used.fetch_sub(count, Relaxed) - count);
+        }
     }
 
-    fn free_list(&self) -> MutexGuard<'_, FreeList> {
-        self.supply.free_list.lock().expect(NEVER_POISONED)
+    #[inline]
+    fn follow_roughly(&self, used: usize) {
+        if used.abs_diff(self.rough.used.load(Relaxed)) >= self.rough_step {
+            self.rough.used.store(used, Relaxed);
+        }
+    }
+
+    fn resizing(&self) -> MutexGuard<'_, ()> {
+        self.resizing.lock().expect("nothing panics while it resizes the pool")
     }
 }
-
-const NEVER_POISONED: &str = "nothing panics while it holds the pool";
 
 #[cfg(test)]
 mod tests {
@@ -380,7 +391,7 @@ mod tests {
             assert!(!pool.is_at_limit());
             while pool.follow_limit(0) {}
             assert!(pool.is_at_limit());
-            assert_eq!(pool.free_list().free_blocks(), pool.limit_blocks());
+            assert_eq!(pool.supply.held_blocks(), pool.limit_blocks());
         }
     }
 }

@@ -144,8 +144,8 @@ impl Reclaimer {
         // Blocks come free unevenly, as each partition finishes one.
         let swing = (2 * usize::from(self.shared.options.partitions.get()) + 8)
             .min(pool.capacity_blocks() / 16);
-        let is_short = pool.free_blocks() < free_blocks;
-        self.is_full = is_short || (self.is_full && pool.free_blocks() < free_blocks + swing);
+        let is_short = pool.rough_free_blocks() < free_blocks;
+        self.is_full = is_short || (self.is_full && pool.rough_free_blocks() < free_blocks + swing);
         let grown_bytes = &mut cache.executor.grown_bytes;
         if !self.is_full || !pool.evictions_allowed() {
             *grown_bytes = 0;
