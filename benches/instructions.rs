@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use tessera_reactor::{Options, PartitionMode, Priority, Scheduling};
+use tessera_reactor::{Options, PartitionMode, Priority, Scheduling, SteeringMode};
 use tessera_sim::{Simulation, WireId};
 
 const CONNECTIONS: usize = 16;
@@ -39,6 +39,10 @@ struct Workload {
     items: usize,
     connections: usize,
     mode: PartitionMode,
+    /// Without it, requests for other reactors' keys are forwarded.
+    borrows: bool,
+    /// Each request is answered before the next is sent, so that it has its turns to itself.
+    is_sparse: bool,
     /// With `partition.rebalance` and `partition.hot_keys`.
     balances: bool,
     /// With the default `scheduler.policy`, or else with `queue-affinity`.
@@ -60,6 +64,8 @@ fn workloads() -> Vec<Workload> {
         items: ITEMS,
         connections: CONNECTIONS,
         mode: PartitionMode::SharedNothing,
+        borrows: false,
+        is_sparse: false,
         balances: true,
         schedules: true,
         priority: Priority::Normal,
@@ -96,6 +102,16 @@ fn workloads() -> Vec<Workload> {
     let staying_lone =
         Workload { name: "get, depth 1, no scheduling", depth: 1, bound: None, ..staying_get };
     let (items, connections) = (10 * ITEMS, 10 * CONNECTIONS);
+    let few = |name, verb| Workload {
+        reactors: 2,
+        connections: 2,
+        borrows: true,
+        is_sparse: true,
+        ..plain(name, verb, 1)
+    };
+    let many = |name, base| Workload { reactors: 64, connections: 64, ..scaled(name, base) };
+    let lone_get = few("lone get, two reactors", Verb::Get);
+    let lone_set = few("lone evicting set, two reactors", Verb::Insert);
     vec![
         plain("get, depth 1", Verb::Get, 1),
         get,
@@ -119,6 +135,12 @@ fn workloads() -> Vec<Workload> {
         Workload { items, ..scaled("set, ten times the items", set) },
         Workload { connections, ..scaled("get, ten times the connections", get) },
         Workload { connections, ..scaled("set, ten times the connections", set) },
+        Workload { name: "get, two reactors, borrowing", reactors: 2, borrows: true, ..get },
+        Workload { name: "set, two reactors, borrowing", reactors: 2, borrows: true, ..set },
+        lone_get,
+        many("lone get, 64 reactors", lone_get),
+        lone_set,
+        many("lone evicting set, 64 reactors", lone_set),
     ]
 }
 
@@ -182,15 +204,24 @@ fn count(workload: usize) -> Result<u64, Box<dyn std::error::Error>> {
 
 fn run(workload: Workload) {
     let Workload { verb, depth, reactors, items, connections, mode, balances, .. } = workload;
-    let memory_bytes = if matches!(verb, Verb::Insert) { 8 << 20 } else { 1 << 30 };
+    // Sixty-four reactors need more memory, and so more items to fill it.
+    let (memory_bytes, items) = match (verb, workload.is_sparse) {
+        (Verb::Insert, true) => (128 << 20, 12 * items),
+        (Verb::Insert, false) => (8 << 20, items),
+        _ => (1 << 30, items),
+    };
     let mut simulation = Simulation::new(Options {
         memory_bytes,
         reactor_groups: mode.groups(reactors, 1),
+        steering: if workload.borrows { SteeringMode::Adaptive } else { SteeringMode::Eventfd },
+        // So that owners go on lending, however busy they are.
+        oversubscribed: workload.borrows,
         rebalance: balances,
         hot_keys: balances,
         scheduling: match workload.schedules {
             true => {
-                Scheduling { nearest_reactors: vec![vec![0], vec![1]], ..Scheduling::default() }
+                let nearest_reactors = (0..reactors.max(2)).map(|one| vec![one]).collect();
+                Scheduling { nearest_reactors, ..Scheduling::default() }
             }
             false => tessera_sim::in_rotation(),
         },
@@ -220,9 +251,15 @@ fn run(workload: Workload) {
             let burst =
                 if matches!(verb, Verb::Multiget) { format!("get{burst}\r\n") } else { burst };
             simulation.wire(wire).send(burst.as_bytes());
+            if workload.is_sparse {
+                simulation.now_ns += BURST_NS;
+                settle_measuring_turns(&mut simulation);
+            }
         }
-        simulation.now_ns += BURST_NS * connections as u64;
-        measured(&mut simulation);
+        if !workload.is_sparse {
+            simulation.now_ns += BURST_NS * connections as u64;
+            measured(&mut simulation);
+        }
         let mut read = |wire: &WireId| simulation.wire(*wire).replies.drain(..).len();
         reply_bytes += wires.iter().map(&mut read).sum::<usize>();
     }
@@ -232,6 +269,19 @@ fn run(workload: Workload) {
         Verb::Overwrite | Verb::Insert => 8.0,
     };
     assert_eq!(reply_bytes as f64 / REQUESTS as f64, expected, "not all were hits, or stored");
+}
+
+/// Finding the reactor that has work is the kernel's job, and would grow with their number here.
+fn settle_measuring_turns(simulation: &mut Simulation) {
+    while let Some(reactor) = (0..simulation.reactors()).find(|&one| simulation.is_runnable(one)) {
+        measured_turn(simulation, reactor);
+        simulation.now_ns += 1000;
+    }
+}
+
+#[inline(never)]
+fn measured_turn(simulation: &mut Simulation, reactor: usize) {
+    simulation.turn(reactor, |bytes| bytes);
 }
 
 #[inline(never)]

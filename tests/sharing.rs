@@ -8,7 +8,7 @@ use support::{Server, eventually};
 fn only_requests_for_another_group_are_forwarded() {
     for (mode, groups) in [("nothing", 4), ("something", 2), ("everything", 1)] {
         let flags = format!("-t 4 --set partition.mode=shared-{mode} --set partition.group=2");
-        let mut server = Server::start(&flags);
+        let mut server = Server::start(&format!("{flags} --set steering.mode=eventfd"));
         if groups != 2 {
             server.await_log("partition.group has no effect");
         }

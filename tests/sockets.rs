@@ -60,7 +60,9 @@ fn requests_cross_cores_in_every_steering_mode(driver: &str) {
             |name| [0, 1].map(|id| client.stat("reactors", &format!("reactor{id}_{name}")));
         assert_eq!(sum("received"), [500, 500]);
         assert_eq!(sum("executed").iter().sum::<i64>(), 1000);
-        assert!(sum("forwarded").iter().all(|count| (150..350).contains(count)));
+        let [forwarded, borrowed] = ["forwarded", "borrowed"].map(&mut sum);
+        assert!((0..2).all(|id| (150..350).contains(&(forwarded[id] + borrowed[id]))));
+        assert!(borrowed.iter().all(|&count| (count > 0) == (mode == "adaptive")), "{borrowed:?}");
         assert!(mode != "busy-poll" || sum("wakeups") == [0, 0]);
     }
 }

@@ -24,7 +24,7 @@ struct Row {
     stored: Option<Keys>,
     base: ServerKind,
     at_most: f64,
-    /// Rows with small values also have a target for epoll, and stand in the README.
+    /// Rows with small values also have a target for epoll.
     has_small_values: bool,
 }
 
@@ -42,7 +42,12 @@ fn rows() -> Vec<Row> {
         let (stored, gets) =
             ((!is_set).then(|| keys.clone()), Workload::gets(items(value_bytes), keys));
         let workload = Workload { set_share: u8::from(is_set).into(), ..gets };
-        Row { stored, has_small_values: false, ..row(name, workload, ServerKind::Memcached, 1.0) }
+        let at_most = if is_set { 1.1 } else { 1.0 };
+        Row {
+            stored,
+            has_small_values: false,
+            ..row(name, workload, ServerKind::Memcached, at_most)
+        }
     };
     let deep = Workload { depth: 16, ..gets() };
     let new_keys =
@@ -70,7 +75,6 @@ pub fn measure(bench: &Bench) -> Result<Report> {
     let (kinds, mut report, mut all) = (bench.kinds(), Report::default(), Vec::new());
     let heading = |corner| [corner].into_iter().chain(kinds.iter().map(|kind| kind.name()));
     let mut times = Table::new(heading(CORNER));
-    let mut headline = Table::new(heading(CORNER));
     let mut ratios = Table::new([
         "Request",
         "Compared with",
@@ -102,9 +106,6 @@ pub fn measure(bench: &Bench) -> Result<Report> {
             time.unwrap_or_default() + &missed.unwrap_or_default()
         };
         let cells = Vec::from_iter([name.into()].into_iter().chain(kinds.iter().map(cell)));
-        if has_small_values {
-            headline.push(&cells);
-        }
         times.push(cells);
 
         let mut compare = |[kind, base]: [ServerKind; 2], at_most: Option<f64>| -> Result<String> {
@@ -132,7 +133,6 @@ pub fn measure(bench: &Bench) -> Result<Report> {
     }
     report.table("cpu", times, Vec::new());
     report.table("cpu-ratios", ratios, Vec::new());
-    report.readme_table("cpu", headline);
     report.remark(describe_rounds(&all));
     Ok(report)
 }

@@ -7,6 +7,8 @@
 mod balance;
 mod cpu;
 mod elastic;
+mod everyday;
+mod first_trial;
 mod flood;
 #[allow(unsafe_code)]
 mod floor;
@@ -14,6 +16,8 @@ mod hogs;
 mod latency;
 mod misses;
 mod mutilate;
+mod one_shots;
+mod overwrites;
 mod prediction;
 mod priorities;
 mod ramp;
@@ -87,6 +91,10 @@ struct Args {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Section {
+    Everyday,
+    FirstTrial,
+    OneShots,
+    Overwrites,
     Cpu,
     Latency,
     Mutilate,
@@ -159,7 +167,9 @@ impl Bench {
             Section::Priorities | Section::Scheduling | Section::Balance => None,
             Section::Elastic | Section::Ramp | Section::Restart => None,
             _ if self.args.memcached.is_none() => Some("--memcached"),
-            Section::Mutilate if self.args.mutilate.is_none() => Some("--mutilate"),
+            Section::Mutilate | Section::FirstTrial if self.args.mutilate.is_none() => {
+                Some("--mutilate")
+            }
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
             Section::Hogs if self.args.arbiter.is_none() => Some("--arbiter"),
             _ => None,
@@ -168,6 +178,10 @@ impl Bench {
 
     fn measure(&self, section: Section) -> Result<Report> {
         match section {
+            Section::Everyday => everyday::measure(self),
+            Section::FirstTrial => first_trial::measure(self),
+            Section::OneShots => one_shots::measure(self),
+            Section::Overwrites => overwrites::measure(self),
             Section::Cpu => cpu::measure(self),
             Section::Latency => latency::measure(self),
             Section::Mutilate => mutilate::measure(self),

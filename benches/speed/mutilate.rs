@@ -7,7 +7,7 @@ use tessera_load::report::{Axis, Curve, Plot, Table, Varied, Verb, number, text}
 use tessera_load::{Spread, Target};
 
 use crate::report::Report;
-use crate::servers::{ServerKind, ServerSet};
+use crate::servers::{Server, ServerKind, ServerSet};
 use crate::{Bench, ITEMS, KEY_BYTES, Result, VALUE_BYTES, describe_items, gets};
 
 const CONNECTIONS: [usize; 6] = [24, 48, 96, 192, 288, 384];
@@ -21,6 +21,7 @@ pub fn measure(bench: &Bench) -> Result<Report> {
     let mut kinds = bench.kinds();
     kinds.retain(|&kind| kind != ServerKind::TesseraOnEpoll);
     let servers = ServerSet::new(bench, &kinds, &gets())?;
+    let servers = Vec::from_iter(servers.iter());
     let targets: Vec<_> = servers.iter().map(|server| &server.target).collect();
     let place = |kind: ServerKind| targets.iter().position(|target| target.name == kind.name());
     let places = [ServerKind::Tessera, ServerKind::Memcached, ServerKind::Floor].map(place);
@@ -47,7 +48,7 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         for round in 0..bench.rounds().div_ceil(5) {
             for turn in 0..targets.len() {
                 let number = if round % 2 == 0 { turn } else { targets.len() - 1 - turn };
-                let (tails, busy_share) = run(bench, targets[number], connections)?;
+                let (tails, busy_share) = run(bench, servers[number], connections)?;
                 rounds[number].push(tails);
                 busy_shares.extend((number == ours).then_some(busy_share));
             }
@@ -86,30 +87,35 @@ pub fn measure(bench: &Bench) -> Result<Report> {
 }
 
 /// One second of load. Also gives the share of it in which the server was running.
-fn run(bench: &Bench, target: &Target, connections: usize) -> Result<(Tails, f64)> {
+fn run(bench: &Bench, server: &Server, connections: usize) -> Result<(Tails, f64)> {
     let flags = format!(
-        "--server {} --noload --records {ITEMS} --keysize {KEY_BYTES} --valuesize {VALUE_BYTES} \
-         --update {SET_SHARE} --depth 1 --connections {connections} --time 1",
-        target.address
+        "--noload --records {ITEMS} --keysize {KEY_BYTES} --valuesize {VALUE_BYTES} \
+         --update {SET_SHARE} --depth 1 --connections {connections} --time 1"
     );
-    let pid = nix::unistd::Pid::from_raw(target.pid.ok_or("no process")?);
-    let cpu_time = || nix::time::clock_getcpuclockid(pid)?.now().map(Duration::from);
-    let (started, cpu_before) = (Instant::now(), cpu_time()?);
+    let (target, cpu_before) = (&server.target, server.cpu_time()?);
+    let output = output(bench, target, &flags)?;
+    match ["read", "update"].map(|row| p99_us(&output, row)) {
+        [Some(gets), Some(sets)] if output.contains("Misses = 0 ") => {
+            Ok(([gets, sets], (server.cpu_time()? - cpu_before).as_secs_f64()))
+        }
+        _ => Err(format!("mutilate failed or missed on {}:\n{output}", target.name).into()),
+    }
+}
+
+pub fn p99_us(output: &str, row: &str) -> Option<f64> {
+    output.lines().find(|line| line.starts_with(row))?.split(' ').next_back()?.parse().ok()
+}
+
+pub fn output(bench: &Bench, target: &Target, flags: &str) -> Result<String> {
+    let (started, flags) = (Instant::now(), format!("--server {} {flags}", target.address));
     let mut command = Command::new(bench.args.mutilate.as_ref().ok_or("no mutilate")?);
     let mut child = command.args(flags.split_whitespace()).stdout(Stdio::piped()).spawn()?;
     // It waits for ever for a reply that it does not understand.
     while child.try_wait()?.is_none() {
-        std::thread::sleep(Duration::from_millis(400));
+        std::thread::sleep(Duration::from_millis(100));
         if started.elapsed() > TIMEOUT {
             child.kill()?;
         }
     }
-    let output = String::from_utf8(child.wait_with_output()?.stdout)?;
-    let p99 = |row| output.lines().find(|line| line.starts_with(row))?.split(' ').next_back();
-    match ["read", "update"].map(|row| p99(row)?.parse().ok()) {
-        [Some(gets), Some(sets)] if output.contains("Misses = 0 ") => {
-            Ok(([gets, sets], (cpu_time()? - cpu_before).as_secs_f64()))
-        }
-        _ => Err(format!("mutilate failed or missed on {}:\n{output}", target.name).into()),
-    }
+    Ok(String::from_utf8(child.wait_with_output()?.stdout)?)
 }

@@ -73,6 +73,8 @@ fn forecast(options: &Options, costs: &Costs) -> f64 {
         options: Options { steering: SteeringMode::Adaptive, spin_us: 10_000, ..options.clone() },
         traffic: Traffic { keys, key_bytes, value_bytes, set_share: 0.0, depth: BATCH },
         connections_per_reactor: CONNECTIONS,
+        memory_bytes: None,
+        rate_per_reactor: None,
         measured_ns: 10_000_000,
         seed: 1,
     };

@@ -177,6 +177,10 @@ impl Server {
         Ok(lines.iter().filter_map(|line| line.split_once(&name)?.1.parse().ok()).collect())
     }
 
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(nix::time::clock_getcpuclockid(Pid::from_raw(self.child.id() as i32))?.now()?.into())
+    }
+
     pub fn peak_resident_bytes(&self) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));

@@ -1,5 +1,5 @@
 //! Each key is linearizable in every mode, while partitions and connections move, keys are
-//! replicated and reactors are parked all the time.
+//! replicated, owners begin and cease to lend, and reactors are parked all the time.
 
 mod checker;
 mod session;
@@ -11,7 +11,7 @@ use std::num::NonZeroU16;
 use std::sync::atomic::AtomicU64;
 
 use fastrand::Rng;
-use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling};
+use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling, SteeringMode};
 use tessera_sim::Simulation;
 
 use crate::session::{Session, check};
@@ -33,7 +33,10 @@ fn in_the_simulation() {
                 ("copy_reads", 1000),
                 ("migrations", 1000),
                 ("parks", 100),
-            ] {
+            ]
+            .into_iter()
+            .chain((mode == PartitionMode::SharedNothing).then_some(("borrowed", 1000)))
+            {
                 let counts = stats
                     .lines()
                     .filter_map(|line| line.split_once(stat)?.1.trim().parse::<u64>().ok());
@@ -54,6 +57,11 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
         partitions: NonZeroU16::new(reactors * rng.u16(1..=2)).unwrap(),
         memory_bytes: 2 << 20,
         churn: true,
+        steering: if seed.is_multiple_of(4) {
+            SteeringMode::Eventfd
+        } else {
+            SteeringMode::Adaptive
+        },
         elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(200_000), ..Elastic::new(1) }),
         ring_slots: 2,
         hash_seed: seed,

@@ -7,6 +7,7 @@ mod metrics;
 mod namespace;
 mod preflight;
 mod reload;
+mod shared_cpus;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;

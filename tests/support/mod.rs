@@ -131,6 +131,11 @@ impl Server {
             let count: i64 = self.connect().by_reactor(stat).iter().sum();
             assert!(!is_forced || count > often, "only {count} {stat} with {flags}");
         }
+        for stat in ["borrowed", "forwarded"] {
+            let count: i64 = self.connect().by_reactor(stat).iter().sum();
+            let is_forced = churns && !flags.contains("partition.mode");
+            assert!(!is_forced || count > often, "only {count} {stat} with {flags}");
+        }
     }
 
     pub fn pid(&self) -> u32 {

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod cgroup;
+mod cpu_time;
 mod cpus;
 mod failure;
 pub mod files;
@@ -19,6 +20,7 @@ mod topology;
 
 use std::path::{Path, PathBuf};
 
+pub use cpu_time::CpuTimes;
 pub use cpus::Cpus;
 pub use failure::Failure;
 pub use irqbalance::Irqbalance;

@@ -78,19 +78,30 @@ impl Target {
     }
 
     /// `None` if the server has no such statistics.
-    fn reported_cpu_time(&self) -> Option<Duration> {
-        const PATIENCE: Duration = Duration::from_secs(1);
-        const MAX_BYTES: u64 = 1 << 20;
-        let mut socket = self.connect(PATIENCE).ok()?;
-        socket.set_read_timeout(Some(PATIENCE)).ok()?;
-        socket.write_all(b"stats\r\n").ok()?;
-        let lines = BufReader::new(socket.take(MAX_BYTES)).lines().map_while(Result::ok);
-        let times = lines.take_while(|line| line.starts_with("STAT ")).filter_map(|line| {
-            let (name, seconds) = line.rsplit_once(' ')?;
-            let is_time = matches!(name, "STAT rusage_user" | "STAT rusage_system");
+    pub(crate) fn reported_cpu_time(&self) -> Option<Duration> {
+        let times = self.stats("stats").into_iter().filter_map(|(name, seconds)| {
+            let is_time = matches!(&*name, "rusage_user" | "rusage_system");
             Duration::try_from_secs_f64(seconds.parse().ok().filter(|_| is_time)?).ok()
         });
         times.reduce(Duration::saturating_add)
+    }
+
+    /// Names and values. There are none if the server does not know the command.
+    pub(crate) fn stats(&self, command: &str) -> Vec<(String, String)> {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        const MAX_BYTES: u64 = 1 << 20;
+        let ask = || {
+            let mut socket = self.connect(PATIENCE).ok()?;
+            socket.set_read_timeout(Some(PATIENCE)).ok()?;
+            socket.write_all(format!("{command}\r\n").as_bytes()).ok()?;
+            Some(BufReader::new(socket.take(MAX_BYTES)).lines().map_while(Result::ok))
+        };
+        let parse = |line: String| {
+            let stat = line.strip_prefix("STAT ")?;
+            let (name, value) = stat.split_once(' ').unwrap_or((stat, ""));
+            Some((name.into(), value.into()))
+        };
+        ask().into_iter().flatten().map_while(parse).collect()
     }
 }
 

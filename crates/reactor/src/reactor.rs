@@ -370,7 +370,7 @@ impl Reactor {
     }
 
     pub fn work(&self) -> Work {
-        Work::new(&self.turn.counters, self.shard.counters())
+        Work::new(&self.turn.counters, &self.shard)
     }
 
     pub fn active_reactors(&self) -> u16 {

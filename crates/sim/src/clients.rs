@@ -1,4 +1,4 @@
-//! RequestGenerator of a cache that holds all their keys.
+//! What simulated clients send.
 
 use std::io::Write;
 
@@ -30,6 +30,16 @@ impl Traffic {
 
     pub(crate) fn multiget_bytes(&self, keys: usize) -> usize {
         keys * (self.hit_bytes() - END_BYTES) + END_BYTES
+    }
+
+    /// Whether these are the replies to a whole burst, once all of them have been sent.
+    pub(crate) fn is_answered(&self, replies: &[u8], hit_bytes: usize) -> bool {
+        let skip_reply = |start: usize, _| match replies.get(start)? {
+            b'V' => Some(start + hit_bytes),
+            b'E' => Some(start + END_BYTES),
+            _ => Some(start + STORED_BYTES),
+        };
+        (0..self.depth).try_fold(0, skip_reply) == Some(replies.len())
     }
 
     /// With memory to spare, so that no get misses.
@@ -90,19 +100,16 @@ impl RequestGenerator {
         Multigets { list, entry_bytes: 1 + self.traffic.key_bytes as usize }
     }
 
-    /// Sends a burst, and gives the bytes of its replies.
-    pub fn send_burst(&mut self, wire: &mut Wire) -> usize {
-        let mut sets = 0;
+    /// It also discards the replies to the last burst.
+    pub fn send_burst(&mut self, wire: &mut Wire) {
         for _ in 0..self.traffic.depth {
             let id = self.draw_key();
             let is_set = self.rng.random_bool(self.traffic.set_share);
             self.write(id, is_set);
-            sets += usize::from(is_set);
         }
         wire.replies.clear();
         wire.send(&self.burst);
         self.burst.clear();
-        sets * STORED_BYTES + (self.traffic.depth - sets) * self.traffic.hit_bytes()
     }
 
     fn draw_key(&mut self) -> u64 {

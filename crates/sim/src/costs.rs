@@ -4,6 +4,8 @@ use std::fmt;
 
 /// No step takes longer, so more is a mistake, and would make a run meaningless.
 const MAX_NS: f64 = 1e7;
+/// Files from earlier releases lack these. They are then zero, and a run that needs them says so.
+const OPTIONAL: [&str; 2] = ["eviction_kib", "sleep"];
 
 macro_rules! costs {
     ($($name:ident: $meaning:literal,)*) => {
@@ -28,7 +30,8 @@ costs! {
     first_lookup: "The cache misses at the start of a batch, which nothing overlaps",
     get: "A get, from parsing to its reply, on one reactor",
     set: "The same for a set",
-    copy_read: "The same for a get of a hot key's replica",
+    eviction_kib: "What a set in a full cache adds to that, for each KiB that is freed",
+    copy_read: "A get of a hot key's replica, from parsing to its reply",
     forward: "A steered get at its origin, without moving between CPUs",
     serve: "The same at its owner",
     ring_hop: "A batch's way out and back, at both ends, without moving between CPUs",
@@ -41,6 +44,7 @@ costs! {
     socket_kib: "Each KiB more",
     wakeup_call: "Waking another thread, for the caller",
     wakeup: "From that call until the other thread runs",
+    sleep: "The CPU time that a thread takes to fall asleep and to wake",
 }
 
 impl Costs {
@@ -48,7 +52,8 @@ impl Costs {
         let mut table: toml::Table = text.parse().map_err(|error| format!("{error}"))?;
         let mut costs = Self::default();
         for (name, _, cost) in costs.fields() {
-            let value = table.remove(name).ok_or(format!("{name} is missing"))?;
+            let value = table.remove(name).or(OPTIONAL.contains(&name).then_some(0.into()));
+            let value = value.ok_or(format!("{name} is missing"))?;
             let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));
             *cost = (number.filter(|ns| (0.0..=MAX_NS).contains(ns)))
                 .ok_or(format!("{name} must be 0 to {MAX_NS} nanoseconds"))?;

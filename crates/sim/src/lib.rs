@@ -18,8 +18,8 @@ mod wire;
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use tessera_reactor::{
@@ -93,7 +93,7 @@ pub struct Simulation {
     admission: Admission,
     drivers: Vec<SimDriver>,
     wires: Vec<Wire>,
-    clock_step_seconds: Arc<AtomicI64>,
+    kernel: Arc<Kernel>,
     pub now_ns: u64,
 }
 
@@ -103,11 +103,12 @@ impl Simulation {
 
     pub fn new(options: Options) -> Self {
         let contents = options.empty_contents();
-        let clock_step_seconds = Arc::default();
-        let process = NoProcess { clock_step_seconds: Arc::clone(&clock_step_seconds) };
+        let run_queue_ns = options.reactor_cpus.iter().map(|_| 0.into()).collect();
+        let kernel = Arc::new(Kernel { clock_step_seconds: 0.into(), run_queue_ns });
+        let process = NoProcess(Arc::clone(&kernel));
         let (admission, builders) = tessera_reactor::build(options, contents, Box::new(process));
         let drivers = builders.into_iter().map(|builder| SimDriver::new(builder.build())).collect();
-        Self { admission, drivers, wires: Vec::new(), clock_step_seconds, now_ns: 0 }
+        Self { admission, drivers, wires: Vec::new(), kernel, now_ns: 0 }
     }
 
     pub fn connect(&mut self) -> WireId {
@@ -166,7 +167,12 @@ impl Simulation {
 
     /// Sets the wall clock forward, or back if `seconds` is negative.
     pub fn step_wall_clock(&mut self, seconds: i64) {
-        self.clock_step_seconds.fetch_add(seconds, Relaxed);
+        self.kernel.clock_step_seconds.fetch_add(seconds, Relaxed);
+    }
+
+    /// The reactor will be told that it has waited so much longer for its CPU.
+    pub fn add_run_queue_time(&mut self, reactor: usize, time: Duration) {
+        self.kernel.run_queue_ns[reactor].fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
     /// Call when the arbiter has changed a core grant.
@@ -226,9 +232,14 @@ impl Simulation {
     }
 }
 
-struct NoProcess {
-    clock_step_seconds: Arc<AtomicI64>,
+/// What a test has the kernel report.
+struct Kernel {
+    clock_step_seconds: AtomicI64,
+    /// By reactor.
+    run_queue_ns: Vec<AtomicU64>,
 }
+
+struct NoProcess(Arc<Kernel>);
 
 impl Process for NoProcess {
     fn id(&self) -> u32 {
@@ -243,18 +254,18 @@ impl Process for NoProcess {
         Duration::ZERO
     }
 
-    fn run_queue_time(&self, _: ReactorId) -> Option<Duration> {
-        None
+    fn run_queue_time(&self, reactor: ReactorId) -> Option<Duration> {
+        Some(Duration::from_nanos(self.0.run_queue_ns[reactor.index()].load(Relaxed)))
     }
 
     fn set_floating(&self, _: ReactorId, _: bool) -> bool {
-        false
+        true
     }
 
     fn buffers_freed(&self, _: usize) {}
 
     fn clock_step_seconds(&self) -> i64 {
-        self.clock_step_seconds.load(Relaxed)
+        self.0.clock_step_seconds.load(Relaxed)
     }
 
     fn verbosity(&self) -> u32 {

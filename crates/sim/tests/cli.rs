@@ -38,7 +38,8 @@ fn time_follows_the_costs() {
     let (get, set, forward, serve) = (1000.0, 1000.0, 500.0, 1000.0);
     let costs = Costs { turn: 10.0, get, set, forward, serve, ..Costs::default() };
     std::fs::write(&file, costs.to_string()).unwrap();
-    let run = format!("--costs {} -c 4 --milliseconds 30 --no-rebalance", file.path().display());
+    let flags = "-c 4 --milliseconds 30 --no-rebalance --steering busy-poll";
+    let run = format!("--costs {} {flags}", file.path().display());
     let one_key =
         "-t 4 --popularity hot:1:1 --no-hot-keys --modes shared-nothing,shared-everything";
     // Half of two reactors' requests cost half as much again. One key is served by one CPU at a
@@ -52,6 +53,41 @@ fn time_follows_the_costs() {
             rates.len() == 2 && rates.iter().zip(expected).all(is_near),
             "{arguments}: {rates:?}"
         );
+    }
+}
+
+#[test]
+fn eviction_takes_time_and_so_does_sleeping() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let (get, set, eviction_kib, sleep) = (1000.0, 1000.0, 4000.0, 5000.0);
+    let costs = Costs { turn: 10.0, get, set, eviction_kib, sleep, ..Costs::default() };
+    std::fs::write(&file, costs.to_string()).unwrap();
+    let figure = |arguments: &str, column: usize| -> f64 {
+        let costs = file.path().display();
+        let table =
+            sim(&format!("run --costs {costs} --modes shared-nothing {arguments}")).unwrap();
+        let row = table.lines().find(|line| line.starts_with("shared-")).unwrap();
+        row.split_whitespace().nth(column).unwrap().parse().unwrap()
+    };
+    // Nearly each set frees a quarter of a KiB.
+    let evicting = figure("-t 1 -s 1 -k 200000 -m 4", 2);
+    assert!((0.45..0.6).contains(&evicting), "{evicting}");
+    // A borrower sleeps once for a request. Three in four of those that are steered add two sleeps.
+    let light = "-t 4 -k 2000 -d 1 -r 2k --milliseconds 200";
+    let [borrowing, steering] =
+        ["adaptive", "eventfd"].map(|mode| figure(&format!("{light} --steering {mode}"), 8));
+    assert!((5.5..6.5).contains(&borrowing) && steering > 12.0, "{borrowing} {steering}");
+}
+
+#[test]
+fn a_file_of_costs_from_an_earlier_release_still_serves() {
+    let (file, costs) = (tempfile::NamedTempFile::new().unwrap(), std::fs::read_to_string(COSTS));
+    let costs = costs.unwrap().replace("\nsleep =", "\n#").replace("\neviction_kib =", "\n#");
+    std::fs::write(&file, costs).unwrap();
+    let run = |more| sim(&format!("run --costs {} -t 2 -k 2000{more}", file.path().display()));
+    assert!(run("").unwrap().contains("shared-nothing"));
+    for more in [" -m 64", " -r 1k"] {
+        assert!(run(more).unwrap_err().contains("calibrate again"));
     }
 }
 
@@ -107,6 +143,7 @@ fn bad_input_is_named() {
         (good.clone(), "--modes shared", "shared-everything"),
         (good.clone(), "--popularity zipf", "zipf:EXPONENT"),
         (good.clone(), "-k 100000000", "fewer --keys"),
+        (good.clone(), "-t 64 -m 8", "--memory of 128 at least"),
     ] {
         std::fs::write(&file, costs).unwrap();
         let error = sim(&format!("run --costs {} {arguments}", file.path().display())).unwrap_err();

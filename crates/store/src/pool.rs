@@ -273,6 +273,11 @@ impl Pool {
         own_bytes / (self.block_bytes + BLOCK_OVERHEAD_BYTES)
     }
 
+    /// How many blocks writes have taken since the start.
+    pub fn written_blocks(&self) -> u64 {
+        self.exact.tick.load(Relaxed)
+    }
+
     pub fn used_blocks(&self) -> usize {
         self.exact.used.load(Relaxed)
     }

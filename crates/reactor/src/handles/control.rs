@@ -86,6 +86,11 @@ impl ControlHandle {
         self.post_to_all(|| ControlMessage::Frontend(frontend::Message::Phase(Phase::Halted)))
     }
 
+    /// For the simulator: how many blocks writes have taken from the pool.
+    pub fn written_blocks(&self) -> u64 {
+        self.shared.pool.written_blocks()
+    }
+
     /// For tests and the simulator: borrows a partition, as a reactor would that is then taken off
     /// its CPU. The function that this gives lets go of it. `None` if it cannot be borrowed now.
     pub fn borrow_partition(&self, id: u16) -> Option<impl FnOnce() -> Option<ReactorId>> {

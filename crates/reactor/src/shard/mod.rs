@@ -289,10 +289,21 @@ impl Shard {
         self.cache.catch_up(turn);
         self.cache.table.give_up()
     }
+}
 
+/// For the simulator.
+impl Shard {
     /// From the first call on, this gets the partition of each job that is done under a lock.
     pub fn locked_jobs(&mut self) -> &mut Vec<u16> {
         self.cache.table.locked_jobs.get_or_insert_default()
+    }
+
+    pub fn freed_bytes(&self) -> u64 {
+        self.reclaimer.freed_bytes()
+    }
+
+    pub fn hints_read(&self) -> u64 {
+        self.reclaimer.hints_read()
     }
 }
 

@@ -16,11 +16,17 @@ pub(super) struct PeerSummaries {
     /// Node `n` merges `2n` and `2n + 1`. The leaves begin at `reactors`, and ours stays empty.
     tree: Box<[EvictionSummary]>,
     next: usize,
+    reads: u64,
 }
 
 impl PeerSummaries {
     pub fn new(us: ReactorId, reactors: usize) -> Self {
-        Self { us, reactors, tree: vec![EvictionSummary::default(); 2 * reactors].into(), next: 0 }
+        let tree = vec![EvictionSummary::default(); 2 * reactors].into();
+        Self { us, reactors, tree, next: 0, reads: 0 }
+    }
+
+    pub fn reads(&self) -> u64 {
+        self.reads
     }
 
     #[inline]
@@ -50,6 +56,7 @@ impl PeerSummaries {
 
     /// False if it was already known.
     pub fn read(&mut self, peer: ReactorId, hints: &EvictionHints, flush_epoch: u32) -> bool {
+        self.reads += 1;
         let (summary, mut node) =
             (hints.read(peer.index(), flush_epoch), self.reactors + peer.index());
         let is_news = std::mem::replace(&mut self.tree[node], summary) != summary;

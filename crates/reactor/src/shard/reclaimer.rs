@@ -75,6 +75,7 @@ pub(super) struct Reclaimer {
     /// From the first to the latest time that nothing could be freed.
     exhausted_ns: Option<Range<u64>>,
     orphans_since_ns: Option<u64>,
+    freed_bytes: u64,
 }
 
 /// When the writes that found no memory in this turn should try again.
@@ -98,7 +99,16 @@ impl Reclaimer {
             fruitless_steps: 0,
             exhausted_ns: None,
             orphans_since_ns: None,
+            freed_bytes: 0,
         }
+    }
+
+    pub fn freed_bytes(&self) -> u64 {
+        self.freed_bytes
+    }
+
+    pub fn hints_read(&self) -> u64 {
+        self.peers.reads()
     }
 
     #[inline(always)]
@@ -300,6 +310,7 @@ impl Reclaimer {
                 self.fruitless_steps.max(u32::from(need.urgent) * PATIENCE_STEPS);
             return false;
         };
+        self.freed_bytes += gained as u64;
         // A small remainder is let go, or it would cost a whole item.
         let remainder = need.debt_bytes.saturating_sub(gained);
         need.debt_bytes = if remainder < gained / 2 { 0 } else { remainder };

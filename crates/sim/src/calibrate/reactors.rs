@@ -16,12 +16,16 @@ const DEPTH: usize = 16;
 const REQUESTS: usize = 1 << 15;
 const LONE_REQUESTS: usize = 1 << 11;
 const IDLE_REACTORS: u16 = 17;
+/// About half of what an item takes.
+const MEMORY_PER_ITEM_WHEN_FULL: usize = 128;
 
 pub(super) struct Testbeds {
     one: Testbed,
     /// Loaded with keys that the other reactor owns.
     two: Testbed,
     shared: Testbed,
+    /// Loaded with keys that it has never seen.
+    full: Testbed,
     many: Simulation,
 }
 
@@ -58,7 +62,12 @@ impl Testbeds {
         };
         let keys = Keys::Among(Arc::new((0..items).filter(is_foreign).collect()));
         let reactor_groups = PartitionMode::SharedEverything.groups(2, 2);
+        let small = Some((items as usize * MEMORY_PER_ITEM_WHEN_FULL).max(4 << 20));
         Self {
+            full: Testbed {
+                keys: Keys::Uniform { count: 1 << 40 },
+                ..Testbed::with_memory(crate::options(1), items, small)
+            },
             one: Testbed::new(crate::options(1), items),
             shared: Testbed::new(Options { reactor_groups, ..steady.clone() }, items),
             two: Testbed { keys, ..Testbed::new(steady, items) },
@@ -77,6 +86,13 @@ impl Testbeds {
         costs.first_lookup = lone - costs.turn - costs.connection - costs.get;
         costs.set = self.one.play(Load { set_share: 1.0, ..DEEP }, None)[0] - overhead;
 
+        let freed_kib =
+            |full: &Testbed| full.simulation.drivers[0].reactor.work().freed_bytes >> 10;
+        let kib_before = freed_kib(&self.full);
+        let evicting = self.full.play(Load { set_share: 1.0, ..DEEP }, None)[0] - overhead;
+        let kib_per_set = (freed_kib(&self.full) - kib_before).max(1) as f64 / REQUESTS as f64;
+        costs.eviction_kib = (evicting - costs.set) / kib_per_set;
+
         let [origin, owner] = self.two.play(DEEP, None);
         (costs.forward, costs.serve) = (origin - overhead, owner);
         // The origin has two turns for each, and the owner one.
@@ -94,9 +110,14 @@ impl Testbeds {
 
 impl Testbed {
     fn new(options: Options, items: u64) -> Self {
+        Self::with_memory(options, items, None)
+    }
+
+    /// Without a limit, it holds all the items.
+    fn with_memory(options: Options, items: u64, memory_bytes: Option<usize>) -> Self {
         let keys = Keys::Uniform { count: items };
         let traffic = traffic(keys.clone(), DEEP);
-        let memory_bytes = traffic.memory_bytes() as usize;
+        let memory_bytes = memory_bytes.unwrap_or(traffic.memory_bytes() as usize);
         let mut simulation = Simulation::new(Options { memory_bytes, ..options });
         (0..CONNECTIONS * simulation.reactors()).for_each(|_| _ = simulation.connect());
         RequestGenerator::new(traffic, 0).fill(&mut simulation);

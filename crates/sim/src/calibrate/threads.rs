@@ -8,13 +8,14 @@ use std::sync::{Barrier, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::EventFd;
+use nix::time::ClockId;
 use rtrb::RingBuffer;
 
 use super::{mean_ns, pin};
 use crate::Costs;
 
 const TRIPS: u32 = 2000;
-const WAKEUPS: u32 = 100;
+const WAKEUPS: u32 = 500;
 /// About a batch's replies.
 const CHUNK_LINES: usize = 128;
 
@@ -53,8 +54,12 @@ pub(super) fn measure(other_cpu: usize, costs: &mut Costs) -> io::Result<()> {
         Ok(back.read().map(drop)?)
     };
     let answer = || Ok(there.read().and_then(|_| back.write(1)).map(drop)?);
+    let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+    let cpu_time_before = cpu_time()?;
     costs.wakeup = together(other_cpu, WAKEUPS, wake, answer)? / 2.0;
-    costs.wakeup_call = calling.as_nanos() as f64 / f64::from(WAKEUPS);
+    let sleeping = (cpu_time()? - cpu_time_before).saturating_sub(calling);
+    [costs.wakeup_call, costs.sleep] =
+        [calling, sleeping].map(|time| time.as_nanos() as f64 / f64::from(WAKEUPS));
     Ok(())
 }
 

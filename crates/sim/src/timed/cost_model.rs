@@ -49,6 +49,10 @@ impl CostModel {
         self.costs.wakeup as u64
     }
 
+    pub fn sleep_ns(&self) -> u64 {
+        self.costs.sleep as u64
+    }
+
     pub fn of_turn(
         &self,
         work: &Work,
@@ -60,7 +64,8 @@ impl CostModel {
         let kept = work.received - work.forwarded;
         // A batch that waits for free memory is counted as received only when it ends.
         let (local, served) = (kept - work.replica_reads, work.executed.saturating_sub(kept));
-        let writing_ns = work.stores as f64 * (costs.set - costs.get).max(0.0);
+        let writing_ns = work.stores as f64 * (costs.set - costs.get).max(0.0)
+            + work.freed_bytes as f64 / 1024.0 * costs.eviction_kib;
         let hops = (work.batches_forwarded + work.batches_served) as f64;
         let total_ns = costs.turn
             + self.peers * costs.peer
@@ -75,6 +80,7 @@ impl CostModel {
             + work.forwarded as f64 * (costs.forward + self.crossing_ns)
             + served as f64 * (costs.serve + self.crossing_ns)
             + hops * (costs.ring_hop / 2.0 + LINES_PER_HOP * costs.line_transfer)
+            + work.hints_read as f64 * costs.line_transfer
             + writing_ns;
         if locked_jobs == 0 {
             let batches = (work.batches_served + u64::from(local > 0)) as f64;

@@ -1,5 +1,9 @@
-//! Who holds each shared partition when. A real turn meets no other, so its locking is played
-//! again here, by the reactor's rule: wait for the first, and take the next while they are free.
+//! Who holds each partition's lock when, and who has the pool's counters. A real turn meets no
+//! other, so its locking is played again here, by the reactor's rule: wait for the first, and take
+//! the next while they are free.
+//!
+//! A borrower never waits. Its real turn is shown the partitions that are in use as it begins, and
+//! forwards the requests for those. Waits in the replay then only keep a partition to one user.
 
 use tessera_reactor::JOBS_PER_LOCKING;
 
@@ -14,6 +18,9 @@ pub(super) struct Locks {
     costs: Costs,
     /// By partition: when it is free, and the CPU that had it last.
     holds: Vec<(u64, usize)>,
+    /// `None` in the shared modes. Otherwise the partitions that may still be in use.
+    in_use: Option<Vec<u16>>,
+    pool_free_at_ns: u64,
     pub waited_ns: u64,
 }
 
@@ -33,8 +40,28 @@ impl LockedJobs {
 }
 
 impl Locks {
-    pub fn new(costs: &Costs, partitions: usize) -> Self {
-        Self { costs: *costs, holds: vec![(0, 0); partitions], waited_ns: 0 }
+    pub fn new(costs: &Costs, partitions: usize, are_waited_for: bool) -> Self {
+        let (holds, in_use) = (vec![(0, 0); partitions], (!are_waited_for).then(Vec::new));
+        Self { costs: *costs, holds, in_use, pool_free_at_ns: 0, waited_ns: 0 }
+    }
+
+    /// The partitions that a reactor would now fail to borrow.
+    pub fn unavailable(&mut self, now_ns: u64) -> &[u16] {
+        let Some(in_use) = &mut self.in_use else { return &[] };
+        in_use.retain(|&partition| self.holds[usize::from(partition)].0 > now_ns);
+        in_use
+    }
+
+    /// How long it takes to get so many blocks, and to give as many back. Each time, the line with
+    /// the pool's counters comes from another CPU, and only one can have it.
+    pub fn use_pool(&mut self, blocks: u64, now_ns: u64) -> u64 {
+        if blocks == 0 {
+            return 0;
+        }
+        let (calls, start_ns) = (2.0 * blocks as f64, self.pool_free_at_ns.max(now_ns));
+        self.pool_free_at_ns = start_ns + (calls * self.costs.line_transfer) as u64;
+        self.waited_ns += start_ns - now_ns;
+        self.pool_free_at_ns - now_ns + (calls * self.costs.lock) as u64
     }
 
     /// Waits, or does the jobs of one critical section. Gives how long that takes, or `None` if all
@@ -44,7 +71,8 @@ impl Locks {
         let busy_ns =
             |partition: &u16| self.holds[usize::from(*partition)].0.saturating_sub(now_ns);
         if let wait_ns @ 1.. = busy_ns(jobs.first()?) {
-            let lag_ns = if wait_ns > SPIN_NS { costs.wakeup } else { costs.lock_handover };
+            let has_slept = wait_ns > SPIN_NS && self.in_use.is_none();
+            let lag_ns = if has_slept { costs.wakeup } else { costs.lock_handover };
             self.waited_ns += wait_ns + lag_ns as u64;
             return Some(wait_ns + lag_ns as u64);
         }
@@ -62,6 +90,7 @@ impl Locks {
             + moved as f64 * lines * costs.line_transfer;
         held.iter()
             .for_each(|&partition| self.holds[partition] = (now_ns + section_ns as u64, cpu));
+        self.in_use.iter_mut().for_each(|in_use| in_use.extend(held.iter().map(|&one| one as u16)));
         pending.done += covered;
         Some(section_ns as u64)
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tessera_reactor::{Options, ReactorId, Work};
+use tessera_reactor::{ControlHandle, Options, ReactorId, Work};
 
 use super::cost_model::{CostModel, SocketCalls};
 use super::locks::{LockedJobs, Locks};
@@ -21,6 +21,7 @@ pub(super) struct SimMachine {
     /// Each CPU that is not asleep is in here once.
     schedule: BinaryHeap<Reverse<(u64, usize)>>,
     cost_model: CostModel,
+    control: ControlHandle,
 }
 
 #[derive(Default)]
@@ -28,6 +29,8 @@ pub(super) struct Cpu {
     pub work: Work,
     /// In turns that did work.
     pub busy_ns: u64,
+    /// All its CPU time: with spinning, and with falling asleep and waking.
+    pub awake_ns: u64,
     state: CpuState,
     /// What is left of its turn.
     locked_jobs: LockedJobs,
@@ -49,7 +52,7 @@ enum CpuState {
 }
 
 impl SimMachine {
-    /// With a connection for each receive source, and all the generator's keys in the cache.
+    /// With a connection for each receive source. All the generator's keys have been stored.
     pub fn new(
         options: Options,
         costs: &Costs,
@@ -57,8 +60,8 @@ impl SimMachine {
         receive_sources: impl Iterator<Item = Option<u32>>,
     ) -> Self {
         let (reactors, partitions) = (options.reactor_cpus.len(), options.partitions.get());
-        let memory_bytes = generator.traffic.memory_bytes() as usize;
-        let mut simulation = Simulation::new(Options { memory_bytes, ..options });
+        let waits_for_locks = options.reactor_groups.windows(2).any(|pair| pair[0] == pair[1]);
+        let mut simulation = Simulation::new(options);
         receive_sources.for_each(|source| _ = simulation.connect_to(0, source));
         generator.fill(&mut simulation);
         let cpus = simulation.drivers.iter_mut().map(|driver| {
@@ -69,7 +72,8 @@ impl SimMachine {
             cpus: cpus.collect(),
             schedule: (0..reactors).map(|cpu| Reverse((0, cpu))).collect(),
             cost_model: CostModel::new(costs, &generator.traffic, reactors),
-            locks: Locks::new(costs, partitions.into()),
+            locks: Locks::new(costs, partitions.into(), waits_for_locks),
+            control: simulation.admission.control_handle(),
             // Past the second in which it was filled, so that those requests are forgotten.
             skipped_ns: simulation.now_ns + 2_000_000_000,
             spin_ns: 0,
@@ -99,6 +103,7 @@ impl SimMachine {
                     })
                 }
             };
+            self.cpus[cpu].awake_ns += delay_ns.unwrap_or(self.cost_model.sleep_ns());
             self.schedule.extend(delay_ns.map(|delay_ns| Reverse((now_ns + delay_ns, cpu))));
         }
     }
@@ -115,8 +120,13 @@ impl SimMachine {
         let Simulation { drivers, wires, now_ns, .. } = &mut self.simulation;
         let (driver, cpu, mut sockets) =
             (&mut drivers[cpu], &mut self.cpus[cpu], SocketCalls::default());
+        let (control, blocks_before) = (&self.control, self.control.written_blocks());
+        let unavailable = self.locks.unavailable(since_ns).iter();
+        let held = Vec::from_iter(unavailable.filter_map(|&id| control.borrow_partition(id)));
         driver.work(wires, *now_ns, |bytes| sockets.add(bytes));
         std::mem::swap(&mut cpu.to_wake, &mut driver.woken);
+        cpu.to_wake.extend(held.into_iter().filter_map(|give_back| give_back()));
+        let pool_ns = self.locks.use_pool(control.written_blocks() - blocks_before, since_ns);
 
         let work = driver.reactor.work() - std::mem::replace(&mut cpu.work, driver.reactor.work());
         let is_idle = work == Work::default() && sockets == SocketCalls::default();
@@ -124,7 +134,7 @@ impl SimMachine {
         let partitions = std::mem::take(driver.reactor.locked_jobs());
         let cost = self.cost_model.of_turn(&work, &sockets, partitions.len(), cpu.to_wake.len());
         cpu.locked_jobs = LockedJobs::new(partitions, cost.locked_job_ns, work.stores > 0);
-        cost.unlocked_ns.ceil() as u64
+        cost.unlocked_ns.ceil() as u64 + pool_ns
     }
 
     /// False if it sleeps.

@@ -1,4 +1,4 @@
-//! RequestGenerator in an open loop, and how long they have waited.
+//! Clients in an open loop, and how long they have waited.
 
 use std::collections::VecDeque;
 
@@ -44,7 +44,9 @@ impl OpenLoop {
         let reactors = mix.options.reactor_cpus.len() as u16;
         let nearest_reactors = (0..reactors).map(|reactor| vec![reactor]).collect();
         let scheduling = Scheduling { nearest_reactors, ..mix.options.scheduling.clone() };
-        let options = Options { scheduling, hash_seed: mix.seed, ..mix.options.clone() };
+        let memory_bytes = mix.traffic.memory_bytes() as usize;
+        let options =
+            Options { scheduling, memory_bytes, hash_seed: mix.seed, ..mix.options.clone() };
         let mut generator = RequestGenerator::new(mix.traffic.clone(), mix.seed);
         let mut open_loop = Self::new(mix, &mut generator);
         let receive_cpus =

@@ -48,6 +48,8 @@ impl RampStudy {
             options: crate::spinning(self.reactors),
             traffic: SMALL_GETS,
             connections_per_reactor: self.connections_per_reactor,
+            memory_bytes: None,
+            rate_per_reactor: None,
             measured_ns: 50 * STEP_NS,
             seed: self.seed,
         };

@@ -1,5 +1,6 @@
 //! Behaviour that depends on time or on memory running out, played in virtual time.
 
+mod borrowing;
 mod cache;
 mod elastic;
 mod eviction;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tessera_load::report::{Plot, Point, Varied, json, number, text, whole};
 use tessera_load::{
-    Class, Clients, Limit, Objective, Pace, Rounds, Series, Target, Trace, Workload, highest_rate,
+    Class, Clients, Limit, Objective, Pace, Rounds, RunQueueReading, Series, Target, Trace,
+    Workload, highest_rate,
 };
 
 use crate::Failure;
@@ -50,13 +51,12 @@ pub fn execute(command: &Command, clients: &ClientArgs) -> Result<Report, Failur
         }
         Command::Run { server, time, requests, rate, mix, .. } => {
             let limit = requests.map_or(Limit::Time(*time), Limit::Requests);
-            let all = experiment(from_ref(server), mix, rate.rate, limit, ONCE)?.compare()?;
-            Ok(at_one_load(text::run(&all[0]), &all))
+            let experiment = experiment(from_ref(server), mix, rate.rate, limit, ONCE)?;
+            experiment.compare(|all| text::run(&all[0]))
         }
         Command::Compare { servers, rounds, round, rate, mix } => {
             let (limit, rounds) = (Limit::Time(round.time), round.rounds(*rounds));
-            let all = experiment(servers, mix, rate.rate, limit, rounds)?.compare()?;
-            Ok(at_one_load(text::comparison(&all), &all))
+            experiment(servers, mix, rate.rate, limit, rounds)?.compare(text::comparison)
         }
         Command::Sweep { servers, over, percentile, rounds, round, rate, mix } => {
             let rate = over.rates.as_ref().map(|rates| rates.0[0]).or(rate.rate);
@@ -83,10 +83,27 @@ pub fn execute(command: &Command, clients: &ClientArgs) -> Result<Report, Failur
 }
 
 impl<'a> Experiment<'a> {
-    fn compare(&self) -> Result<Vec<Series>, Failure> {
+    fn compare(&self, describe: fn(&[Series]) -> String) -> Result<Report, Failure> {
         self.fill()?;
         let mut runner = self.connect(self.clients.connections)?;
-        Ok(runner.measure("Measuring", &self.workload, self.limit, self.rounds)?)
+        let before = Vec::from_iter(self.servers.iter().map(RunQueueReading::take));
+        let all = runner.measure("Measuring", &self.workload, self.limit, self.rounds)?;
+        let mut report = at_one_load(describe(&all), &all);
+        for (place, (server, before)) in self.servers.iter().zip(before).enumerate() {
+            let readings = before.and_then(|before| Some((before, RunQueueReading::take(server)?)));
+            let ratio = readings.and_then(|(before, after)| after.wait_ratio(&before));
+            let is_shared = readings.map(|(before, after)| after.shows_shared_cpu(&before));
+            report.json["servers"][place]["cpu_wait_ratio"] = ratio.into();
+            report.json["servers"][place]["shares_cpu"] = is_shared.into();
+            if let (Some(ratio), Some(true)) = (ratio, is_shared) {
+                report.text += &format!(
+                    "Note on {}: it shares a CPU, with the generator, another program or its own \
+                     threads (it waited for one {ratio:.2} times as long as it ran).\n",
+                    server.name
+                );
+            }
+        }
+        Ok(report)
     }
 
     fn sweep(&self, over: &SweepArgs) -> Result<(Varied, Vec<Point>), Failure> {

@@ -3,8 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use tessera_reactor::{PartitionMode, Policy, Tuning};
+use tessera_reactor::{PartitionMode, Policy, SteeringMode, Tuning};
 use tessera_sim::Weight;
+
+const STEERING_MODES: &[(&str, SteeringMode)] = &[
+    ("adaptive", SteeringMode::Adaptive),
+    ("eventfd", SteeringMode::Eventfd),
+    ("busy-poll", SteeringMode::BusyPoll),
+];
 
 /// Simulates Tessera's real reactors on more cores than you have.
 #[derive(Parser)]
@@ -22,14 +28,15 @@ pub enum Command {
         /// [default: the first and the last that it may use]
         #[arg(long, value_name = "A,B")]
         cpus: Option<String>,
-        /// The cache's size, in items of 30 + 200 bytes. It takes about 800 bytes for each
+        /// The cache's size, in items of 30 + 200 bytes. It takes about 1000 bytes for each
         #[arg(long, default_value = "1000000", value_parser = value_parser!(u64).range(1000..=10_000_000))]
         items: u64,
         /// Each cost is the median of this many
         #[arg(long, default_value = "21", value_parser = value_parser!(u16).range(1..=1000))]
         rounds: u16,
     },
-    /// Simulate the highest throughput of each mode at each number of reactors
+    /// Simulate the highest throughput of each mode at each number of reactors, or with --rate
+    /// its CPU time
     Run(RunArgs),
     /// Simulate the latency and balance of each scheduler.policy, with light and heavy connections
     Schedule(ScheduleArgs),
@@ -114,6 +121,12 @@ pub struct RunArgs {
     pub reactors: Vec<u16>,
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "shared-nothing,shared-something,shared-everything", value_parser = one_of(PartitionMode::NAMED))]
     pub modes: Vec<PartitionMode>,
+    /// As steering.mode. Only adaptive borrows partitions
+    #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(STEERING_MODES))]
+    pub steering: SteeringMode,
+    /// As the server's -m, for a cache that is full [default: enough for all keys]
+    #[arg(short, long, value_name = "MIB", value_parser = value_parser!(u16).range(2..=8192))]
+    pub memory: Option<u16>,
     /// Reactors in a group of shared-something
     #[arg(long, default_value = "8", value_parser = value_parser!(u16).range(1..=512))]
     pub group: u16,
@@ -161,6 +174,9 @@ pub struct Workload {
     /// For each reactor
     #[arg(short, long, default_value = "32", value_parser = value_parser!(u16).range(1..=1024))]
     pub connections: u16,
+    /// Requests a second for each reactor, at random times [default: as many as it can take]
+    #[arg(short, long, value_parser = rate)]
+    pub rate: Option<f64>,
 }
 
 /// A parser that takes any name in the table, and lists them all if it is given another.

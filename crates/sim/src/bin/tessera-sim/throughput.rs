@@ -13,6 +13,7 @@ use crate::args::{RunArgs, Workload};
 
 const MAX_MEMORY_BYTES: u64 = 16 << 30;
 const MAX_IN_FLIGHT: usize = 1 << 22;
+const MIN_PARTITION_BYTES: usize = 64 << 10;
 /// The model is not more exact than this, so fewer reactors that come as close are as good.
 const NEARLY: f64 = 0.95;
 
@@ -21,6 +22,14 @@ type Row = (u16, PartitionMode, Forecast);
 pub fn run(run: &RunArgs) -> Result<()> {
     let costs = crate::read_costs(&run.costs)?;
     let traffic = traffic(run)?;
+    for (is_needed, name, cost) in [
+        (run.memory.is_some(), "eviction_kib", costs.eviction_kib),
+        (run.workload.rate.is_some(), "sleep", costs.sleep),
+    ] {
+        if is_needed && cost == 0.0 {
+            return Err(format!("this run needs the cost {name}; calibrate again").into());
+        }
+    }
     let indivisible =
         run.reactors.iter().find(|&&count| count > run.group && count % run.group != 0);
     if let Some(count) = indivisible.filter(|_| run.modes.contains(&PartitionMode::SharedSomething))
@@ -32,7 +41,7 @@ pub fn run(run: &RunArgs) -> Result<()> {
         run.reactors.iter().flat_map(|&count| run.modes.iter().map(move |&mode| (count, mode)));
     let simulate = |(count, mode)| (count, mode, scenario(run, &traffic, count, mode).run(&costs));
     let rows = Vec::from_iter(Vec::from_iter(cases).into_iter().progress().map(simulate));
-    crate::print(&report(&rows, run.group))?;
+    crate::print(&report(&rows, run))?;
     if let Some(path) = &run.plot {
         plot(run, &rows).write_with_caption(path, &caption(run))?;
     }
@@ -40,14 +49,19 @@ pub fn run(run: &RunArgs) -> Result<()> {
 }
 
 fn traffic(run: &RunArgs) -> Result<Traffic> {
-    let Workload { keys, ref popularity, sets, key_size, value_size, depth, connections } =
+    let Workload { keys, ref popularity, sets, key_size, value_size, depth, connections, .. } =
         run.workload;
     let keys = Keys::parse(popularity, keys)
         .map_err(|remedy| format!("--popularity {}: {remedy}", popularity.escape_debug()))?;
     let (key_bytes, value_bytes) = (key_size, value_size);
     let traffic = Traffic { keys, key_bytes, value_bytes, set_share: sets, depth: depth.into() };
     let reactors = run.reactors.iter().copied().max().unwrap_or(1);
-    if traffic.memory_bytes() > MAX_MEMORY_BYTES {
+    let each = run.modes.iter().map(|&mode| partitions_per_reactor(run, mode)).max().unwrap_or(1);
+    let least_mib = (usize::from(reactors * each) * MIN_PARTITION_BYTES).div_ceil(1 << 20);
+    if run.memory.is_some_and(|mib| usize::from(mib) < least_mib) {
+        return Err(format!("{reactors} reactors need a --memory of {least_mib} at least").into());
+    }
+    if run.memory.is_none() && traffic.memory_bytes() > MAX_MEMORY_BYTES {
         return Err(
             "the items are really stored, and would take over 8 GiB; give fewer --keys".into()
         );
@@ -60,9 +74,14 @@ fn traffic(run: &RunArgs) -> Result<Traffic> {
     Ok(traffic)
 }
 
+fn partitions_per_reactor(run: &RunArgs, mode: PartitionMode) -> u16 {
+    run.partitions.unwrap_or(mode.partitions_per_reactor())
+}
+
 fn scenario(run: &RunArgs, traffic: &Traffic, reactors: u16, mode: PartitionMode) -> Scenario {
-    let each = run.partitions.unwrap_or(mode.partitions_per_reactor());
+    let each = partitions_per_reactor(run, mode);
     let options = Options {
+        steering: run.steering,
         reactor_groups: mode.groups(reactors, run.group),
         partition_mode: mode,
         partitions: NonZeroU16::new(reactors * each).expect("both are 1 at least"),
@@ -74,23 +93,32 @@ fn scenario(run: &RunArgs, traffic: &Traffic, reactors: u16, mode: PartitionMode
         options,
         traffic: traffic.clone(),
         connections_per_reactor: run.workload.connections.into(),
+        memory_bytes: run.memory.map(|mib| usize::from(mib) << 20),
+        rate_per_reactor: run.workload.rate,
         measured_ns: run.milliseconds * 1_000_000,
         seed: run.seed,
     }
 }
 
-fn report(rows: &[Row], group: u16) -> String {
-    let heading = ["mode", "reactors", "simulated M requests/s", "busiest/mean"];
-    let mut table = Table::new(heading.into_iter().chain(["steered", "from copies", "lock waits"]));
-    for (reactors, mode, forecast) in rows {
-        let Forecast { steered_share, replica_share, lock_wait_share, .. } = forecast;
-        let figures = [forecast.requests_per_second / 1e6, forecast.busiest].map(number);
-        let shares = [steered_share, replica_share, lock_wait_share];
+fn report(rows: &[Row], run: &RunArgs) -> String {
+    let has_rate = run.workload.rate.is_some();
+    let heading = ["mode", "reactors", "simulated M requests/s", "busiest/mean"].into_iter();
+    let heading = heading.chain(["steered", "from copies", "lock waits", "borrowed"]);
+    let mut table = Table::new(heading.chain(has_rate.then_some("CPU µs/request")));
+    for (reactors, mode, one) in rows {
         let labels = [mode.name().into(), reactors.to_string()].into_iter();
-        table.push(
-            labels.chain(figures).chain(shares.map(|share| format!("{:.0}%", share * 100.0))),
-        );
+        let figures = [one.requests_per_second / 1e6, one.busiest].map(number);
+        let shares =
+            [one.steered_share, one.replica_share, one.lock_wait_share, one.borrowed_share];
+        let shares = shares.map(|share| format!("{:.0}%", share * 100.0));
+        let cpu = has_rate.then(|| number(one.cpu_ns_per_request / 1000.0));
+        table.push(labels.chain(figures).chain(shares).chain(cpu));
     }
+    let advice = if has_rate { String::new() } else { advice(rows, run.group) };
+    format!("Simulated, not measured.\n\n{table}{advice}")
+}
+
+fn advice(rows: &[Row], group: u16) -> String {
     let rate = |row: &&Row| row.2.requests_per_second;
     let best = rows.iter().map(|row| rate(&row)).fold(0.0, f64::max);
     let good = rows.iter().filter(|row| rate(row) >= best * NEARLY);
@@ -99,8 +127,7 @@ fn report(rows: &[Row], group: u16) -> String {
     let is_one_group = *mode == PartitionMode::SharedSomething && *reactors <= group;
     let mode = if is_one_group { PartitionMode::SharedEverything } else { *mode };
     format!(
-        "Simulated, not measured.\n\n{table}\n\
-         The fewest reactors within 5% of the best simulated throughput: {reactors}, in {}.\n",
+        "\nThe fewest reactors within 5% of the best simulated throughput: {reactors}, in {}.\n",
         mode.name()
     )
 }
@@ -124,6 +151,12 @@ fn caption(run: &RunArgs) -> String {
          {connections} connections, pipelined {depth} deep.",
         whole(keys)
     );
+    if let Some(rate) = run.workload.rate {
+        caption += &format!(" It is offered {} requests a second.", number(rate));
+    }
+    if let Some(mib) = run.memory {
+        caption += &format!(" The cache has {mib} MiB.");
+    }
     if run.modes.contains(&PartitionMode::SharedSomething) {
         caption += &format!(" Under shared-something, a group has {} reactors.", run.group);
     }

@@ -1,11 +1,42 @@
-//! Checks of CPU frequency, sleep states and quota.
+//! Checks of CPU frequency, sleep states and quota, and of who else uses the CPUs.
 
+use std::time::Duration;
+
+use tessera_host::Host;
 use tessera_reactor::SteeringMode;
 
 use super::{Context, Finding, Status, ok};
 
 /// About what a light request costs, from socket to socket. C1 and C1E are within it.
 const TOLERABLE_WAKEUP_US: u64 = 20;
+/// The kernel counts in steps of 10 ms.
+const SAMPLING_TIME: Duration = Duration::from_millis(300);
+const TOLERABLE_OTHER_LOAD: f64 = 0.2;
+
+pub fn sample_other_load(host: &Host) -> Vec<(usize, f64)> {
+    let earlier = host.cpu_times(env!("CARGO_BIN_NAME"));
+    std::thread::sleep(SAMPLING_TIME);
+    host.cpu_times(env!("CARGO_BIN_NAME")).shares_since(&earlier)
+}
+
+pub fn sharing(Context { plan, other_load, .. }: &Context<'_>) -> Finding {
+    let (layout, cpus) = (&plan.layout, plan.layout.used_cpus());
+    let load = |cpu| other_load.iter().find(|one| one.0 == cpu).map_or(0.0, |one| one.1);
+    let Some(shared) = cpus.filter(|cpu| load(cpu) > TOLERABLE_OTHER_LOAD) else {
+        return ok("no other program is busy on the reactors' CPUs just now");
+    };
+    let percent = shared.iter().map(load).fold(0.0, f64::max) * 100.0;
+    let detail = format!("other programs use CPUs {shared}, for up to {percent:.0}% of the time");
+    if !layout.pinned && cpus.count() - shared.count() >= layout.reactors {
+        return ok(format!("{detail}, and enough CPUs are left for the reactors"));
+    }
+    let remedy = if layout.pinned && !layout.may_float {
+        "move them with taskset, or name other CPUs in reactors.cpus: these reactors stay pinned"
+    } else {
+        "give them and the server CPUs of their own with taskset, or expect a longer tail of latency"
+    };
+    Status::Warn.because(detail, remedy)
+}
 
 pub fn governor(&Context { plan, host, .. }: &Context<'_>) -> Finding {
     let cpus = plan.layout.used_cpus();

@@ -41,6 +41,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("ports", start::ports),
     ("files", start::files),
     ("rights", start::rights),
+    ("shared_cpus", cpus::sharing),
 ];
 
 /// What the checks go by, so that tests can make up a host.
@@ -52,6 +53,8 @@ struct Context<'a> {
     max_open_files: u64,
     max_locked_bytes: u64,
     mapping_limit: Option<MappingLimit>,
+    /// Each CPU, with the share of its time that other programs take.
+    other_load: Vec<(usize, f64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,9 +80,11 @@ pub fn run(plan: Result<Plan, Failure>, as_json: bool) -> Result<ExitCode, Failu
     let hard_limit = |resource| {
         getrlimit(resource).map(|(_, hard)| hard).map_err(Failure::system("cannot read a limit"))
     };
+    let host = &Host::new("/");
     let context = Context {
         plan,
-        host: &Host::new("/"),
+        host,
+        other_load: cpus::sample_other_load(host),
         uring: uring::probe(plan.config.backend),
         max_open_files: hard_limit(Resource::RLIMIT_NOFILE)?,
         max_locked_bytes: hard_limit(Resource::RLIMIT_MEMLOCK)?,

@@ -24,10 +24,12 @@ const HEALTHY: Files = &[
     ("sys/class/net/eth0/device/msi_irqs/40", "msix"),
     ("sys/devices/system/cpu/cpu2/cpuidle/state1/name", "C6"),
     (WAKEUP, "2"),
+    ("proc/stat", "cpu2 0 0 0 0\ncpu3 0 0 0 0\n"),
     (GOVERNOR, "performance"),
     (HUGE_PAGES, "always [madvise] never"),
 ];
 const SWAP: (&str, &str) = ("proc/meminfo", "MemTotal: 4194304 kB\nSwapTotal: 2048 kB\n");
+const BUSY_CPU: (&str, &str) = ("later/proc/stat", "cpu2 1 0 0 29\ncpu3 10 0 5 15\n");
 const IRQBALANCE: (&str, &str) = ("proc/7/comm", "irqbalance\n");
 const MAY_RAISE: (&str, &str) = ("proc/self/status", "CapEff:\t0000000001000000\n");
 
@@ -46,7 +48,9 @@ fn examine(flags: &str, files: Files, uring: Option<Errno>) -> Vec<(&'static str
     let host = &Host::new(root.path());
     let plan = &Plan::on(command_line, host, &available).unwrap();
     let uring = uring.map_or(Result::Ok(()), |errno| Err(errno.into()));
+    let later = Host::new(root.path().join("later")).cpu_times("");
     let context = Context {
+        other_load: later.shares_since(&host.cpu_times("")),
         plan,
         host,
         uring,
@@ -68,6 +72,8 @@ fn what_will_hurt_is_named_with_its_remedy() {
         ("", &[(WAKEUP, "170")], "sleep_states", Warn, "C6, takes 170 µs"),
         ("", &[("sys/fs/cgroup/cpu.max", "50 100")], "cpu_limit", Warn, "use -t 1"),
         ("-t 3", &[], "cpu_limit", Warn, "use -t 2"),
+        ("", &[BUSY_CPU], "shared_cpus", Warn, "CPUs 3, for up to 50% of the time: move them"),
+        ("--set reactors.pin=false", &[BUSY_CPU], "shared_cpus", Warn, "longer tail"),
         ("", &[(HUGE_PAGES, "always madvise [never]")], "huge_pages", Warn, "write madvise"),
         ("", &[SWAP], "swap", Warn, "2 MiB of swap"),
         ("", &[("sys/fs/cgroup/memory.max", "1073741824")], "memory_limit", Fail, "-m to 924"),
@@ -89,7 +95,8 @@ fn what_will_hurt_is_named_with_its_remedy() {
 fn what_is_harmless_with_these_settings_passes() {
     let cases: &[(&str, Files)] = &[
         ("", &[]),
-        ("-t 1", &[(GOVERNOR, "powersave")]),
+        ("-t 1", &[(GOVERNOR, "powersave"), BUSY_CPU]),
+        ("-t 1 --set reactors.pin=false", &[BUSY_CPU]),
         ("--set steering.mode=busy-poll", &[(WAKEUP, "170")]),
         ("", &[SWAP, ("sys/fs/cgroup/memory.swap.max", "0")]),
         ("-k -c 100000", &[SWAP, MAY_RAISE]),
