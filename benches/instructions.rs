@@ -232,7 +232,8 @@ fn run(workload: Workload) {
     let wires: Vec<_> = (0..connections as u32)
         .map(|number| simulation.connect_to(0, Some(number % u32::from(reactors))))
         .collect();
-    let set = |key: usize| format!("set {key:030} 0 0 200\r\n{key:0200}\r\n");
+    let value = "v".repeat(200);
+    let set = |key: usize| format!("set {key:030} 0 0 200\r\n{value}\r\n");
     simulation.wire(wires[0]).send((0..items).map(set).collect::<String>().as_bytes());
     simulation.settle();
     simulation.wire(wires[0]).replies.clear();

@@ -56,6 +56,6 @@ before=$(failures)
 "$mutilate" "${workload[@]}" --noload --iadist fb_ia --update 0.1 \
     --connections "${CONNECTIONS:-48}" --time "${DURATION:-10}" "$@"
 
-stats reactors | awk '$2 ~ /_(cpu|received|forwarded)$/ { print $2, $3 }'
+stats reactors | awk '$2 ~ /_(cpu|received|borrowed|forwarded)$/ { print $2, $3 }'
 failed=$(($(failures) - before))
 ((failed == 0)) || fail "$failed gets missed or sets were refused; raise -m or lower RECORDS"

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::Barrier;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam::utils::CachePadded;
 use rtrb::{Consumer, Producer, RingBuffer};
@@ -29,6 +29,8 @@ const REPLY_BYTES: usize = "VALUE  0 200\r\n\r\nEND\r\n".len() + KEY_BYTES + 200
 pub fn measure(bench: &Bench) -> Result<Report> {
     let cpus = [bench.server_cpu, bench.client_cpu];
     let [mut one, mut two] = [1, 2].map(|reactors| filled(tessera_sim::options(reactors)));
+    let scheduling = tessera_sim::in_rotation();
+    let mut adaptive = filled(Options { scheduling, ..tessera_sim::spinning(2) });
     let (owned, mut rounds) = (owned_by_two(), Vec::new());
     for _ in 0..bench.rounds() {
         let mut in_lockstep = |shift: usize| {
@@ -38,7 +40,7 @@ pub fn measure(bench: &Bench) -> Result<Report> {
             };
             let before = two[0].work().forwarded;
             let workers =
-                two.iter_mut().enumerate().map(|(n, one)| serve(one, requests_text(n), 1));
+                two.iter_mut().enumerate().map(|(n, one)| serve(one, requests_text(n), 1, None));
             let ns = ns_per_request(cpus, Coupling::Lockstep, workers.collect());
             assert_eq!(
                 two[0].work().forwarded > before,
@@ -51,10 +53,14 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         let ring = ns_per_request(cpus, Coupling::Lockstep, bare_rings().map(exchange).into())?;
         let alone = uniform_ns_per_request(cpus, &mut one)?;
         let together = uniform_ns_per_request(cpus, &mut two)?;
-        rounds.push([local, steered, ring, (steered - local) / ring, 2.0 * alone / together]);
+        let by_default = adaptive_ns_per_request(cpus, &mut adaptive)?;
+        let [gain, default_gain] = [together, by_default].map(|ns| 2.0 * alone / ns);
+        rounds.push([local, steered, ring, (steered - local) / ring, gain, default_gain]);
     }
-    let spreads = [0, 1, 2, 3, 4].map(|at| Spread::of(rounds.iter().map(|round| round[at])));
-    let [Some(local), Some(steered), Some(ring), Some(extra), Some(gain)] = spreads else {
+    let spreads = std::array::from_fn(|at| Spread::of(rounds.iter().map(|round| round[at])));
+    let [Some(local), Some(steered), Some(ring), Some(extra), Some(gain), Some(default_gain)] =
+        spreads
+    else {
         return Err("no round took any time".into());
     };
     let (mut report, mut table) = (Report::default(), Table::new(["Without sockets", "Result"]));
@@ -67,7 +73,12 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         table.push([name, &format!("{median} ns ({low}-{high})")]);
     }
     table.push(["The extra CPU of a steered get, against the bare ring's", &text::times(extra)]);
-    table.push(["Throughput of two reactors against one", &text::times(gain)]);
+    table.push(["Throughput of two reactors that only steer, against one", &text::times(gain)]);
+    table.push(["The same by default, when they may also borrow", &text::times(default_gain)]);
+    report.target(
+        "the default has at least 0.97 times the throughput of steering alone",
+        default_gain.median >= 0.97 * gain.median,
+    );
     report.target("steering adds at most twice the bare ring's time", extra.median <= 2.0);
     report.target("two reactors have at least 1.5 times the throughput of one", gain.median >= 1.5);
     report.table("steering", table, Vec::new());
@@ -96,8 +107,21 @@ fn owned_by_two() -> [Vec<u64>; 2] {
 
 /// CPU time of all reactors, with every connection asking for any key.
 pub fn uniform_ns_per_request(cpus: [usize; 2], reactors: &mut [StandaloneReactor]) -> Result<f64> {
-    let worker = |reactor| serve(reactor, requests_text(|| fastrand::u64(..ITEMS)), CONNECTIONS);
+    let worker = |reactor| serve(reactor, uniform_requests_text(), CONNECTIONS, None);
     ns_per_request(cpus, Coupling::Free, reactors.iter_mut().map(worker).collect())
+}
+
+/// The same with a running clock, without which an owner would never decide whether to lend.
+fn adaptive_ns_per_request(cpus: [usize; 2], reactors: &mut [StandaloneReactor]) -> Result<f64> {
+    let texts = Vec::from_iter(reactors.iter().map(|_| uniform_requests_text()));
+    let latest_ns = reactors.iter().map(|one| one.now_ns).max().unwrap_or(0);
+    let origin = Instant::now().checked_sub(Duration::from_nanos(latest_ns));
+    let worker = |(reactor, text)| serve(reactor, text, CONNECTIONS, origin);
+    ns_per_request(cpus, Coupling::Free, reactors.iter_mut().zip(texts).map(worker).collect())
+}
+
+fn uniform_requests_text() -> String {
+    requests_text(|| fastrand::u64(..ITEMS))
 }
 
 fn requests_text(mut id: impl FnMut() -> u64) -> String {
@@ -172,6 +196,7 @@ fn serve(
     reactor: &mut StandaloneReactor,
     requests_text: String,
     batches_per_turn: usize,
+    clock_origin: Option<Instant>,
 ) -> impl FnMut(&mut Progress) + Send {
     move |progress| {
         for _ in 0..batches_per_turn {
@@ -181,6 +206,9 @@ fn serve(
                 reactor.wires[progress.sent % CONNECTIONS].send(batch);
                 progress.sent += 1;
             }
+        }
+        if let Some(origin) = clock_origin {
+            reactor.now_ns = origin.elapsed().as_nanos() as u64;
         }
         reactor.turn();
         loop {

@@ -355,6 +355,14 @@ impl Entry<'_> {
             // It keeps its old place in the queue, and must not be the next to go for that.
             return Ok((old, old_header.hits().max(1), old_header.record_bytes()));
         }
+        if let Some(blob) = blob.filter(|_| fits_exactly)
+            && self.partition.blob_of(old_head).is_some_and(|old| old.bytes() == blob.bytes())
+        {
+            // First, so that it gets the number that its new head has.
+            self.partition.blobs.insert(StoredBlob::adopt(blob));
+            self.partition.uncount(old);
+            return Ok((old, old_header.hits().max(1), old_header.record_bytes() + blob.bytes()));
+        }
         let address = self.append(self.partition.log.queue_of(old), layout, blob)?;
         self.partition.index.redirect(position, address);
         let (_, old_blob_bytes) = self.partition.uncount(old);

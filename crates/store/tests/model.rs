@@ -58,6 +58,9 @@ fn step() -> impl Strategy<Value = Step> {
         10 => write(1..800u16, 0..60usize),
         10 => write(1..20, 0..4200),
         4 => write(1..3, 3000..40_000),
+        // Large values that replace others of their size.
+        4 => (0..3u16, 30_000..30_002usize, ttl.clone())
+            .prop_map(|(first, bytes, ttl)| Step::Write { first, count: 2, bytes, ttl }),
         6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Remove { first, count }),
         6 => (key.clone(), 1..1500u16).prop_map(|(first, count)| Step::Read { first, count }),
         3 => (key.clone(), ttl.clone()).prop_map(|(key, ttl)| Step::Touch { key, ttl }),

@@ -102,7 +102,10 @@ pub(super) fn finish(
 
 #[inline]
 pub(super) fn can_receive_direct(connection: &Connection) -> bool {
-    connection.upload.is_some() && directly_receivable_bytes(connection) >= MIN_DIRECT_BYTES
+    // The same call brings the value's tail, so that counts too.
+    connection.upload.is_some()
+        && directly_receivable_bytes(connection) > 0
+        && connection.parser.skippable_value_bytes() >= MIN_DIRECT_BYTES
 }
 
 /// Has `read` fill the value's next blocks, and `overflow` with whatever follows the last of them.

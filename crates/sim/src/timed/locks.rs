@@ -3,7 +3,8 @@
 //! the next while they are free.
 //!
 //! A borrower never waits. Its real turn is shown the partitions that are in use as it begins, and
-//! forwards the requests for those. Waits in the replay then only keep a partition to one user.
+//! forwards the requests for those. If two borrowers meet in the replay, the partition stays in
+//! use for the time of both.
 
 use tessera_reactor::JOBS_PER_LOCKING;
 
@@ -49,6 +50,8 @@ impl Locks {
     pub fn unavailable(&mut self, now_ns: u64) -> &[u16] {
         let Some(in_use) = &mut self.in_use else { return &[] };
         in_use.retain(|&partition| self.holds[usize::from(partition)].0 > now_ns);
+        in_use.sort_unstable();
+        in_use.dedup();
         in_use
     }
 
@@ -70,14 +73,13 @@ impl Locks {
         let (costs, jobs) = (&self.costs, &pending.partitions[pending.done..]);
         let busy_ns =
             |partition: &u16| self.holds[usize::from(*partition)].0.saturating_sub(now_ns);
-        if let wait_ns @ 1.. = busy_ns(jobs.first()?) {
-            let has_slept = wait_ns > SPIN_NS && self.in_use.is_none();
-            let lag_ns = if has_slept { costs.wakeup } else { costs.lock_handover };
+        if let (wait_ns @ 1.., None) = (busy_ns(jobs.first()?), &self.in_use) {
+            let lag_ns = if wait_ns > SPIN_NS { costs.wakeup } else { costs.lock_handover };
             self.waited_ns += wait_ns + lag_ns as u64;
             return Some(wait_ns + lag_ns as u64);
         }
-        let covered =
-            jobs.iter().take(JOBS_PER_LOCKING).take_while(|one| busy_ns(one) == 0).count();
+        let followers = jobs[1..].iter().take(JOBS_PER_LOCKING - 1);
+        let covered = 1 + followers.take_while(|one| busy_ns(one) == 0).count();
         let mut held = Vec::from_iter(jobs[..covered].iter().map(|&one| usize::from(one)));
         held.sort_unstable();
         held.dedup();
@@ -88,8 +90,9 @@ impl Locks {
             + covered as f64 * pending.job_ns
             + held.len() as f64 * costs.lock
             + moved as f64 * lines * costs.line_transfer;
-        held.iter()
-            .for_each(|&partition| self.holds[partition] = (now_ns + section_ns as u64, cpu));
+        for &partition in &held {
+            self.holds[partition] = (self.holds[partition].0.max(now_ns) + section_ns as u64, cpu);
+        }
         self.in_use.iter_mut().for_each(|in_use| in_use.extend(held.iter().map(|&one| one as u16)));
         pending.done += covered;
         Some(section_ns as u64)

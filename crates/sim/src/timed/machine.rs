@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use tessera_reactor::{ControlHandle, Options, ReactorId, Work};
+use tessera_reactor::{ControlHandle, Options, ReactorId, SteeringMode, Work};
 
 use super::cost_model::{CostModel, SocketCalls};
 use super::locks::{LockedJobs, Locks};
@@ -61,9 +61,16 @@ impl SimMachine {
     ) -> Self {
         let (reactors, partitions) = (options.reactor_cpus.len(), options.partitions.get());
         let waits_for_locks = options.reactor_groups.windows(2).any(|pair| pair[0] == pair[1]);
-        let mut simulation = Simulation::new(options);
+        // Filling waits until the reactors sleep, which under `busy-poll` they never do.
+        let (polls, spin_us) = (options.steering == SteeringMode::BusyPoll, options.spin_us);
+        let steering = if polls { SteeringMode::Eventfd } else { options.steering };
+        let mut simulation = Simulation::new(Options { steering, ..options });
+        let control = simulation.admission.control_handle();
         receive_sources.for_each(|source| _ = simulation.connect_to(0, source));
         generator.fill(&mut simulation);
+        if polls {
+            simulation.wake_any(control.set_steering(SteeringMode::BusyPoll, spin_us));
+        }
         let cpus = simulation.drivers.iter_mut().map(|driver| {
             driver.reactor.locked_jobs();
             Cpu { work: driver.reactor.work(), ..Cpu::default() }
@@ -73,7 +80,7 @@ impl SimMachine {
             schedule: (0..reactors).map(|cpu| Reverse((0, cpu))).collect(),
             cost_model: CostModel::new(costs, &generator.traffic, reactors),
             locks: Locks::new(costs, partitions.into(), waits_for_locks),
-            control: simulation.admission.control_handle(),
+            control,
             // Past the second in which it was filled, so that those requests are forgotten.
             skipped_ns: simulation.now_ns + 2_000_000_000,
             spin_ns: 0,

@@ -13,6 +13,8 @@ use crate::{Costs, Traffic};
 const WARM_UP_STAGES: u64 = 5;
 const STAGE_NS: u64 = 4_000_000;
 const JUMP_NS: u64 = 100_000_000;
+/// A jump distorts how busy a reactor seems, so two windows without one come last.
+const WARM_UP_NS: u64 = WARM_UP_STAGES * STAGE_NS + 40_000_000;
 
 pub struct Scenario {
     /// Its memory is set from the other fields.
@@ -78,10 +80,11 @@ impl Scenario {
             machine.skipped_ns += JUMP_NS;
             clients.play(&mut machine, stage * STAGE_NS);
         }
+        clients.play(&mut machine, WARM_UP_NS);
         let before = Vec::from_iter(machine.cpus.iter().map(|cpu| cpu.work));
         machine.locks.waited_ns = 0;
         machine.cpus.iter_mut().for_each(|cpu| cpu.awake_ns = 0);
-        clients.play(&mut machine, WARM_UP_STAGES * STAGE_NS + self.measured_ns);
+        clients.play(&mut machine, WARM_UP_NS + self.measured_ns);
 
         let done = Vec::from_iter(machine.cpus.iter().zip(before).map(|(cpu, old)| cpu.work - old));
         let sum = |count: fn(&Work) -> u64| done.iter().map(count).sum::<u64>() as f64;
