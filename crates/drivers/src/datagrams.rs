@@ -15,7 +15,7 @@ use tessera_reactor::{Admission, Datagrams};
 use crate::listeners::{LISTENING_REACTOR, Remainder};
 use crate::wakeup::Wakers;
 
-/// Beyond this, datagrams wait in the kernel, which drops them when it has too many.
+/// For each socket. Beyond this, datagrams wait in the kernel, which drops them when it has too many.
 const MAX_IN_FLIGHT: usize = 64;
 const RECEIVES_PER_TURN: usize = 32;
 const RETRY_AFTER_NS: u64 = 100_000;
@@ -24,12 +24,12 @@ const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 const MAX_DIRECT_SENDS: usize = 8;
 
 pub struct DatagramSockets {
-    /// Each with its index among the listeners that the reactors know.
+    /// Each with its index among the listeners that the reactors know. Each request in flight holds
+    /// a clone, so the number of references counts them.
     sockets: Vec<(Arc<UdpSocket>, usize)>,
     admission: Admission,
     wakers: Wakers,
-    /// Each request in flight holds a clone, so the number of references counts them.
-    long_replies: Arc<Sender<Reply>>,
+    long_replies: Sender<Reply>,
     buffer: Vec<u8>,
 }
 
@@ -41,7 +41,7 @@ struct Reply {
 struct Destination {
     socket: Arc<UdpSocket>,
     client: SockaddrStorage,
-    long_replies: Arc<Sender<Reply>>,
+    long_replies: Sender<Reply>,
 }
 
 impl DatagramSockets {
@@ -63,7 +63,7 @@ impl DatagramSockets {
             sockets: sockets.into_iter().map(|(socket, number)| (socket.into(), number)).collect(),
             admission: admission.on(LISTENING_REACTOR),
             wakers,
-            long_replies: long_replies.into(),
+            long_replies,
         })
     }
 
@@ -72,8 +72,8 @@ impl DatagramSockets {
     }
 
     /// For a socket that is known to have a datagram.
-    pub(crate) fn remainder(&self) -> Remainder {
-        match Arc::strong_count(&self.long_replies) - 1 {
+    pub(crate) fn remainder(&self, index: usize) -> Remainder {
+        match Arc::strong_count(&self.sockets[index].0) - 1 {
             ..MAX_IN_FLIGHT => Remainder::More,
             _ => Remainder::RetryAfterNs(RETRY_AFTER_NS),
         }
@@ -81,7 +81,7 @@ impl DatagramSockets {
 
     pub(crate) fn receive_some(&mut self, index: usize, now_ns: u64) -> Remainder {
         for _ in 0..RECEIVES_PER_TURN {
-            if self.remainder() != Remainder::More {
+            if self.remainder(index) != Remainder::More {
                 break;
             }
             let (socket, listener) = &self.sockets[index];
@@ -89,8 +89,7 @@ impl DatagramSockets {
             let received = recvmsg(socket.as_raw_fd(), buffers, None, MsgFlags::MSG_DONTWAIT);
             match received.map(|message| (message.bytes, message.address)) {
                 Ok((bytes, Some(client))) => {
-                    let (socket, long_replies) =
-                        (Arc::clone(socket), Arc::clone(&self.long_replies));
+                    let (socket, long_replies) = (Arc::clone(socket), self.long_replies.clone());
                     let to = Destination { socket, client, long_replies };
                     let responder = Box::new(move |datagrams| to.reply(datagrams));
                     let datagram = &self.buffer[..bytes];
@@ -102,7 +101,7 @@ impl DatagramSockets {
                 Ok((_, None)) | Err(_) => {}
             }
         }
-        self.remainder()
+        self.remainder(index)
     }
 }
 
@@ -112,7 +111,7 @@ impl Destination {
             datagrams.send_while(|datagram| self.send(datagram, MsgFlags::MSG_DONTWAIT));
         }
         if datagrams.unsent() > 0 {
-            let sender = Arc::clone(&self.long_replies);
+            let sender = self.long_replies.clone();
             sender.send(Reply { datagrams, to: self }).expect("the thread never ends");
         }
     }

@@ -91,7 +91,7 @@ impl ListenerSet {
                 } else if round == 0 {
                     of_datagrams = of_datagrams.min(datagrams.receive_some(index, now_ns));
                 } else {
-                    of_datagrams = of_datagrams.min(datagrams.remainder());
+                    of_datagrams = of_datagrams.min(datagrams.remainder(index));
                 }
             }
             if of_streams != Remainder::More {

@@ -259,7 +259,7 @@ impl Reactor {
                 idler.set_mode(mode, spin_us);
                 balance.set_steering(mode, shard, turn);
             }
-            ControlMessage::Wake => {}
+            ControlMessage::Wake => router.on_wakeup(),
         }
     }
 

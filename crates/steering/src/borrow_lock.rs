@@ -44,9 +44,10 @@ impl<T> BorrowLock<T> {
         if self.wanted_by.load(Relaxed) == NOBODY { self.value.try_lock().ok() } else { None }
     }
 
-    /// After `None`, the borrower that has the lock will wake `owner`.
+    /// After `None`, the borrower that has the lock will wake `owner`. If a later call gets the lock
+    /// before the borrower has looked, that wakeup never comes, and `wake_self` is called instead.
     #[inline]
-    pub fn try_own(&self, owner: u16) -> Option<MutexGuard<'_, T>> {
+    pub fn try_own(&self, owner: u16, wake_self: impl FnOnce()) -> Option<MutexGuard<'_, T>> {
         let guard = self.value.try_lock().ok().or_else(|| {
             self.wanted_by.store(owner.into(), Relaxed);
             fence(SeqCst);
@@ -54,6 +55,7 @@ impl<T> BorrowLock<T> {
         })?;
         if self.wanted_by.load(Relaxed) != NOBODY {
             self.wanted_by.store(NOBODY, Relaxed);
+            wake_self();
         }
         Some(guard)
     }

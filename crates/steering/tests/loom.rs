@@ -71,7 +71,7 @@ impl Reactor {
                 waiting += 1;
             });
             if let Some(mut partition) =
-                (waiting > 0).then(|| self.partition.try_own(OWNER)).flatten()
+                (waiting > 0).then(|| self.partition.try_own(OWNER, || ())).flatten()
             {
                 *partition += std::mem::take(&mut waiting);
             }
@@ -141,10 +141,26 @@ fn an_owner_that_has_been_turned_away_is_next() {
     loom::model(|| {
         let lock = BorrowLock::new(());
         let borrowed = lock.try_borrow().unwrap();
-        assert!(lock.try_own(OWNER).is_none());
+        assert!(lock.try_own(OWNER, || ()).is_none());
         drop(borrowed);
         assert!(lock.try_borrow().is_none(), "a borrower got in before the owner");
-        drop(lock.try_own(OWNER).unwrap());
+        drop(lock.try_own(OWNER, || ()).unwrap());
         assert!(lock.try_borrow().is_some());
+    });
+}
+
+#[test]
+fn an_owner_that_has_been_turned_away_is_woken_even_if_it_has_had_the_lock_since() {
+    loom::model(|| {
+        let lock = Arc::new(BorrowLock::new(()));
+        let borrower = Arc::clone(&lock);
+        let borrower = loom::thread::spawn(move || {
+            drop(borrower.try_borrow());
+            borrower.waiting_owner(&Released::fence()).is_some()
+        });
+        let was_turned_away = lock.try_own(OWNER, || ()).is_none();
+        let mut wakes_self = false;
+        drop(lock.try_own(OWNER, || wakes_self = true));
+        assert!(borrower.join().unwrap() || wakes_self || !was_turned_away, "a wakeup was lost");
     });
 }

@@ -53,7 +53,7 @@ impl Backlog {
     }
 
     #[inline(always)]
-    pub fn begin_turn(&mut self) {
+    pub fn make_due(&mut self) {
         self.queues.iter_mut().for_each(|queue| queue.is_due = true);
     }
 

@@ -72,11 +72,16 @@ impl Router {
     #[inline(always)]
     pub fn begin_turn(&mut self, origin: &mut impl Origin) {
         self.mesh.woke();
-        self.backlog.begin_turn();
+        self.backlog.make_due();
         if self.routes.are_outdated() && self.routes.update() {
             // A request on the new route must not overtake one on the old.
             origin.hold_all_back();
         }
+    }
+
+    /// A partition may be back, even for requests that have already been tried in this turn.
+    pub fn on_wakeup(&mut self) {
+        self.backlog.make_due();
     }
 
     /// Drops the replicas of keys that have cooled or changed.
@@ -246,6 +251,7 @@ impl Router {
             self.replicas.add(held_replica(replica, hash, turn.id(), &self.lanes));
         }
         record_late(&late, id, batch, &mut self.lanes, origin);
+        origin.lane_advanced(id);
         shard.reclaim_after_writes(turn);
     }
 

@@ -305,9 +305,8 @@ impl Reclaimer {
             if self.shared.pool.has_room(need.lack) { need.debt_bytes } else { usize::MAX };
         let Some(gained) = cache.reclaim(owner, source, self.pressure(*need), max_bytes, now)
         else {
-            // A write that is waiting then takes what it can get, and no longer insists on slack.
-            self.fruitless_steps =
-                self.fruitless_steps.max(u32::from(need.urgent) * PATIENCE_STEPS);
+            // If that lasts, a waiting write takes what it can get, and no longer insists on slack.
+            self.fruitless_steps += u32::from(need.urgent && self.fruitless_steps < PATIENCE_STEPS);
             return false;
         };
         self.freed_bytes += gained as u64;

@@ -40,6 +40,29 @@ pub(crate) struct MovingPartition {
     flush_epoch: u32,
 }
 
+/// How to go about a partition's lock.
+enum Access {
+    Wait,
+    Own(ReactorId),
+    Borrow,
+}
+
+impl Access {
+    #[inline(always)]
+    fn lock<'a>(
+        self,
+        all: &'a SharedPartitions,
+        id: PartitionId,
+        to_wake: &mut Vec<ReactorId>,
+    ) -> Option<PartitionGuard<'a>> {
+        match self {
+            Self::Wait => Some(all.lock(id)),
+            Self::Own(owner) => all.try_own(id, owner, to_wake),
+            Self::Borrow => all.try_borrow(id),
+        }
+    }
+}
+
 impl PartitionTable {
     /// `kept` has the partitions that are behind no lock.
     pub fn new(shared: Arc<Shared>, id: ReactorId, kept: Vec<(PartitionId, Partition)>) -> Self {
@@ -83,7 +106,8 @@ impl PartitionTable {
         let mut covered = 0;
         for &Job { partition: id, .. } in jobs.iter().take(JOBS_PER_LOCKING) {
             if self.slots[id.index()].is_none() {
-                let Some(mut guard) = self.lock(all, id, guards.is_empty()) else { break };
+                let access = self.access(id, guards.is_empty());
+                let Some(mut guard) = access.lock(all, id, &mut self.owners_to_wake) else { break };
                 self.slots[id.index()] = guard.take(self.flush_epoch);
                 guards.push(guard);
                 if self.slots[id.index()].is_none() {
@@ -123,7 +147,7 @@ impl PartitionTable {
             return Some(work(partition));
         }
         let all = self.shared.partitions.as_ref().expect("a partition is kept or has a lock");
-        let mut guard = self.lock(all, id, true)?;
+        let mut guard = self.access(id, true).lock(all, id, &mut self.owners_to_wake)?;
         let outcome = guard.take(self.flush_epoch).map(|mut partition| {
             let outcome = work(&mut partition);
             guard.put(partition);
@@ -156,7 +180,7 @@ impl PartitionTable {
         let us = self.ownership.reactor();
         for &id in self.ownership.ours() {
             if self.slots[id.index()].is_none()
-                && let Some(mut guard) = all.try_own(id, us)
+                && let Some(mut guard) = all.try_own(id, us, &mut self.owners_to_wake)
             {
                 self.slots[id.index()] = guard.keep(self.flush_epoch);
                 self.owners_to_wake.extend(self.slots[id.index()].is_none().then_some(us));
@@ -170,7 +194,8 @@ impl PartitionTable {
         let Some(all) = &self.shared.partitions else { return true };
         for &id in self.ownership.ours() {
             if self.slots[id.index()].is_some()
-                && let Some(mut guard) = all.try_own(id, self.ownership.reactor())
+                && let Some(mut guard) =
+                    all.try_own(id, self.ownership.reactor(), &mut self.owners_to_wake)
             {
                 guard.lend(self.slots[id.index()].take().expect("it is kept"), self.flush_epoch);
                 guard.publish_hint(now);
@@ -231,16 +256,11 @@ impl PartitionTable {
     }
 
     #[inline(always)]
-    fn lock<'a>(
-        &self,
-        all: &'a SharedPartitions,
-        id: PartitionId,
-        holds_no_lock: bool,
-    ) -> Option<PartitionGuard<'a>> {
+    fn access(&self, id: PartitionId, holds_no_lock: bool) -> Access {
         match self.waits_for_locks {
-            true if holds_no_lock => Some(all.lock(id)),
-            false if self.ownership.is_ours(id) => all.try_own(id, self.ownership.reactor()),
-            _ => all.try_borrow(id),
+            true if holds_no_lock => Access::Wait,
+            false if self.ownership.is_ours(id) => Access::Own(self.ownership.reactor()),
+            _ => Access::Borrow,
         }
     }
 

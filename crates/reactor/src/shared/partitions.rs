@@ -52,10 +52,17 @@ impl SharedPartitions {
         Some(PartitionGuard { id, all: self, slot: self.slots[id.index()].try_borrow()? })
     }
 
-    /// After `None`, the owner is woken when the partition is back.
+    /// After `None`, the owner is woken when the partition is back: by the borrower, or by a later
+    /// call that adds it to `to_wake`.
     #[inline]
-    pub fn try_own(&self, id: PartitionId, owner: ReactorId) -> Option<PartitionGuard<'_>> {
-        Some(PartitionGuard { id, all: self, slot: self.slots[id.index()].try_own(owner.0)? })
+    pub fn try_own(
+        &self,
+        id: PartitionId,
+        owner: ReactorId,
+        to_wake: &mut Vec<ReactorId>,
+    ) -> Option<PartitionGuard<'_>> {
+        let slot = self.slots[id.index()].try_own(owner.0, || to_wake.push(owner))?;
+        Some(PartitionGuard { id, all: self, slot })
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tessera_reactor::{Options, SteeringMode};
+use fastrand::Rng;
+use tessera_reactor::{Options, Priority, SteeringMode};
 use tessera_sim::WireId;
 use tessera_store::Hasher;
 
@@ -81,6 +82,52 @@ fn a_borrower_that_loses_its_cpu_delays_only_that_partition() {
     let expected = format!("STORED\r\nVALUE {held} 0 1\r\nv\r\nEND\r\n");
     assert_eq!(ask_on(&mut cache, waiting, ""), expected);
     assert!(control.borrow_partition(1).is_some());
+}
+
+#[test]
+fn a_partition_that_comes_back_between_the_two_passes_of_a_turn_is_used_at_once() {
+    let options = Options { listeners: tessera_sim::listeners(Priority::High), ..options(2) };
+    let key = key_in(0, &options);
+    let mut cache = Cache::with(options);
+    let [_, urgent] = [(); 2].map(|()| cache.simulation.connect_to(1, None));
+    cache.wait(MOMENT);
+    let control = cache.simulation.admission().control_handle();
+    let (mut give_back, mut reads) = (control.borrow_partition(0), 0);
+
+    cache.simulation.wire(urgent).send(format!("get {key}\r\n").as_bytes());
+    cache.simulation.wire(cache.wire).send(b"get");
+    cache.simulation.turn(0, |bytes| {
+        reads += 1;
+        give_back.take_if(|_| reads == 2).map(|give_back| give_back());
+        bytes
+    });
+    assert!(give_back.is_none());
+    assert_eq!(ask_on(&mut cache, urgent, ""), "END\r\n");
+}
+
+#[test]
+fn clients_of_both_priorities_that_share_a_hot_key_all_get_their_replies() {
+    for seed in 0..200 {
+        let (listeners, rng) = (tessera_sim::listeners(Priority::High), &mut Rng::with_seed(seed));
+        let mut cache = Cache::with(Options { listeners, hash_seed: seed, ..options(2) });
+        cache.ask(&set("hot", 1, 0));
+        let wires = [(); 12].map(|()| cache.simulation.connect_to(rng.usize(..2), None));
+        let gets = wires.map(|wire| {
+            let gets = rng.usize(1..900);
+            for _ in 0..gets {
+                let request = match rng.u8(..100) {
+                    0 => "touch hot 0 noreply\r\nget hot\r\n",
+                    1..30 => "get cold\r\n",
+                    _ => "get hot\r\n",
+                };
+                cache.simulation.wire(wire).send(request.as_bytes());
+            }
+            gets
+        });
+        cache.wait(Duration::from_millis(10));
+        let answered = wires.map(|wire| ask_on(&mut cache, wire, "").matches("END").count());
+        assert_eq!(answered, gets, "seed {seed}");
+    }
 }
 
 #[test]
