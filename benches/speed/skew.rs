@@ -16,6 +16,8 @@ const COUNTED: Duration = Duration::from_millis(500);
 const AT_MOST: f64 = 1.25;
 const NO_MOVES: &str = "--set partition.rebalance=false";
 const NO_REPLICAS: &str = "--set partition.hot_keys=false";
+/// Reactors that share their CPUs would otherwise borrow, and then skew does not matter.
+const STEERING: &str = "--set steering.mode=eventfd";
 
 pub fn measure(bench: &Bench) -> Result<Report> {
     let mut table = Table::new([
@@ -23,7 +25,8 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         "Both off",
         "Only `rebalance`",
         "Only `hot_keys`",
-        "Both on, the default",
+        "Both on",
+        "Default settings",
     ]);
     let (mut report, rounds) = (Report::default(), bench.rounds().div_ceil(14));
     for (name, keys) in [
@@ -31,10 +34,14 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         ("Reads follow Zipf 1.2", Keys::parse("zipf:1.2", KEYS)?),
     ] {
         let (mut cells, mut worst) = (vec![name.to_string()], 0.0);
-        for flags in [&format!("{NO_MOVES} {NO_REPLICAS}"), NO_REPLICAS, NO_MOVES, ""] {
+        let steered = [&format!("{NO_MOVES} {NO_REPLICAS}"), NO_REPLICAS, NO_MOVES, ""];
+        let steered = steered.map(|flags| format!("{STEERING} {flags}"));
+        for flags in steered.iter().map(String::as_str).chain([""]) {
             let runs = (0..rounds).map(|_| Ok(run(bench, flags, &keys, COUNTED)?.0));
             let runs = runs.collect::<Result<Vec<_>>>()?;
-            worst = runs.iter().copied().fold(0.0, f64::max);
+            if !flags.contains("=false") {
+                worst = runs.iter().copied().fold(worst, f64::max);
+            }
             cells.push(format!("{:.2}", Spread::of(runs).ok_or("no round")?.median));
         }
         report.target(
@@ -43,7 +50,7 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         );
         table.push(cells);
     }
-    let (busiest, moves) = run(bench, "", &Keys::Uniform { count: KEYS }, 20 * COUNTED)?;
+    let (busiest, moves) = run(bench, STEERING, &Keys::Uniform { count: KEYS }, 20 * COUNTED)?;
     report.target("no partition moves under uniform reads", moves == 0);
     let note = format!(
         "With uniform reads and both on, the busiest reactor has {busiest:.2} times the mean, and \

@@ -5,12 +5,13 @@
 //! full, an owner never waits to answer, and two reactors with full rings cannot deadlock.
 //!
 //! A reactor looks only at the lanes that are in use, so a turn costs no more among many reactors
-//! than among few.
+//! than among few. A lane gets its rings with its first batch.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -39,12 +40,15 @@ pub fn mesh<B>(layout: Layout, ring_slots: usize) -> (Doorbells, Vec<Endpoint<B>
     let reactors = layout.reactors();
     let doorbells = Doorbells((0..reactors).map(|_| CachePadded::default()).collect());
     let arrivals: Arc<[_]> = (0..reactors).map(|_| Arrivals::new(layout.all().count())).collect();
-    let mut endpoints: Vec<_> = (0..reactors)
+    let new_lanes: Arc<[_]> = (0..reactors).map(|_| SegQueue::new()).collect();
+    let endpoints = (0..reactors)
         .map(|id| Endpoint {
             id: ReactorId(id),
             ring_slots,
             layout,
-            ring_ends: layout.all().map(|_| None).collect(),
+            outgoing: layout.all().map(|_| None).collect(),
+            incoming: layout.all().map(|_| None).collect(),
+            new_lanes: Arc::clone(&new_lanes),
             awaiting: Vec::new(),
             to_serve: Default::default(),
             arrivals: Arc::clone(&arrivals),
@@ -53,17 +57,6 @@ pub fn mesh<B>(layout: Layout, ring_slots: usize) -> (Doorbells, Vec<Endpoint<B>
             is_to_ring: vec![false; reactors.into()],
         })
         .collect();
-    for first in (0..reactors).map(ReactorId) {
-        for (second, priority) in (0..first.0).flat_map(|id| Priority::BOTH.map(|one| (id, one))) {
-            let (there, back) =
-                (layout.lane(ReactorId(second), priority), layout.lane(first, priority));
-            if endpoints[first.index()].ring_ends[there.index()].is_none() {
-                let (near, far) = RingEnds::pair(ring_slots);
-                endpoints[first.index()].ring_ends[there.index()] = Some(near);
-                endpoints[usize::from(second)].ring_ends[back.index()] = Some(far);
-            }
-        }
-    }
     (doorbells, endpoints)
 }
 
@@ -84,39 +77,34 @@ impl Doorbells {
     }
 }
 
-/// One reactor's ends of the four rings that it shares with one peer at one priority.
-struct RingEnds<B> {
-    ours_out: Producer<B>,
-    ours_back: Consumer<B>,
-    theirs_in: Consumer<B>,
-    theirs_back: Producer<B>,
+/// The sender's ends of a lane's two rings.
+struct Outgoing<B> {
+    batches: Producer<B>,
+    answers: Consumer<B>,
     batches_out: usize,
-    /// How many of the peer's batches had come at the last poll, and are not yet received.
+}
+
+/// The receiver's ends.
+struct Incoming<B> {
+    batches: Consumer<B>,
+    answers: Producer<B>,
+    /// How many batches had come at the last poll, and are not yet received.
     batches_in: usize,
 }
 
-impl<B> RingEnds<B> {
-    fn pair(slots: usize) -> (Self, Self) {
-        let [a_out, a_back, b_out, b_back] = [(); 4].map(|()| RingBuffer::new(slots));
-        let ends = |ours_out, ours_back, theirs_in, theirs_back| Self {
-            ours_out,
-            ours_back,
-            theirs_in,
-            theirs_back,
-            batches_out: 0,
-            batches_in: 0,
-        };
-        (ends(a_out.0, a_back.1, b_out.1, b_back.0), ends(b_out.0, b_back.1, a_out.1, a_back.0))
-    }
-}
+/// Lanes that their receiver has yet to learn of.
+type NewLanes<B> = SegQueue<(LaneId, Box<Incoming<B>>)>;
 
 /// One reactor's ends of all its rings.
 pub struct Endpoint<B> {
     id: ReactorId,
     ring_slots: usize,
     layout: Layout,
-    /// By lane; `None` for those to this reactor.
-    ring_ends: Vec<Option<RingEnds<B>>>,
+    /// By lane; `None` until it has had a batch.
+    outgoing: Vec<Option<Box<Outgoing<B>>>>,
+    incoming: Vec<Option<Box<Incoming<B>>>>,
+    /// By reactor.
+    new_lanes: Arc<[NewLanes<B>]>,
     /// The lanes that have batches out.
     awaiting: Vec<LaneId>,
     /// By priority: the lanes that have batches in.
@@ -134,8 +122,8 @@ impl<B> Endpoint<B> {
         self.id
     }
 
-    pub fn has_free_slot(&mut self, to: LaneId) -> bool {
-        self.ends(to).batches_out < self.ring_slots
+    pub fn has_free_slot(&self, to: LaneId) -> bool {
+        self.outgoing[to.index()].as_ref().is_none_or(|ends| ends.batches_out < self.ring_slots)
     }
 
     /// Whether any batch of ours is with a peer.
@@ -149,14 +137,20 @@ impl<B> Endpoint<B> {
         if !self.has_free_slot(to) {
             return Err(batch);
         }
-        let ends = self.ends(to);
+        let (peer, reverse) = (self.layout.reactor(to), self.layout.reverse(to, self.id));
+        let ends = self.outgoing[to.index()].get_or_insert_with(|| {
+            let [there, back] = [(); 2].map(|()| RingBuffer::new(self.ring_slots));
+            let incoming = Incoming { batches: there.1, answers: back.0, batches_in: 0 };
+            // Before the announcement, so the peer finds it when it hears of the batch.
+            self.new_lanes[peer.index()].push((reverse, incoming.into()));
+            Outgoing { batches: there.0, answers: back.1, batches_out: 0 }.into()
+        });
         ends.batches_out += 1;
-        assert!(ends.ours_out.push(batch).is_ok(), "a ring holds every batch that may be out");
+        assert!(ends.batches.push(batch).is_ok(), "a ring holds every batch that may be out");
         if ends.batches_out == 1 {
             self.awaiting.push(to);
         }
-        let peer = self.layout.reactor(to);
-        self.arrivals[peer.index()].announce(self.layout.reverse(to, self.id).index());
+        self.arrivals[peer.index()].announce(reverse.index());
         self.published_to(peer);
         Ok(())
     }
@@ -165,10 +159,14 @@ impl<B> Endpoint<B> {
     /// peer that refills its ring as fast as we answer cannot keep us from our own clients.
     #[inline]
     pub fn poll(&mut self) {
-        let Self { id, layout, ring_ends, to_serve, arrivals, .. } = self;
+        let Self { id, layout, incoming, new_lanes, to_serve, arrivals, .. } = self;
         arrivals[id.index()].take(|index| {
-            let (lane, ends) = (LaneId::at(index), ring_ends[index].as_mut().expect(NO_RING));
-            let known = std::mem::replace(&mut ends.batches_in, ends.theirs_in.slots());
+            while incoming[index].is_none() {
+                let (lane, ends) = new_lanes[id.index()].pop().expect(HAS_RINGS);
+                incoming[lane.index()] = Some(ends);
+            }
+            let (lane, ends) = (LaneId::at(index), incoming[index].as_mut().expect(HAS_RINGS));
+            let known = std::mem::replace(&mut ends.batches_in, ends.batches.slots());
             if known == 0 && ends.batches_in > 0 {
                 to_serve[layout.priority(lane) as usize].push_back(lane);
             }
@@ -180,8 +178,8 @@ impl<B> Endpoint<B> {
     #[inline]
     pub fn receive(&mut self, priority: Priority) -> Option<(LaneId, B)> {
         let lane = self.to_serve[priority as usize].pop_front()?;
-        let ends = self.ends(lane);
-        let batch = ends.theirs_in.pop().expect("the poll has counted it");
+        let ends = self.incoming[lane.index()].as_mut().expect(HAS_RINGS);
+        let batch = ends.batches.pop().expect("the poll has counted it");
         ends.batches_in -= 1;
         if ends.batches_in > 0 {
             self.to_serve[priority as usize].push_back(lane);
@@ -196,7 +194,7 @@ impl<B> Endpoint<B> {
     }
 
     pub fn answer(&mut self, to: LaneId, batch: B) {
-        let pushed = self.ends(to).theirs_back.push(batch);
+        let pushed = self.incoming[to.index()].as_mut().expect(HAS_RINGS).answers.push(batch);
         assert!(pushed.is_ok(), "a ring holds every batch that may be out");
         self.published_to(self.layout.reactor(to));
     }
@@ -205,9 +203,9 @@ impl<B> Endpoint<B> {
     #[inline]
     pub fn collect(&mut self, mut take: impl FnMut(LaneId, B)) {
         self.awaiting.retain(|&lane| {
-            let ends = self.ring_ends[lane.index()].as_mut().expect(NO_RING);
+            let ends = self.outgoing[lane.index()].as_mut().expect(HAS_RINGS);
             while ends.batches_out > 0
-                && let Ok(batch) = ends.ours_back.pop()
+                && let Ok(batch) = ends.answers.pop()
             {
                 ends.batches_out -= 1;
                 take(lane, batch);
@@ -237,7 +235,7 @@ impl<B> Endpoint<B> {
     #[inline]
     pub fn try_sleep(&self, has_message: impl FnOnce() -> bool) -> bool {
         let is_answered = |lane: &LaneId| {
-            self.ring_ends[lane.index()].as_ref().is_some_and(|ends| !ends.ours_back.is_empty())
+            self.outgoing[lane.index()].as_ref().is_some_and(|ends| !ends.answers.is_empty())
         };
         self.doorbell().try_sleep(|| {
             has_message()
@@ -254,13 +252,9 @@ impl<B> Endpoint<B> {
     fn doorbell(&self) -> &Doorbell {
         &self.doorbells.0[self.id.index()]
     }
-
-    fn ends(&mut self, lane: LaneId) -> &mut RingEnds<B> {
-        self.ring_ends[lane.index()].as_mut().expect(NO_RING)
-    }
 }
 
-const NO_RING: &str = "a reactor has no ring to itself";
+const HAS_RINGS: &str = "a lane gets its rings before its first batch";
 
 #[cfg(test)]
 mod tests {
