@@ -70,7 +70,7 @@ fn forecast(options: &Options, costs: &Costs) -> f64 {
     let keys = Keys::Uniform { count: ITEMS / 50 };
     let (key_bytes, value_bytes) = (KEY_BYTES, VALUE_BYTES);
     let scenario = Scenario {
-        options: Options { steering: SteeringMode::Adaptive, spin_us: 10_000, ..options.clone() },
+        options: Options { steering: SteeringMode::BusyPoll, ..options.clone() },
         traffic: Traffic { keys, key_bytes, value_bytes, set_share: 0.0, depth: BATCH },
         connections_per_reactor: CONNECTIONS,
         memory_bytes: None,
