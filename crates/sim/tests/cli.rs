@@ -73,7 +73,7 @@ fn eviction_takes_time_and_so_does_sleeping() {
     let evicting = figure("-t 1 -s 1 -k 200000 -m 4", 2);
     assert!((0.45..0.6).contains(&evicting), "{evicting}");
     // A borrower sleeps once for a request. Three in four of those that are steered add two sleeps.
-    let light = "-t 4 -k 2000 -d 1 -r 2k --milliseconds 200";
+    let light = "-t 4 -k 2000 -r 2k";
     let [borrowing, steering] =
         ["adaptive", "eventfd"].map(|mode| figure(&format!("{light} --steering {mode}"), 8));
     assert!((5.5..6.5).contains(&borrowing) && steering > 12.0, "{borrowing} {steering}");

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::ArgPredicate::IsPresent;
 use clap::{Args, Parser, Subcommand, value_parser};
 use tessera_reactor::{PartitionMode, Policy, SteeringMode, Tuning};
 use tessera_sim::Weight;
@@ -124,7 +125,7 @@ pub struct RunArgs {
     /// As steering.mode. Only adaptive borrows partitions
     #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(STEERING_MODES))]
     pub steering: SteeringMode,
-    /// As the server's -m, for a cache that is full [default: enough for all keys]
+    /// The cache's size in MiB, to make it too small for the keys [default: enough for all keys]
     #[arg(short, long, value_name = "MIB", value_parser = value_parser!(u16).range(2..=8192))]
     pub memory: Option<u16>,
     /// Reactors in a group of shared-something
@@ -141,8 +142,8 @@ pub struct RunArgs {
     pub no_hot_keys: bool,
     #[command(flatten, next_help_heading = "Workload")]
     pub workload: Workload,
-    /// Virtual milliseconds to count over, after a warm-up
-    #[arg(long, default_value = "10", value_parser = value_parser!(u64).range(1..=1000), help_heading = "Run")]
+    /// Virtual milliseconds to count over, after a warm-up. With --rate, the default is 200
+    #[arg(long, default_value = "10", default_value_if("rate", IsPresent, "200"), value_parser = value_parser!(u64).range(1..=1000), help_heading = "Run")]
     pub milliseconds: u64,
     /// The same seed gives the same run
     #[arg(long, default_value = "1", help_heading = "Run")]
@@ -168,8 +169,8 @@ pub struct Workload {
     /// Larger values take another way through the server, which is not modelled
     #[arg(short = 'V', long, default_value = "200", value_name = "BYTES", value_parser = value_parser!(u32).range(0..=3500))]
     pub value_size: u32,
-    /// Requests that a connection sends at once
-    #[arg(short, long, default_value = "16", value_parser = value_parser!(u16).range(1..=1024))]
+    /// Requests that a connection sends at once. With --rate, the default is 1
+    #[arg(short, long, default_value = "16", default_value_if("rate", IsPresent, "1"), value_parser = value_parser!(u16).range(1..=1024))]
     pub depth: u16,
     /// For each reactor
     #[arg(short, long, default_value = "32", value_parser = value_parser!(u16).range(1..=1024))]
