@@ -133,7 +133,9 @@ impl Server {
         }
         for stat in ["borrowed", "forwarded"] {
             let count: i64 = self.connect().by_reactor(stat).iter().sum();
-            let is_forced = churns && !flags.contains("partition.mode");
+            let never_lends =
+                flags.contains("partition.mode") || (resizes && flags.contains("tokio-uring"));
+            let is_forced = churns && !never_lends;
             assert!(!is_forced || count > often, "only {count} {stat} with {flags}");
         }
     }

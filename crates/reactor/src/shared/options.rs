@@ -100,7 +100,12 @@ impl Options {
 
     /// Whether owners may lend their partitions under this steering mode.
     pub(crate) fn allows_lending(&self, steering: Mode) -> bool {
-        steering == Mode::Adaptive && self.reactors() > 1 && !self.shares_partitions()
+        // Where connections cannot move, an added reactor gets work only through its partitions.
+        let grows_by_steering = self.elastic.is_some() && !self.scheduling.can_move;
+        steering == Mode::Adaptive
+            && self.reactors() > 1
+            && !self.shares_partitions()
+            && !grows_by_steering
     }
 
     /// Whether the scheduler reviews connections in order to move them.
