@@ -1,6 +1,7 @@
 //! Each reactor's hold on its CPU: how long it waits for it, and whether it is pinned to it.
 
-use std::sync::OnceLock;
+use std::cell::RefCell;
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,12 +11,24 @@ use tessera_reactor::ReactorId;
 
 use crate::plan::layout::Layout;
 
+thread_local! {
+    static SCHEDSTAT: RefCell<Option<SchedStat>> = const { RefCell::new(None) };
+}
+
+/// Call on each reactor's thread at the start, since clients may later take all descriptors.
+pub fn open_schedstat() -> io::Result<()> {
+    SchedStat::of_this_thread().map(|opened| SCHEDSTAT.set(Some(opened)))
+}
+
+/// Of this thread. `None` if the kernel keeps no such figures.
+pub fn run_queue_time() -> Option<Duration> {
+    SCHEDSTAT.with_borrow(|opened| opened.as_ref()?.run_queue_time().ok())
+}
+
 /// Each reactor calls the methods on its own thread.
 pub struct ReactorCpus {
     all: Cpus,
     pinned_to: Vec<Option<usize>>,
-    /// By reactor. It holds `None` if the kernel keeps no such figures.
-    statistics: Vec<OnceLock<Option<SchedStat>>>,
     has_floated: AtomicBool,
 }
 
@@ -24,20 +37,8 @@ impl ReactorCpus {
         Self {
             all: layout.cpus.clone(),
             pinned_to: layout.reactor_cpus(),
-            statistics: (0..layout.reactors).map(|_| OnceLock::new()).collect(),
             has_floated: AtomicBool::new(false),
         }
-    }
-
-    pub fn run_queue_time(&self, reactor: ReactorId) -> Option<Duration> {
-        let open = || {
-            let opened = SchedStat::of_this_thread();
-            if let (Err(cause), ReactorId(0)) = (&opened, reactor) {
-                tracing::info!("reactors cannot tell whether they share their CPUs: {cause}");
-            }
-            opened.ok()
-        };
-        self.statistics[reactor.index()].get_or_init(open).as_ref()?.run_queue_time().ok()
     }
 
     /// False if the kernel refuses, or if somebody else has changed the thread's mask.

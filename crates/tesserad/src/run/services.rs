@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tessera_drivers::{AcceptCounters, Wakers};
 use tessera_reactor::{DeferredCommand, Process, ReactorId};
 
-use super::reactor_cpus::ReactorCpus;
+use super::reactor_cpus::{self, ReactorCpus};
 use super::stats_settings::StatsSettings;
 use crate::auth::Secrets;
 use crate::os::logging::VERBOSITY;
@@ -69,8 +69,8 @@ impl Process for Services {
         ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("a thread has a clock").into()
     }
 
-    fn run_queue_time(&self, reactor: ReactorId) -> Option<Duration> {
-        self.cpus.run_queue_time(reactor)
+    fn run_queue_time(&self, _: ReactorId) -> Option<Duration> {
+        reactor_cpus::run_queue_time()
     }
 
     fn set_floating(&self, reactor: ReactorId, is_floating: bool) -> bool {

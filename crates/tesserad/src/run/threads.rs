@@ -30,6 +30,7 @@ struct ReactorThread {
 enum Step {
     Pin(usize),
     Confine(Cpus),
+    OpenSchedStat,
     EnterRealtime,
     Occupy(Seat),
     Prepare(Backend),
@@ -49,6 +50,9 @@ impl ReactorThreads {
             let what = format!("cannot put reactor {number} on CPU {cpus}; see reactors.cpus");
             thread.perform(step).map_err(Failure::system(what))?;
             threads.push(thread);
+        }
+        if let Err(cause) = threads.iter().try_for_each(|one| one.perform(Step::OpenSchedStat)) {
+            tracing::info!("reactors cannot tell whether they share their CPUs: {cause}");
         }
         if config.sched_fifo {
             realtime::enter(realtime::MAIN_PRIORITY)
@@ -141,6 +145,7 @@ fn run_steps(steps: &Receiver<Step>, outcomes: &Sender<io::Result<()>>) {
             Step::Pin(_) => Err(io::Error::last_os_error()),
             Step::Confine(cpus) if Cpus::of_this_thread().is_ok_and(|now| now == cpus) => Ok(()),
             Step::Confine(cpus) => cpus.confine_this_thread(),
+            Step::OpenSchedStat => super::reactor_cpus::open_schedstat(),
             Step::EnterRealtime => realtime::enter(realtime::REACTOR_PRIORITY),
             Step::Occupy(seat) => {
                 seat.occupy();
