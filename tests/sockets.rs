@@ -283,6 +283,14 @@ fn every_listener_serves_the_same_cache() {
 }
 
 #[test]
+fn no_accept_has_to_wait_for_the_descriptor_table_to_grow() {
+    let server = Server::start("-t 1 -c 900");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let slots = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap();
+    assert!(slots.trim().parse::<u32>().unwrap() >= 900, "{slots}");
+}
+
+#[test]
 fn pinned_reactors_are_on_the_cpus_that_they_report() {
     let server = Server::start("-t 2 --set reactors.pin=true");
     let stats = server.connect().stats("reactors");

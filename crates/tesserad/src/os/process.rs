@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::sys::prctl;
@@ -31,7 +32,18 @@ pub fn allow_descriptors(connections: u64, others: u64) -> Result<(), Failure> {
              clients may have to wait; raise it with `ulimit -n` or LimitNOFILE"
         );
     }
+    grow_descriptor_table(wanted);
     Ok(())
+}
+
+/// Each time that the table doubles in a process with threads, the kernel waits for all CPUs. That
+/// would stall the reactor that accepts for milliseconds, so it is done now.
+fn grow_descriptor_table(wanted: u64) {
+    const MOST: u64 = 1 << 16;
+    let allowed = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    let last = wanted.min(allowed).min(MOST).saturating_sub(1) as i32;
+    // If this fails, the table still grows when it has to.
+    _ = fcntl(std::io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(last)).and_then(unistd::close);
 }
 
 /// Call before becoming another user, who may not raise the limit.
