@@ -132,7 +132,7 @@ impl Options {
         self.group_size(reactor) as f64 / self.reactor_groups.len() as f64
     }
 
-    pub(crate) fn shares_partitions(&self) -> bool {
+    pub fn shares_partitions(&self) -> bool {
         let groups = &self.reactor_groups;
         (1..groups.len()).any(|reactor| groups[..reactor].contains(&groups[reactor]))
     }

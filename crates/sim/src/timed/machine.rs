@@ -60,7 +60,7 @@ impl SimMachine {
         receive_sources: impl Iterator<Item = Option<u32>>,
     ) -> Self {
         let (reactors, partitions) = (options.reactor_cpus.len(), options.partitions.get());
-        let waits_for_locks = options.reactor_groups.windows(2).any(|pair| pair[0] == pair[1]);
+        let waits_for_locks = options.shares_partitions();
         // Filling waits until the reactors sleep, which under `busy-poll` they never do.
         let (polls, spin_us) = (options.steering == SteeringMode::BusyPoll, options.spin_us);
         let steering = if polls { SteeringMode::Eventfd } else { options.steering };

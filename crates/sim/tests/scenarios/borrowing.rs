@@ -18,10 +18,14 @@ fn options(reactors: u16) -> Options {
 
 /// Partition `p` begins with reactor `p % reactors`.
 fn key_in(partition: u16, options: &Options) -> String {
+    prefixed_key_in("k", partition, options)
+}
+
+fn prefixed_key_in(prefix: &str, partition: u16, options: &Options) -> String {
     let hasher = Hasher::new(options.hash_seed);
     let is_in =
         |key: &String| hasher.hash(key.as_bytes()).partition(options.partitions).0 == partition;
-    (0..).map(|number| format!("k{number}")).find(is_in).unwrap()
+    (0..).map(|number| format!("{prefix}{number}")).find(is_in).unwrap()
 }
 
 fn ask_on(cache: &mut Cache, wire: WireId, requests: &str) -> String {
@@ -156,6 +160,7 @@ fn a_request_that_could_borrow_does_not_overtake_one_that_was_forwarded() {
 fn a_write_that_waits_for_memory_holds_up_no_other_clients_get() {
     let options = Options { memory_bytes: 4 * MIB, ..options(2) };
     let (key, partitions) = (key_in(0, &options), options.partitions.get());
+    let absent = prefixed_key_in("absent", 0, &options);
     let mut cache = Cache::with(options);
     let [_, writer] = [(); 2].map(|()| cache.simulation.connect());
     cache.fill("old", 8000, 1000, 0);
@@ -166,11 +171,7 @@ fn a_write_that_waits_for_memory_holds_up_no_other_clients_get() {
     let grow = format!("{}append {key} 0 0 1\r\nv\r\n", set(&key, 900_000, 0));
     let replies = ask_on(&mut cache, writer, &grow);
     assert!(replies.matches("STORED").count() < 2, "the write did not have to wait");
-    let other = (0..).map(|number| format!("absent{number}"));
-    let hasher = Hasher::new(1);
-    let is_in_0 =
-        |key: &String| hasher.hash(key.as_bytes()).partition(partitions.try_into().unwrap()).0 == 0;
-    assert_eq!(cache.ask(&format!("get {}\r\n", { other }.find(is_in_0).unwrap())), "END\r\n");
+    assert_eq!(cache.ask(&format!("get {absent}\r\n")), "END\r\n");
 
     held.into_iter().for_each(|give_back| cache.simulation.wake_any(give_back()));
     cache.wait(Duration::from_millis(20));
