@@ -10,6 +10,11 @@ pub enum Mode {
     BusyPoll,
 }
 
+impl Mode {
+    pub const NAMED: &[(&str, Self)] =
+        &[("adaptive", Self::Adaptive), ("eventfd", Self::Eventfd), ("busy-poll", Self::BusyPoll)];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Idle {
     Spin,

@@ -22,7 +22,7 @@ pub use self::address::{Address, TlsPrefix};
 pub use self::file::flag_text;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
 pub use self::print::to_toml;
-pub use self::values::{ClientCerts, Group, ReactorCount, STEERING_MODES, Size, name_of};
+pub use self::values::{ClientCerts, Group, ReactorCount, Size, name_of};
 
 pub struct Setting {
     pub key: String,

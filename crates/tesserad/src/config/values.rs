@@ -6,18 +6,12 @@ use std::str::FromStr;
 
 use tessera_drivers::Backend;
 use tessera_host::Domain;
-use tessera_reactor::{Priority, Protocol, SteeringMode};
+use tessera_reactor::{Priority, Protocol};
 
 pub const BACKENDS: &[(&str, Backend)] = &[
     ("io-uring", Backend::IoUring),
     ("tokio-uring", Backend::TokioUring),
     ("epoll", Backend::Epoll),
-];
-
-pub const STEERING_MODES: &[(&str, SteeringMode)] = &[
-    ("adaptive", SteeringMode::Adaptive),
-    ("eventfd", SteeringMode::Eventfd),
-    ("busy-poll", SteeringMode::BusyPoll),
 ];
 
 pub const PRIORITIES: &[(&str, Priority)] =

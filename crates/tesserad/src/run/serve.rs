@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 use tessera_drivers::{AcceptCounters, Acceptor, Backend, DatagramSockets, ListenerSet, Wakers};
 use tessera_host::{Cpus, Failure};
-use tessera_reactor::{PartitionMode, VERSION};
+use tessera_reactor::{PartitionMode, SteeringMode, VERSION};
 
 use super::arbiter::ArbiterClient;
 use super::listeners::{Listeners, bind_metrics};
@@ -20,7 +20,7 @@ use super::services::Services;
 use super::stats_settings::StatsSettings;
 use super::stop::Server;
 use super::threads::ReactorThreads;
-use crate::config::{Config, STEERING_MODES, name_of};
+use crate::config::{Config, name_of};
 use crate::metrics::Monitor;
 use crate::os::daemon::Daemon;
 use crate::os::systemd::Systemd;
@@ -148,7 +148,7 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, 
 
 fn announce(Plan { config, layout, sharing, .. }: &Plan, backend: Backend, listeners: &Listeners) {
     tracing::info!("tesserad {VERSION}: {layout}");
-    tracing::info!("driver {backend}, steering {}", name_of(config.steering, STEERING_MODES));
+    tracing::info!("driver {backend}, steering {}", name_of(config.steering, SteeringMode::NAMED));
     if config.partition_mode != PartitionMode::SharedNothing {
         tracing::info!("{}, groups: {}", config.partition_mode.name(), sharing.group_count());
     }

@@ -7,7 +7,7 @@ use tessera_drivers::Backend;
 use tessera_reactor::{Protocol, SteeringMode};
 
 use super::listeners::Listeners;
-use crate::config::{Config, STEERING_MODES, name_of};
+use crate::config::{Config, name_of};
 use crate::plan::Plan;
 
 /// Under memcached's names.
@@ -82,7 +82,7 @@ fn live_settings(config: &Config) -> Lines {
         ("ssl_ca_cert", escaped_or(&tls.ca_cert, "NULL")),
         ("ssl_session_cache", yes_or_no(tls.session_cache)),
         ("ssl_min_version", format!("tlsv1.{}", tls.min_minor_version.max(2))),
-        ("steering_mode", name_of(config.steering, STEERING_MODES).into()),
+        ("steering_mode", name_of(config.steering, SteeringMode::NAMED).into()),
     ]
 }
 

@@ -7,12 +7,6 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use tessera_reactor::{PartitionMode, Policy, SteeringMode, Tuning};
 use tessera_sim::Weight;
 
-const STEERING_MODES: &[(&str, SteeringMode)] = &[
-    ("adaptive", SteeringMode::Adaptive),
-    ("eventfd", SteeringMode::Eventfd),
-    ("busy-poll", SteeringMode::BusyPoll),
-];
-
 /// Simulates Tessera's real reactors on more cores than you have.
 #[derive(Parser)]
 #[command(name = "tessera-sim", version)]
@@ -123,7 +117,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "shared-nothing,shared-something,shared-everything", value_parser = one_of(PartitionMode::NAMED))]
     pub modes: Vec<PartitionMode>,
     /// As steering.mode. Only adaptive borrows partitions
-    #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(STEERING_MODES))]
+    #[arg(long, value_name = "MODE", default_value = "adaptive", value_parser = one_of(SteeringMode::NAMED))]
     pub steering: SteeringMode,
     /// The cache's size in MiB, to make it too small for the keys [default: enough for all keys]
     #[arg(short, long, value_name = "MIB", value_parser = value_parser!(u16).range(2..=8192))]

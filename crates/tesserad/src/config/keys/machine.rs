@@ -1,10 +1,10 @@
 //! How the server uses the machine.
 
 use tessera_host::Cpus;
-use tessera_reactor::{Eviction, PartitionMode, Policy};
+use tessera_reactor::{Eviction, PartitionMode, Policy, SteeringMode};
 
 use super::{KIB, Key, MIB, integer, one, one_of, or_auto, switch, text};
-use crate::config::values::{BACKENDS, Group, ReactorCount, STEERING_MODES, Size};
+use crate::config::values::{BACKENDS, Group, ReactorCount, Size};
 use crate::config::values::{auto_or, choice, name_of, number};
 
 pub const KEYS: &[Key] = &[
@@ -82,7 +82,7 @@ pub const KEYS: &[Key] = &[
     switch!("partition.rebalance", rebalance),
     switch!("partition.hot_keys", hot_keys),
     switch!("partition.churn", churn),
-    one_of!("steering.mode", steering, STEERING_MODES, "adaptive, eventfd, busy-poll"),
+    one_of!("steering.mode", steering, SteeringMode::NAMED, "adaptive, eventfd, busy-poll"),
     integer!("steering.spin_us", spin_us, 0..=1_000_000, "0 to 1000000"),
     integer!("steering.ring_slots", ring_slots, 1..=4096, "1 to 4096"),
     one_of!(
