@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use tessera_restart::{Clocks, Workers, load, save};
+use tessera_restart::{Clocks, Destination, Workers, load, save};
 use tessera_store::Contents;
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
@@ -36,7 +36,10 @@ fn empty() -> Contents {
 }
 
 fn check(file: &[u8]) {
-    let open = |file, contents: &mut _| load(file, CLOCKS, &|_, _, _| true, contents, &WORKERS);
+    let open = |file, contents: &mut _| {
+        let write_flash = &|_: &mut _| unreachable!("there is no flash");
+        load(file, CLOCKS, Destination { contents, fits: &|_, _, _| true, write_flash }, &WORKERS)
+    };
     let (mut contents, mut again) = (empty(), Vec::new());
     match open(file, &mut contents) {
         Err(_) => assert_eq!(contents.pool.used_blocks(), 0),

@@ -26,9 +26,13 @@ fn main() -> ExitCode {
     };
     let mut requests = 0;
     let sizes = ["-m 256", "-I 1k -o slab_chunk_max=1"].map(|sizes| (sizes, "-t 3"));
-    for (sizes, mode) in sizes.into_iter().chain(
-        support::CHURNING_MODES.into_iter().chain([support::MOVING]).map(|mode| ("-m 256", mode)),
-    ) {
+    let on_flash = &format!("-t 3 {}", support::FORCED_TO_FLASH);
+    let on_flash = ["io-uring", "epoll"].into_iter().filter_map(|backend| {
+        Some(format!("{on_flash} {}", support::driver_flags(backend, "the comparison with flash")?))
+    });
+    let modes = support::CHURNING_MODES.into_iter().chain([support::MOVING]).map(String::from);
+    let modes = Vec::from_iter(modes.chain(on_flash));
+    for (sizes, mode) in sizes.into_iter().chain(modes.iter().map(|mode| ("-m 256", &**mode))) {
         // Its background threads hold items now and then, which changes what `incr` does.
         let flags = &format!("{sizes} -o no_lru_maintainer");
         let mut peers = [(support::BINARY, mode), (&memcached, "-t 3")]

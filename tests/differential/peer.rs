@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::process::{Child, Command, Stdio};
 
 use crate::requests::{Burst, FIRST_CHOSEN_CAS, KEYS};
-use crate::support::{Client, LOOPBACK, Packet, eventually};
+use crate::support::{Client, LOOPBACK, Packet, eventually, with_flash_file};
 
 const NOOP: u8 = 0x0a;
 const LAST_OPAQUE: u32 = u32::MAX;
@@ -23,7 +23,7 @@ impl Peer {
     pub fn start(binary: &str, flags: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let ports = folder.path().join("ports");
-        let mut command = Command::new(binary);
+        let (mut command, (flags, _file)) = (Command::new(binary), with_flash_file(flags));
         command.args(LOOPBACK).args(flags.split(' ')).env("MEMCACHED_PORT_FILENAME", &ports);
         let child =
             command.stderr(Stdio::null()).spawn().unwrap_or_else(|why| panic!("{binary}: {why}"));

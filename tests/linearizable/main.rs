@@ -1,5 +1,6 @@
 //! Each key is linearizable in every mode, while partitions and connections move, keys are
-//! replicated, owners begin and cease to lend, and reactors are parked all the time.
+//! replicated, owners begin and cease to lend, reactors are parked, and values go to flash and back
+//! all the time.
 
 mod checker;
 mod session;
@@ -12,10 +13,10 @@ use std::sync::atomic::AtomicU64;
 
 use fastrand::Rng;
 use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling, SteeringMode};
-use tessera_sim::Simulation;
+use tessera_sim::{Fault, Simulation};
 
 use crate::session::{Session, check};
-use crate::support::{Client, Server, churning_servers};
+use crate::support::{Client, FORCED_TO_FLASH, Server, churning_servers};
 
 const CONNECTIONS: usize = 5;
 const MAX_DEPTH: usize = 6;
@@ -26,7 +27,7 @@ on_each_driver!(over_sockets);
 fn in_the_simulation() {
     for &(name, mode) in PartitionMode::NAMED {
         for is_lossy in [false, true] {
-            let runs = (0..60).map(|seed| simulate(mode, is_lossy, seed));
+            let runs = (0..90).map(|seed| simulate(mode, is_lossy, seed));
             let stats: String = runs.collect();
             for (stat, least) in [
                 ("partition_moves", 1000),
@@ -35,6 +36,7 @@ fn in_the_simulation() {
                 ("parks", 100),
             ]
             .into_iter()
+            .chain([("get_extstore", 1000), ("extstore_compact_rescues", 10)])
             .chain((mode == PartitionMode::SharedNothing).then_some(("borrowed", 1000)))
             {
                 let counts = stats
@@ -46,7 +48,7 @@ fn in_the_simulation() {
     }
 }
 
-/// Gives `stats reactors`.
+/// Gives `stats reactors` and `stats`.
 fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
     let (rng, clock) = (&mut Rng::with_seed(seed), AtomicU64::new(0));
     let (case, reactors) = (format!("seed {seed}, {mode:?}, lossy {is_lossy}"), rng.u16(2..=5));
@@ -63,6 +65,11 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
             SteeringMode::Adaptive
         },
         elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(200_000), ..Elastic::new(1) }),
+        flash: seed.is_multiple_of(3).then(|| {
+            let options = tessera_sim::flash(if is_lossy { 8 } else { 128 }, 64 << 10, 2 << 20);
+            // Time leaps here, and a read that times out is a miss for an item that stays.
+            tessera_flash::Options { timeout_ns: 1 << 50, ..options.churning() }
+        }),
         ring_slots: 2,
         hash_seed: seed,
         ..tessera_sim::options(reactors)
@@ -70,7 +77,13 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
     let wires = [(); CONNECTIONS].map(|()| simulation.connect_to(rng.usize(..2), None));
     let mut sessions = wires.map(|_| Session::new(&clock, 400, is_lossy));
     let odds = Vec::from_iter((0..reactors).map(|_| [10, 50, 100][rng.usize(..3)]));
+    simulation.holds_disk = |_| true;
     for step in 0.. {
+        let held = simulation.held_disk_operations().len();
+        if held > 0 && rng.bool() {
+            let fault = (is_lossy && rng.u8(..20) == 0).then(|| Fault::Flip(rng.usize(..400)));
+            simulation.finish_disk(rng.usize(..held), fault);
+        }
         assert!(step < 1_000_000, "no progress with {case}");
         for (session, &wire) in sessions.iter_mut().zip(&wires) {
             let wire = simulation.wire(wire);
@@ -90,7 +103,7 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
         simulation.now_ns += if is_lossy && rng.u8(..50) == 0 { 300_000_000 } else { 2000 };
     }
     check(&sessions, &case);
-    simulation.wire(wires[0]).send(b"stats reactors\r\n");
+    simulation.wire(wires[0]).send(b"stats reactors\r\nstats\r\n");
     simulation.settle();
     String::from_utf8(std::mem::take(&mut simulation.wire(wires[0]).replies)).unwrap()
 }
@@ -126,10 +139,14 @@ fn over_sockets(driver: &str) {
         let mut admin = server.connect();
         server.assert_churned(&flags, 10);
         let replica_reads: i64 = admin.by_reactor("copy_reads").iter().sum();
+        let has_flash = flags.contains(FORCED_TO_FLASH);
         assert!(
-            replica_reads > 10 || !flags.contains("partition.churn"),
+            replica_reads > 10 || !flags.contains("partition.churn") || has_flash,
             "no replicas with {flags}"
         );
-        assert_eq!(admin.stat("", "evictions") > 0, is_lossy);
+        assert_eq!(
+            admin.stat("", if has_flash { "extstore_bytes_evicted" } else { "evictions" }) > 0,
+            is_lossy
+        );
     }
 }

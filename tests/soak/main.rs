@@ -1,6 +1,7 @@
 //! Checked traffic for a long time, on a server to which everything else happens at once.
 //!
 //! `cargo test --release --test soak -- io-uring 1200` runs it on that driver for so many seconds.
+//! With `flash` after that, every value is forced to disk.
 
 mod bad_clients;
 mod checker;
@@ -17,7 +18,7 @@ use nix::sys::signal::Signal;
 
 use crate::checker::{Checker, Counts};
 use crate::dialect::Dialect;
-use crate::support::{Client, MOVING, RESIZING, Server, eventually};
+use crate::support::{Client, FORCED_TO_FLASH, MOVING, RESIZING, Server, eventually};
 
 const STEP: Duration = Duration::from_millis(100);
 const STEPS_PER_FLUSH: u32 = 70;
@@ -39,7 +40,7 @@ fn main() {
     let (Some(backend), Some(Ok(seconds))) =
         (arguments.first(), arguments.get(1).map(|one| one.parse()))
     else {
-        eprintln!("Usage: cargo test --release --test soak -- io-uring|epoll SECONDS");
+        eprintln!("Usage: cargo test --release --test soak -- io-uring|epoll SECONDS [flash]");
         std::process::exit(64);
     };
     // The other threads would go on to the end.
@@ -49,14 +50,16 @@ fn main() {
         HAS_FAILED.store(true, SeqCst);
     }));
     if let Some(driver) = support::driver_flags(backend, "the soak") {
-        soak(&driver, Duration::from_secs(seconds));
+        let has_flash = arguments.get(2).is_some_and(|word| word == "flash");
+        soak(&driver, has_flash, Duration::from_secs(seconds));
     }
 }
 
-fn soak(driver: &str, length: Duration) {
+fn soak(driver: &str, has_flash: bool, length: Duration) {
     let config = tempfile::NamedTempFile::new().unwrap();
     configure(config.path(), 0);
-    let churn_flags = format!("{MOVING} {RESIZING} --set partition.churn=true");
+    let flash = if has_flash { FORCED_TO_FLASH } else { "" };
+    let churn_flags = format!("{MOVING} {RESIZING} {flash} --set partition.churn=true");
     let server =
         Server::start(&format!("{driver} {churn_flags} --config {}", config.path().display()));
     let (address, mut admin, flushes) = (server.address(0), server.connect(), &Flushes::default());
@@ -84,8 +87,9 @@ fn soak(driver: &str, length: Duration) {
     );
     assert!(counts.iter().all(|one| one.hits > 100), "a client has checked next to nothing");
 
+    let evicted = if has_flash { "extstore_objects_evicted" } else { "evictions" };
     let [evictions, kicks, connections] =
-        ["evictions", "stalled_kicks", "total_connections"].map(|name| admin.stat("", name));
+        [evicted, "stalled_kicks", "total_connections"].map(|name| admin.stat("", name));
     let [moves, migrations, parks] = ["partition_moves", "migrations", "parks"]
         .map(|name| admin.by_reactor(name).iter().sum::<i64>());
     println!(

@@ -41,6 +41,11 @@ pub const RESIZING: &str = "--set cores.elastic=true --set cores.churn=true";
 pub const SHORT_TURNS: &str =
     "--set listener.address=127.0.0.1:0 --set listener.priority=high --set scheduler.rtfreq=100000";
 
+/// A busy machine must not be taken for a stalled disk.
+pub const PATIENT_DISK: &str = "--set flash.timeout_ms=600000";
+/// Every value goes to disk at once. [`Server::start`] provides the file.
+pub const FORCED_TO_FLASH: &str = "--set flash.churn=true";
+
 /// Each mode, with partitions that move and keys that are replicated all the time.
 pub const CHURNING_MODES: [&str; 3] = [
     "-t 3 --set partition.churn=true",
@@ -48,11 +53,12 @@ pub const CHURNING_MODES: [&str; 3] = [
     "-t 3 --set partition.churn=true --set partition.mode=shared-everything",
 ];
 
-/// Those, and servers whose connections move or that resize: alone, and with all else that might
-/// get in the way.
+/// Those, and servers whose connections move, that resize or that have flash: alone, and with all
+/// else that might get in the way.
 pub fn churning_servers() -> impl Iterator<Item = String> {
     let everything = format!("{MOVING} {RESIZING} {SHORT_TURNS} -Z --set partition.churn=true");
-    let others = [format!("-t 3 {RESIZING}"), everything];
+    let on_flash = ["-t 2", &everything].map(|flags| format!("{flags} {FORCED_TO_FLASH}"));
+    let others = [format!("-t 3 {RESIZING}"), everything].into_iter().chain(on_flash);
     CHURNING_MODES.into_iter().chain([MOVING]).map(String::from).chain(others)
 }
 
@@ -71,9 +77,19 @@ pub fn tesserad_under(limit: &str, flags: &str) -> Command {
     command
 }
 
+/// Adds a file if the flags force values to flash. It may be removed once the server has started.
+pub fn with_flash_file(flags: &str) -> (String, Option<tempfile::NamedTempFile>) {
+    let file = flags.contains(FORCED_TO_FLASH).then(|| tempfile::NamedTempFile::new().unwrap());
+    let more = file
+        .as_ref()
+        .map(|file| format!("{PATIENT_DISK} -o ext_path={}:64m ", file.path().display()));
+    (more.unwrap_or_default() + flags, file)
+}
+
 impl Server {
     pub fn start(flags: &str) -> Self {
-        Self::spawn(tesserad(flags))
+        let (flags, _file) = with_flash_file(flags);
+        Self::spawn(tesserad(&flags))
     }
 
     pub fn spawn(command: Command) -> Self {
@@ -130,6 +146,10 @@ impl Server {
         for (stat, is_forced) in forced {
             let count: i64 = self.connect().by_reactor(stat).iter().sum();
             assert!(!is_forced || count > often, "only {count} {stat} with {flags}");
+        }
+        if flags.contains(FORCED_TO_FLASH) {
+            let reads = self.connect().stat("", "get_extstore");
+            assert!(reads > often, "only {reads} reads from flash with {flags}");
         }
         for stat in ["borrowed", "forwarded"] {
             let count: i64 = self.connect().by_reactor(stat).iter().sum();

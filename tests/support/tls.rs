@@ -9,7 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, SupportedProtocolVersion};
 use tempfile::TempDir;
 
-use super::{Server, tesserad};
+use super::{Server, tesserad, with_flash_file};
 
 pub type Identity = CertifiedKey<KeyPair>;
 
@@ -61,7 +61,9 @@ impl Server {
             return Self::start(flags);
         }
         let folder = tempfile::tempdir().unwrap();
-        let (config, mut command) = (trusting(&identity(&folder, "server"), None), tesserad(flags));
+        let (flags, _file) = with_flash_file(flags);
+        let (config, mut command) =
+            (trusting(&identity(&folder, "server"), None), tesserad(&flags));
         command.args(TLS.split(' ')).current_dir(&folder);
         let mut server = Self::spawn(command);
         for address in &mut server.addresses {

@@ -3,6 +3,7 @@
 use tessera_reactor::{Action, Reactor};
 
 use crate::backend::SocketSet;
+use crate::disk::DiskPort;
 use crate::socket_info::{is_delivered, queues, receive_source};
 use crate::wakeup::Wakers;
 
@@ -13,6 +14,7 @@ pub(crate) fn perform(
     sockets: &mut impl SocketSet,
     reactor: &mut Reactor,
     wakers: &Wakers,
+    disk: Option<&DiskPort<'_>>,
 ) {
     for action in actions.drain(..) {
         match action {
@@ -38,6 +40,12 @@ pub(crate) fn perform(
             Action::Detach(id) => sockets.detach(id, reactor),
             Action::Close(id) => sockets.close(id, reactor),
             Action::Wake(peer) => sockets.wake(wakers.fd(peer)),
+            Action::Disk(operation) => {
+                let disk = disk.expect("a reactor with flash is given its files");
+                if let Err(operation) = sockets.start_disk(disk.file(&operation.io), operation) {
+                    disk.pass_to_threads(operation, reactor.id());
+                }
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use tessera_reactor::{ConnectionId, Outbound, Reactor, Rest};
+use tessera_reactor::{ConnectionId, DiskOperation, Outbound, Reactor, Rest};
 
 use crate::stream::Stream;
 use crate::wakeup::WakeupFd;
@@ -39,6 +39,15 @@ pub(crate) trait SocketSet {
     fn close(&mut self, id: ConnectionId, reactor: &mut Reactor);
 
     fn wake(&mut self, peer: &WakeupFd);
+
+    /// Gives the operation back if it could not be done without blocking. The file stays open.
+    fn start_disk(
+        &mut self,
+        _file: BorrowedFd<'_>,
+        operation: Box<DiskOperation>,
+    ) -> Result<(), Box<DiskOperation>> {
+        Err(operation)
+    }
 
     /// For the queries in `socket_info`, which are the same under every back end.
     fn stream(&mut self, id: ConnectionId) -> &impl AsRawFd;

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use tessera_reactor::Reactor;
 
+use crate::disk::Disk;
 use crate::epoll::EpollSockets;
 use crate::listeners::{LISTENING_REACTOR, ListenerSet};
 use crate::tokio_backend::{self, Tasks, TokioBackend};
@@ -20,6 +21,11 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// The others need [`Disk::start_threads`].
+    pub fn does_disk_io(self) -> bool {
+        self == Self::IoUring
+    }
+
     /// `tokio-uring` cannot cancel a receive, and so cannot give a socket up.
     pub fn can_move_connections(self) -> bool {
         self != Self::TokioUring
@@ -64,23 +70,26 @@ impl Driver {
         self,
         mut reactor: Reactor,
         listeners: &ListenerSet,
+        disk: Option<&Disk>,
         wakers: &Wakers,
     ) -> io::Result<Reactor> {
         let listeners = (reactor.id() == LISTENING_REACTOR).then_some(listeners);
         let Self { backend, timer } = self;
         match backend {
             PreparedBackend::IoUring(backend) => {
-                TurnLoop::new(*backend, timer, &reactor, listeners, wakers)?
+                TurnLoop::new(*backend, timer, &reactor, listeners, disk, wakers)?
                     .run_blocking(&mut reactor)?;
             }
             PreparedBackend::Epoll(backend) => {
-                TurnLoop::new(*backend, timer, &reactor, listeners, wakers)?
+                TurnLoop::new(*backend, timer, &reactor, listeners, disk, wakers)?
                     .run_blocking(&mut reactor)?;
             }
             // Dropping the runtime would wait for operations that a stalled client never lets end.
             PreparedBackend::TokioUring(runtime) => ManuallyDrop::new(runtime).block_on(async {
                 let backend = TokioBackend::new(Tasks::default());
-                TurnLoop::new(backend, timer, &reactor, listeners, wakers)?.run(&mut reactor).await
+                TurnLoop::new(backend, timer, &reactor, listeners, disk, wakers)?
+                    .run(&mut reactor)
+                    .await
             })?,
         }
         Ok(reactor)

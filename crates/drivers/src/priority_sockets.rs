@@ -42,11 +42,12 @@ impl<'a> PrioritySockets<'a> {
     /// Removes the actions for these sockets from the list, and performs them. It takes the wakeups
     /// too, since a request of high priority may be waiting for that peer.
     pub fn perform_own(&mut self, actions: &mut Vec<Action>, reactor: &mut Reactor) {
-        let is_own = |action: &mut Action| {
-            action.connection().is_none_or(|id| reactor.priority(id) == Priority::High)
+        let is_own = |action: &mut Action| match action.connection() {
+            Some(id) => reactor.priority(id) == Priority::High,
+            None => matches!(action, Action::Wake(_)),
         };
         self.own_actions.extend(actions.extract_if(.., is_own));
-        perform(&mut self.own_actions, &mut self.sockets, reactor, self.wakers);
+        perform(&mut self.own_actions, &mut self.sockets, reactor, self.wakers, None);
     }
 }
 

@@ -9,6 +9,7 @@ use tessera_reactor::{Action, Reactor, Rest};
 
 use crate::actions::perform;
 use crate::backend::{IoBackend, Signal};
+use crate::disk::{Disk, DiskPort};
 use crate::listeners::{ListenerSet, Remainder};
 use crate::priority_sockets::PrioritySockets;
 use crate::wakeup::{Timer, Wakers};
@@ -21,6 +22,7 @@ pub(crate) struct TurnLoop<'a, B> {
     listeners: Option<&'a ListenerSet>,
     /// When to look at them even without a signal.
     listeners_due_ns: u64,
+    disk: Option<DiskPort<'a>>,
     timer: Timer,
     wakers: &'a Wakers,
     actions: Vec<Action>,
@@ -32,6 +34,7 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
         timer: Timer,
         reactor: &Reactor,
         listeners: Option<&'a ListenerSet>,
+        disk: Option<&'a Disk>,
         wakers: &'a Wakers,
     ) -> io::Result<Self> {
         backend.wake_on(wakers.fd(reactor.id()).as_fd(), Signal::Silent)?;
@@ -44,8 +47,17 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
         if let Some(sockets) = &priority_sockets {
             backend.wake_on(sockets.as_fd(), Signal::Silent)?;
         }
-        let (listeners_due_ns, actions) = (u64::MAX, Vec::new());
-        Ok(Self { backend, priority_sockets, listeners, listeners_due_ns, timer, wakers, actions })
+        let (listeners_due_ns, disk, actions) = (u64::MAX, disk.map(DiskPort::new), Vec::new());
+        Ok(Self {
+            backend,
+            priority_sockets,
+            listeners,
+            listeners_due_ns,
+            disk,
+            timer,
+            wakers,
+            actions,
+        })
     }
 
     /// Runs turns until the reactor halts. It is `async` because `tokio-uring` can wait only by
@@ -71,8 +83,16 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
 
     #[inline(always)]
     fn turn(&mut self, reactor: &mut Reactor) -> io::Result<Rest> {
-        let Self { backend, priority_sockets, listeners, listeners_due_ns, timer, wakers, actions } =
-            self;
+        let Self {
+            backend,
+            priority_sockets,
+            listeners,
+            listeners_due_ns,
+            disk,
+            timer,
+            wakers,
+            actions,
+        } = self;
         let start_ns = wakers.now_ns();
         reactor.begin_turn(start_ns);
         let max_reads = match priority_sockets {
@@ -80,6 +100,7 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
             None => None,
         };
         backend.report_events(max_reads, reactor)?;
+        disk.iter().for_each(|disk| disk.report(reactor));
         if let Some(listeners) = listeners
             && (backend.take_signal() || *listeners_due_ns <= start_ns)
         {
@@ -97,7 +118,7 @@ impl<'a, B: IoBackend> TurnLoop<'a, B> {
         if let Some(sockets) = priority_sockets {
             sockets.perform_own(actions, reactor);
         }
-        perform(actions, backend, reactor, wakers);
+        perform(actions, backend, reactor, wakers, disk.as_ref());
         backend.finish_actions(reactor);
 
         let now_ns = wakers.now_ns();

@@ -21,6 +21,17 @@ pub enum Admin {
     /// `None` for a mode that does not exist.
     Shutdown(Option<ShutdownMode>),
     RefreshCertificates,
+    Flash(FlashSetting),
+}
+
+/// What an `extstore` command sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlashSetting {
+    ItemSize(u32),
+    ItemAge(u32),
+    RecacheRate(u32),
+    MaxFragment { thousandths: u16 },
+    Ignored(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +51,8 @@ pub enum StatsGroup {
     Prefixes,
     Reactors,
     HotKeys,
+    /// `stats extstore`.
+    Flash,
     Reset,
 }
 

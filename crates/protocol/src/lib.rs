@@ -22,7 +22,7 @@ mod style;
 mod text;
 pub mod udp;
 
-pub use admin::{Admin, Classes, Dump, EventKinds, ShutdownMode, StatsGroup};
+pub use admin::{Admin, Classes, Dump, EventKinds, FlashSetting, ShutdownMode, StatsGroup};
 pub use command::{
     Arithmetic, Command, Delete, Direction, Exptime, Fetch, Operation, Recache, Store, StoreMode,
 };

@@ -54,7 +54,7 @@ pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
 pub use tessera_store::{Contents, Eviction};
-pub use turn::{Action, Durations, Histogram, Socket};
+pub use turn::{Action, DiskOperation, Durations, Histogram, Socket};
 pub use work::Work;
 
 /// The most of the memory budget that one partition can use.

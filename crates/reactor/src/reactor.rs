@@ -8,7 +8,7 @@
 //! actions of [`Reactor::finish_priority_pass`]. Then it begins the normal pass, reports from the other
 //! sockets, and finishes the turn as usual.
 
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,9 +23,9 @@ use crate::buffers::Outbound;
 use crate::frontend::{self, Clients, DirectReceive, Downstream, Frontend, SocketQueues, Wait};
 use crate::message::ControlMessage;
 use crate::router::{Mesh, Router, Submitter};
-use crate::shard::{Allocator, Shard};
+use crate::shard::{Allocator, Recache, Shard};
 use crate::shared::{ReceivePath, Shared};
-use crate::turn::{Action, Due, Socket, Turn};
+use crate::turn::{Action, DiskOperation, DiskPurpose, Due, Socket, Turn};
 use crate::work::Work;
 
 const MESSAGES_PER_TURN: usize = 64;
@@ -71,6 +71,10 @@ impl Downstream for Parts<'_> {
 
     fn allocator(&mut self) -> Allocator<'_> {
         self.shard.allocator()
+    }
+
+    fn recache(&mut self, recache: Recache) {
+        self.shard.recache(recache);
     }
 
     fn admin<'a>(
@@ -164,6 +168,7 @@ impl Reactor {
         if admin.has_postponed() {
             admin.retry_postponed(&mut Scope { clients: frontend.clients(), router, shard, turn });
         }
+        frontend.read_flash(&mut Parts { router, shard, admin }, turn);
         balance.move_partitions(router, shard, || admin.are_partitions_read(), turn);
         shard.publish_events(turn);
         admin.feed_watchers(frontend.clients());
@@ -336,6 +341,18 @@ impl Reactor {
     /// Answers [`Action::Detach`]. The driver will not name this connection again.
     pub fn detached(&mut self, id: ConnectionId, socket: Socket) {
         self.frontend.detached(id, socket);
+    }
+
+    /// Answers [`Action::Disk`] with the bytes that were moved. Call it before [`Self::finish_turn`].
+    pub fn disk_finished(&mut self, operation: DiskOperation, moved: io::Result<usize>) {
+        let (frontend, mut parts, turn) = self.split();
+        turn.record_activity(Activity::Local);
+        match operation.purpose {
+            DiskPurpose::Reply(number) => {
+                frontend.disk_finished((number, operation.io, moved), &mut parts, turn);
+            }
+            _ => parts.shard.disk_finished(operation, moved, turn),
+        }
     }
 
     // What the driver and the simulator may ask.

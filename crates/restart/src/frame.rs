@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use crate::LoadError;
 
 pub const HEADER: u8 = b'H';
+pub const FLASH: u8 = b'F';
 pub const ITEMS: u8 = b'I';
 pub const END: u8 = b'E';
 

@@ -7,7 +7,11 @@ use crate::frame::{self, Frames, ReadAt, field};
 use crate::{Clocks, LoadError};
 
 const MAGIC: [u8; 8] = *b"TESSERA\n";
-const FORMAT: u32 = 1;
+/// A cache without flash is still saved in this one, which earlier releases can read.
+const PLAIN_FORMAT: u32 = 1;
+const FLASH_FORMAT: u32 = 2;
+/// Well above what the most segments take.
+const MAX_FLASH_BYTES: usize = 4 << 20;
 const PREFIX_BYTES: usize = MAGIC.len() + size_of::<u32>();
 const BODY_BYTES: usize = 52;
 /// No server gets this far, and from here its ids still cannot overflow.
@@ -17,6 +21,8 @@ pub(crate) struct FileHeader {
     pub clocks: Clocks,
     pub cas_limit: u64,
     pub pending_flush: Option<u32>,
+    /// The state of the flash tier, if there was one.
+    pub flash: Option<Vec<u8>>,
 }
 
 impl FileHeader {
@@ -30,9 +36,13 @@ impl FileHeader {
         body.extend(self.cas_limit.to_le_bytes());
         body.extend(self.pending_flush.unwrap_or(0).to_le_bytes());
         out.write_all(&MAGIC)?;
-        out.write_all(&FORMAT.to_le_bytes())?;
-        out.write_all(&frame::head(frame::HEADER, [&body[..]]))?;
-        out.write_all(&body)
+        let format = if self.flash.is_some() { FLASH_FORMAT } else { PLAIN_FORMAT };
+        out.write_all(&format.to_le_bytes())?;
+        let flash = self.flash.as_ref().map(|state| (frame::FLASH, state));
+        [(frame::HEADER, &body)].into_iter().chain(flash).try_for_each(|(kind, body)| {
+            out.write_all(&frame::head(kind, [&body[..]]))?;
+            out.write_all(body)
+        })
     }
 
     /// Returns the frames that follow, too.
@@ -43,9 +53,11 @@ impl FileHeader {
         if !present.iter().zip(&MAGIC).all(|(found, expected)| found == expected) {
             return Err(LoadError::NotARestartFile);
         }
-        match u32::from_le_bytes(field(&mut present.get(MAGIC.len()..).unwrap_or_default())?) {
+        let format =
+            u32::from_le_bytes(field(&mut present.get(MAGIC.len()..).unwrap_or_default())?);
+        match format {
             0 => return Err(LoadError::NotARestartFile),
-            FORMAT => {}
+            PLAIN_FORMAT | FLASH_FORMAT => {}
             later => return Err(LoadError::Newer(later)),
         }
         let (mut frames, mut body) = (Frames::new(source, PREFIX_BYTES as u64)?, [0; BODY_BYTES]);
@@ -55,7 +67,18 @@ impl FileHeader {
         }
         first.read_exact(&mut body)?;
         first.verify()?;
-        Ok((Self::parse(&body)?, frames))
+        let flash = (format == FLASH_FORMAT).then(|| Self::read_flash(&mut frames)).transpose()?;
+        Ok((Self { flash, ..Self::parse(&body)? }, frames))
+    }
+
+    fn read_flash<S: ReadAt + ?Sized>(frames: &mut Frames<'_, S>) -> Result<Vec<u8>, LoadError> {
+        let mut frame = frames.next()?;
+        if frame.kind != frame::FLASH || frame.unread_bytes() > MAX_FLASH_BYTES {
+            return Err(LoadError::Damaged("it does not describe the flash files"));
+        }
+        let mut state = vec![0; frame.unread_bytes()];
+        frame.read_exact(&mut state)?;
+        frame.verify().map(|()| state)
     }
 
     fn parse(mut body: &[u8]) -> Result<Self, LoadError> {
@@ -68,6 +91,6 @@ impl FileHeader {
         if cas_limit > MAX_CAS_LIMIT {
             return Err(LoadError::Damaged("its next cas id is impossible"));
         }
-        Ok(Self { clocks, cas_limit, pending_flush })
+        Ok(Self { clocks, cas_limit, pending_flush, flash: None })
     }
 }

@@ -19,6 +19,6 @@ mod workers;
 pub use clocks::Clocks;
 pub use error::LoadError;
 pub use frame::ReadAt;
-pub use load::{Loaded, load};
+pub use load::{Destination, Loaded, load};
 pub use save::save;
 pub use workers::Workers;

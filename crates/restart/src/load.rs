@@ -10,13 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tessera_store::{Contents, Hasher, Key, KeyHash, Liveness, NewItem, Now, Pool, ValueBuilder};
+use tessera_flash::{Flash, Location, NotResumed};
+use tessera_store::{
+    Contents, Hasher, Key, KeyHash, Liveness, NewItem, Now, Partition, Pool, ValueBuilder,
+};
 
 use crate::clocks::ClockOffset;
 use crate::frame::{self, Frame, Frames, ReadAt, field};
 use crate::header::FileHeader;
 use crate::record::{self, SavedItem};
-use crate::restorer::Restorer;
+use crate::restorer::{Restorer, WriteFlash};
 use crate::workers::lock;
 use crate::{Clocks, LoadError, Workers};
 
@@ -33,18 +36,29 @@ pub struct Loaded {
     pub expired: u64,
     pub too_large: u64,
     pub without_room: u64,
+    /// Their values were on flash, and are not there now.
+    pub lost: u64,
+    /// Why that is, if the cache has flash and could use none of them.
+    pub not_resumed: Option<NotResumed>,
     pub downtime: Duration,
 }
 
 /// Whether an item with so many key bytes, these flags and so many value bytes is allowed.
 type Fits<'a> = &'a (dyn Fn(usize, u32, usize) -> bool + Sync);
 
-/// `contents` must be empty, and is so again after an error.
+/// The cache that a file is loaded into.
+pub struct Destination<'a> {
+    /// It must be empty, and is so again after an error.
+    pub contents: &'a mut Contents,
+    pub fits: Fits<'a>,
+    /// For values that have to leave memory, if the cache has flash.
+    pub write_flash: WriteFlash<'a>,
+}
+
 pub fn load<S: ReadAt + ?Sized>(
     source: &S,
     clocks: Clocks,
-    fits: Fits<'_>,
-    contents: &mut Contents,
+    Destination { contents, fits, write_flash }: Destination<'_>,
     workers: &Workers<'_>,
 ) -> Result<Loaded, LoadError> {
     let (header, frames) = FileHeader::read(source)?;
@@ -52,10 +66,15 @@ pub fn load<S: ReadAt + ?Sized>(
     let flush_at = header.pending_flush.map(|at| clock_offset.apply(at));
     // Ids that are still to be given out would count as recent writes.
     contents.start_cas_at(header.cas_limit);
+    let flash = contents.pool.flash().cloned();
+    flash.iter().for_each(|flash| flash.begin_loading());
+    let resumed =
+        flash.as_ref().zip(header.flash.as_ref()).map(|(flash, saved)| flash.resume(saved));
     let Contents { pool, hasher, partitions, nodes, .. } = contents;
     let loader = Loader {
         partitions: NonZeroU16::new(partitions.len() as u16).expect("a cache has a partition"),
-        restorer: Restorer::new(pool, partitions, nodes, unix_seconds),
+        restorer: Restorer::new(pool, partitions, nodes, unix_seconds, write_flash),
+        resumed: flash.as_deref().filter(|_| resumed == Some(Ok(()))),
         frames: Mutex::new(Some(frames)),
         oversized: Mutex::new(()),
         started: pool.now(unix_seconds),
@@ -69,20 +88,22 @@ pub fn load<S: ReadAt + ?Sized>(
     let share_done = || lock(&loader.frames).as_ref().map_or(1.0, Frames::share_done);
     let outcome = workers.run(|_| loader.work(), share_done);
     loader.restorer.finish();
-    let LoadCounts { announced, read, expired, too_large } = loader.counts;
-    let [announced, read, expired, too_large] =
-        [announced, read, expired, too_large].map(AtomicU64::into_inner);
+    let LoadCounts { announced, read, expired, too_large, lost } = loader.counts;
+    let [announced, read, expired, too_large, lost] =
+        [announced, read, expired, too_large, lost].map(AtomicU64::into_inner);
     let is_whole = (announced == read).then_some(()).ok_or(LoadError::Damaged("items are missing"));
     let outcome = outcome.and(is_whole).inspect_err(|_| contents.clear());
 
     contents.start_cas_at(header.cas_limit);
     contents.partitions.iter_mut().for_each(|partition| partition.reset_counts());
+    flash.iter().for_each(|flash| flash.finish_loading());
     outcome?;
     contents.pending_flush = flush_at.filter(|&at| at > unix_seconds);
     let kept = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     let (without_room, downtime) =
-        (read - kept - expired - too_large, clocks.since(&header.clocks));
-    Ok(Loaded { kept, expired, too_large, without_room, downtime })
+        (read - kept - expired - too_large - lost, clocks.since(&header.clocks));
+    let not_resumed = resumed.and_then(Result::err);
+    Ok(Loaded { kept, expired, too_large, without_room, lost, not_resumed, downtime })
 }
 
 struct Loader<'a, S: ?Sized> {
@@ -90,6 +111,8 @@ struct Loader<'a, S: ?Sized> {
     frames: Mutex<Option<Frames<'a, S>>>,
     restorer: Restorer<'a>,
     pool: &'a Arc<Pool>,
+    /// `None` unless the values that were on flash are still there.
+    resumed: Option<&'a Flash>,
     hasher: Hasher,
     partitions: NonZeroU16,
     oversized: Mutex<()>,
@@ -107,6 +130,7 @@ struct LoadCounts {
     read: AtomicU64,
     expired: AtomicU64,
     too_large: AtomicU64,
+    lost: AtomicU64,
 }
 
 /// Small items, gathered so that a partition is locked once for several.
@@ -187,7 +211,8 @@ impl<'a, S: ReadAt + ?Sized> Loader<'a, S> {
         if !Liveness::of_saved(&record.item(None, &[]), self.flush_at, self.started).is_live() {
             return Some(&self.counts.expired);
         }
-        let fits = (self.fits)(record.key_bytes, record.flags, record.value_bytes);
+        let fits =
+            record.is_stub || (self.fits)(record.key_bytes, record.flags, record.value_bytes);
         (!fits).then_some(&self.counts.too_large)
     }
 
@@ -237,15 +262,41 @@ impl<'a, S: ReadAt + ?Sized> Loader<'a, S> {
             (self.restorer.lock(id), self.pool.now(self.started.unix_seconds));
         items.clone().for_each(|(key, ..)| partition.prefetch(key.hash));
         for (key, item, record) in items {
-            while let Err(needed) = partition.restore(key, item, record.eviction, now) {
+            let Ok(location) = record.is_stub.then(|| self.adopt(key, item)).transpose() else {
+                continue;
+            };
+            let restore = |partition: &mut Partition| match location {
+                None => partition.restore(key, item, record.eviction, now),
+                Some(location) => {
+                    let stub = (NewItem { inline: &[], ..item }, location);
+                    partition.restore_stub(key, stub, record.eviction, now)
+                }
+            };
+            while let Err(needed) = restore(&mut partition) {
                 drop(partition);
                 let has_room = self.restorer.make_room(needed);
                 partition = self.restorer.lock(id);
                 if !has_room {
+                    let adopted = self.resumed.zip(location);
+                    adopted.inspect(|(flash, location)| flash.release(*location, key.bytes.len()));
                     break;
                 }
             }
         }
+    }
+
+    /// For a stub, whose value is its location. An error has been counted.
+    fn adopt(&self, key: Key<'_>, stub: NewItem<'_>) -> Result<Location, ()> {
+        let location = Location::from_bytes(stub.inline.try_into().expect("it has been checked"));
+        let count = match self.resumed {
+            _ if !(self.fits)(key.bytes.len(), stub.flags, location.value_bytes()) => {
+                &self.counts.too_large
+            }
+            Some(flash) if flash.adopt(location, key.bytes.len()) => return Ok(location),
+            _ => &self.counts.lost,
+        };
+        count.fetch_add(1, Relaxed);
+        Err(())
     }
 }
 

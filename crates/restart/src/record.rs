@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::num::NonZeroU64;
 
+use tessera_flash::Location;
 use tessera_store::{Blob, EvictionState, Expiry, Item, Marks, NewItem, Queue};
 
 use crate::LoadError;
@@ -14,11 +15,14 @@ const MAX_KEY_BYTES: usize = 250;
 /// From the lowest bit. The store's own bits may change, and these may not.
 const MARKS: [Marks; 4] = [Marks::FETCHED, Marks::STALE, Marks::WIN_SENT, Marks::BINARY_KEY];
 const IS_IN_MAIN_QUEUE: u8 = 1 << MARKS.len();
+/// The value's location on flash stands in its place.
+const IS_STUB: u8 = IS_IN_MAIN_QUEUE << 1;
 
 #[derive(Clone, Copy)]
 pub struct SavedItem {
     pub key_bytes: usize,
     pub value_bytes: usize,
+    pub is_stub: bool,
     pub flags: u32,
     expiry: Expiry,
     cas: Option<NonZeroU64>,
@@ -26,17 +30,21 @@ pub struct SavedItem {
     pub eviction: EvictionState,
 }
 
-/// All but the value.
+/// All but a value that is in memory.
 #[inline]
 pub fn write(item: &Item<'_>, eviction: EvictionState, out: &mut Vec<u8>) {
     let marks = (0..).zip(MARKS).map(|(bit, mark)| u8::from(item.marks().contains(mark)) << bit);
     let bits = marks.sum::<u8>() | (u8::from(eviction.queue == Queue::Main) * IS_IN_MAIN_QUEUE);
+    let location = item.location();
+    let (bits, value_bytes) =
+        location.map_or((bits, item.value.bytes()), |_| (bits | IS_STUB, Location::BYTES));
     out.extend([item.key().len() as u8, bits, eviction.hits]);
-    for number in [item.value.bytes() as u32, item.flags(), item.expiry().0, eviction.used_at] {
+    for number in [value_bytes as u32, item.flags(), item.expiry().0, eviction.used_at] {
         out.extend(number.to_le_bytes());
     }
     out.extend(item.cas().to_le_bytes());
     out.extend(item.key());
+    location.inspect(|location| out.extend(location.to_bytes()));
 }
 
 impl SavedItem {
@@ -57,6 +65,10 @@ impl SavedItem {
         if !(1..=MAX_KEY_BYTES).contains(&key_bytes) {
             return Err(LoadError::Damaged("a key has an impossible length"));
         }
+        let is_stub = bits & IS_STUB != 0;
+        if is_stub && value_bytes != Location::BYTES {
+            return Err(LoadError::Damaged("a location on flash has an impossible length"));
+        }
         if key_bytes + value_bytes > beyond_bytes {
             return Err(OVERRUN);
         }
@@ -67,6 +79,7 @@ impl SavedItem {
         Ok(Self {
             key_bytes,
             value_bytes,
+            is_stub,
             flags,
             expiry: Expiry(if Expiry(expiry) == Expiry::NEVER {
                 expiry

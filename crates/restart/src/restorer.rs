@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard};
 
+use tessera_flash::Io;
 use tessera_store::{
     EvictionSummary, NoRoom, Partition, Pool, Pressure, ReclaimSource, prefer_node,
 };
@@ -15,7 +16,11 @@ use crate::workers::lock;
 /// this fraction of its budget on top, so that it does not lose items to that.
 const MARGIN_DIVISOR: usize = 16;
 
+/// Writes to a flash file, and gives the bytes that it has written.
+pub type WriteFlash<'a> = &'a (dyn Fn(&mut Io) -> std::io::Result<usize> + Sync);
+
 pub struct Restorer<'a> {
+    write_flash: WriteFlash<'a>,
     pool: &'a Pool,
     limit_bytes: usize,
     margin_blocks: usize,
@@ -33,6 +38,7 @@ impl<'a> Restorer<'a> {
         partitions: &'a mut [Partition],
         nodes: &'a [Option<u16>],
         unix_seconds: u32,
+        write_flash: WriteFlash<'a>,
     ) -> Self {
         let partitions = partitions.iter_mut().map(Mutex::new).collect();
         let (limit_bytes, blocks) = (pool.limit_bytes(), pool.capacity_blocks());
@@ -43,6 +49,7 @@ impl<'a> Restorer<'a> {
             margin_blocks: pool.capacity_blocks() - blocks,
             has_evicted: false.into(),
             next_victim: 0.into(),
+            write_flash,
             pool,
             limit_bytes,
             partitions,
@@ -89,19 +96,34 @@ impl<'a> Restorer<'a> {
             victim = (victim + 1) % count;
             self.next_victim.store(victim, Relaxed);
             let mut partition = self.lock(victim);
-            let queue =
-                self.pool.queue_to_evict(&self.extrapolate(partition.eviction_summary(now)));
-            found_empty = if queue.is_some() { 0 } else { found_empty + 1 };
-            queue.map(|queue| {
-                partition.reclaim(ReclaimSource::Oldest(queue), Pressure::Normal.into(), now)
-            });
+            let summary = partition.eviction_summary(now);
+            let source = match summary.has_slack && self.pool.flash().is_some() {
+                true => Some(ReclaimSource::Slack),
+                false => {
+                    self.pool.queue_to_evict(&self.extrapolate(summary)).map(ReclaimSource::Oldest)
+                }
+            };
+            found_empty = if source.is_some() { 0 } else { found_empty + 1 };
+            source.map(|source| partition.reclaim(source, Pressure::Normal.into(), now));
+            drop(partition);
+            self.write_spilled();
         }
         true
     }
 
+    fn write_spilled(&self) {
+        let Some(flash) = self.pool.flash() else { return };
+        // Nothing is compacted during a load.
+        for mut io in flash.take_work().into_iter().flat_map(|(writes, _)| writes) {
+            let moved = (self.write_flash)(&mut io);
+            flash.finish_write(io, moved, 0);
+        }
+    }
+
     /// The summary of a cache that is divided between the queues as this partition is.
     fn extrapolate(&self, own: EvictionSummary) -> EvictionSummary {
-        let all_bytes = (self.pool.used_blocks() * self.pool.block_bytes()) as f64;
+        let used_bytes = self.pool.used_blocks() * self.pool.block_bytes();
+        let all_bytes = used_bytes.saturating_sub(self.pool.cold_bytes()) as f64;
         let factor = all_bytes / own.queue_bytes.iter().sum::<u64>().max(1) as f64;
         EvictionSummary {
             queue_bytes: own.queue_bytes.map(|bytes| (bytes as f64 * factor) as u64),

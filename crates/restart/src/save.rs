@@ -15,7 +15,7 @@ const FRAME_BYTES: usize = 128 << 10;
 /// Partitions take turns with so many items, which keeps the whole file roughly in order of age.
 const ITEMS_PER_TURN: usize = 64;
 
-/// Returns the number of items.
+/// Returns the number of items. The flash files, if there are any, must have had all their writes.
 pub fn save(
     contents: &mut Contents,
     clocks: Clocks,
@@ -23,7 +23,8 @@ pub fn save(
     workers: &Workers<'_>,
 ) -> io::Result<u64> {
     let (cas_limit, pending_flush) = (contents.cas_limit(), contents.pending_flush);
-    FileHeader { clocks, cas_limit, pending_flush }.write(out)?;
+    let flash = contents.pool.flash().map(|flash| flash.save());
+    FileHeader { clocks, cas_limit, pending_flush, flash }.write(out)?;
     let now = contents.pool.now(clocks.unix_seconds());
     let expected: u64 = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     // A partition may be sent to a thread, but not shared with it.
@@ -34,7 +35,7 @@ pub fn save(
         let work = |worker| {
             let own = Vec::from_iter(partitions.iter().skip(worker).step_by(threads).map(lock));
             let mut writer = FrameWriter { out: &out, saved: &saved, body: Vec::new(), items: 0 };
-            for queue in [Queue::Main, Queue::Probation] {
+            for queue in [Queue::Cold, Queue::Main, Queue::Probation] {
                 writer.add_all(own.iter().map(|one| &***one), queue, has_hits, now)?;
             }
             writer.end_frame(None)

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tessera_restart::{Clocks, LoadError, Loaded, Workers, load, save};
+use tessera_restart::{Clocks, Destination, LoadError, Loaded, Workers, load, save};
 use tessera_store::{
     Contents, EvictionState, Expiry, Hasher, Marks, NewItem, Pool, PoolOptions, Queue, ValueBuilder,
 };
@@ -95,7 +95,15 @@ fn file_of(items: &Items, pending_flush: Option<u32>, threads: usize) -> Vec<u8>
 }
 
 fn open(file: &[u8], seconds: u32, contents: &mut Contents) -> Result<Loaded, LoadError> {
-    load(file, after(seconds), &|_, _, value_bytes| value_bytes < 3 << 20, contents, &workers(3))
+    load(file, after(seconds), destination(contents), &workers(3))
+}
+
+fn destination(contents: &mut Contents) -> Destination<'_> {
+    Destination {
+        contents,
+        fits: &|_, _, value_bytes| value_bytes < 3 << 20,
+        write_flash: &|_| unreachable!("there is no flash"),
+    }
 }
 
 fn items_of(contents: &Contents) -> Items {
@@ -236,7 +244,7 @@ fn no_thread_outlives_a_load_whether_it_succeeds_or_not() {
 
     let workers = Workers { on_start: &|_| LOCAL.with(|_| {}), ..workers(3) };
     for (file, is_whole) in [(FORMAT_1, true), (&FORMAT_1[..200], false)] {
-        let outcome = load(file, after(0), &|_, _, _| true, &mut empty(8, 3), &workers);
+        let outcome = load(file, after(0), destination(&mut empty(8, 3)), &workers);
         assert_eq!((outcome.is_ok(), ENDED.swap(0, Relaxed)), (is_whole, 3));
     }
 }

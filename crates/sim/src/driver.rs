@@ -1,8 +1,10 @@
 //! The in-memory driver of one reactor.
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use tessera_reactor::{Action, ConnectionId, Outbound, Priority, Reactor, ReactorId, Rest};
+use tessera_reactor::{
+    Action, ConnectionId, DiskOperation, Outbound, Priority, Reactor, ReactorId, Rest,
+};
 
 use crate::wire::{Wire, WireId};
 
@@ -22,6 +24,10 @@ pub(crate) struct SimDriver {
     next_sockets: [usize; 2],
     /// The peers that the caller has to wake.
     pub woken: Vec<ReactorId>,
+    /// The caller has to carry these out.
+    pub disk_requests: Vec<DiskOperation>,
+    /// The next turn reports these.
+    pub disk_results: Vec<(DiskOperation, io::Result<usize>)>,
 }
 
 struct SimSocket {
@@ -41,6 +47,8 @@ impl SimDriver {
             detaching: Vec::new(),
             next_sockets: [0; 2],
             woken: Vec::new(),
+            disk_requests: Vec::new(),
+            disk_results: Vec::new(),
         }
     }
 
@@ -82,6 +90,9 @@ impl SimDriver {
         while let Some(id) = self.detaching.pop() {
             let socket = self.sockets[id.index()].take().expect(IS_OPEN);
             self.reactor.detached(id, Box::new(socket.wire));
+        }
+        while let Some((operation, moved)) = self.disk_results.pop() {
+            self.reactor.disk_finished(operation, moved);
         }
         self.reactor.finish_turn(&mut self.actions);
         self.apply(wires, &mut cut);
@@ -162,6 +173,7 @@ impl SimDriver {
                     reactor.request_turn();
                 }
                 Action::Wake(peer) => self.woken.push(peer),
+                Action::Disk(operation) => self.disk_requests.push(*operation),
             }
         }
     }

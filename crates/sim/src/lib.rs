@@ -11,6 +11,7 @@
 mod calibrate;
 mod clients;
 mod costs;
+mod disk;
 mod driver;
 mod standalone;
 mod timed;
@@ -22,14 +23,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
+use tessera_flash::Io;
 use tessera_reactor::{
-    Admission, Cipher, DeferredCommand, Eviction, Features, Listener, Options, PartitionMode,
-    Policy, Priority, Process, Protocol, ReactorId, Responder, Scheduling, SteeringMode,
+    Admission, Cipher, DeferredCommand, DiskOperation, Eviction, Features, Listener, Options,
+    PartitionMode, Policy, Priority, Process, Protocol, ReactorId, Responder, Scheduling,
+    SteeringMode,
 };
 
 pub use crate::calibrate::Calibrator;
 pub use crate::clients::Traffic;
 pub use crate::costs::Costs;
+pub use crate::disk::{Disk, Fault};
 use crate::driver::SimDriver;
 pub use crate::standalone::StandaloneReactor;
 pub use crate::timed::{
@@ -59,6 +63,7 @@ pub fn options(reactors: u16) -> Options {
         max_item_bytes: 1 << 20,
         evictions: true,
         eviction: Eviction::default(),
+        flash: None,
         max_connections: 1024,
         steering: SteeringMode::Eventfd,
         spin_us: 0,
@@ -78,6 +83,16 @@ pub fn spinning(reactors: u16) -> Options {
     Options { steering: SteeringMode::Adaptive, spin_us: 50, ..options(reactors) }
 }
 
+/// Flash of one file, for a cache of `memory_bytes`.
+pub fn flash(segments: usize, segment_bytes: usize, memory_bytes: usize) -> tessera_flash::Options {
+    let geometry =
+        tessera_flash::Geometry::new(&[(segments * segment_bytes) as u64], segment_bytes);
+    tessera_flash::Options {
+        read_alignment: 512,
+        ..tessera_flash::Options::new(geometry, memory_bytes, 1)
+    }
+}
+
 /// A normal listener, and a second of this priority.
 pub fn listeners(priority: Priority) -> Vec<Listener> {
     let normal = Listener::new("memory".into(), Protocol::Either);
@@ -94,6 +109,11 @@ pub struct Simulation {
     drivers: Vec<SimDriver>,
     wires: Vec<Wire>,
     kernel: Arc<Kernel>,
+    pub disk: Disk,
+    /// The operations for which this is true wait for [`Self::finish_disk`]. Others end at once.
+    pub holds_disk: fn(&Io) -> bool,
+    /// With their reactors, the oldest first.
+    held: Vec<(usize, DiskOperation)>,
     pub now_ns: u64,
 }
 
@@ -108,7 +128,8 @@ impl Simulation {
         let process = NoProcess(Arc::clone(&kernel));
         let (admission, builders) = tessera_reactor::build(options, contents, Box::new(process));
         let drivers = builders.into_iter().map(|builder| SimDriver::new(builder.build())).collect();
-        Self { admission, drivers, wires: Vec::new(), kernel, now_ns: 0 }
+        let (wires, disk, held) = Default::default();
+        Self { admission, drivers, wires, kernel, disk, holds_disk: |_| false, held, now_ns: 0 }
     }
 
     pub fn connect(&mut self) -> WireId {
@@ -196,6 +217,33 @@ impl Simulation {
         self.drivers[reactor].rest(self.now_ns);
         while let Some(peer) = self.drivers[reactor].woken.pop() {
             self.drivers[peer.index()].wake();
+        }
+        if !self.drivers[reactor].disk_requests.is_empty() {
+            self.take_disk_requests(reactor);
+        }
+    }
+
+    /// The oldest first.
+    pub fn held_disk_operations(&self) -> impl ExactSizeIterator<Item = &Io> {
+        self.held.iter().map(|(_, operation)| &operation.io)
+    }
+
+    /// Ends the operation at this place among the held ones.
+    pub fn finish_disk(&mut self, place: usize, fault: Option<Fault>) {
+        let (reactor, mut operation) = self.held.remove(place);
+        let moved = self.disk.perform(&mut operation.io, fault);
+        self.drivers[reactor].disk_results.push((operation, moved));
+        self.drivers[reactor].wake();
+    }
+
+    #[cold]
+    fn take_disk_requests(&mut self, reactor: usize) {
+        for operation in std::mem::take(&mut self.drivers[reactor].disk_requests) {
+            let is_held = (self.holds_disk)(&operation.io);
+            self.held.push((reactor, operation));
+            if !is_held {
+                self.finish_disk(self.held.len() - 1, None);
+            }
         }
     }
 

@@ -24,7 +24,8 @@ impl Partition {
         let mut ages = [[None; 2]; SizeClass::COUNT];
         for address in self.log.sample_records(SAMPLED_BLOCKS) {
             let item = self.item_at(address);
-            let age = &mut ages[item.size_class().index()][self.log.queue_of(address) as usize];
+            let is_past_probation = self.log.queue_of(address) != Queue::Probation;
+            let age = &mut ages[item.size_class().index()][usize::from(is_past_probation)];
             *age = Some(item.idle_seconds(now)).max(*age);
         }
         let mut all_counts = SizeClass::all().map(|size_class| self.counts.size_class(size_class));

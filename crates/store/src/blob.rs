@@ -36,7 +36,7 @@ impl Blob {
     }
 
     /// The bytes from `offset` on, block by block.
-    pub fn chunks(&self, offset: usize) -> impl Iterator<Item = &[u8]> {
+    pub fn chunks(&self, offset: usize) -> impl Iterator<Item = &[u8]> + Clone {
         let (len, block_bytes) = (self.0.len, self.0.pool.block_bytes());
         let first = if offset < len { offset / block_bytes } else { self.0.blocks.len() };
         self.0.blocks[first..].iter().zip(first..).map(move |(block, number)| {

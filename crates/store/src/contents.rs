@@ -3,6 +3,8 @@
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
+use tessera_flash::Location;
+
 use crate::block::Node;
 use crate::entry::{Item, NewItem};
 use crate::eviction::Protection;
@@ -74,19 +76,21 @@ impl Partition {
         now: Now,
     ) -> impl Iterator<Item = (Item<'_>, EvictionState)> {
         let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
-        items.filter(move |item| Liveness::of(item.head, now).is_live()).map(move |item| {
-            let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
-            // A smaller cache should keep these too, though their reads have come too soon to count.
-            let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
-            (
-                item,
-                EvictionState {
-                    queue,
-                    hits: item.head.header.hits().max(was_read.into()),
-                    used_at,
-                },
-            )
-        })
+        items.filter(move |item| Liveness::of(item.head, now, &self.pool).is_live()).map(
+            move |item| {
+                let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
+                // A smaller cache should keep these too, though their reads have come too soon to count.
+                let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
+                (
+                    item,
+                    EvictionState {
+                        queue,
+                        hits: item.head.header.hits().max(was_read.into()),
+                        used_at,
+                    },
+                )
+            },
+        )
     }
 
     /// Stores an item at the young end of its queue, as it was in another cache.
@@ -97,7 +101,25 @@ impl Partition {
         eviction: EvictionState,
         now: Now,
     ) -> Result<(), NoRoom> {
-        self.entry(key, now).write_with(item, Some(eviction)).map(drop)
+        self.entry(key, now).write_with(item, Some(eviction), None).map(drop)
+    }
+
+    /// The same for an item without a value, which flash has adopted at `location`.
+    pub fn restore_stub(
+        &mut self,
+        key: Key<'_>,
+        (item, location): (NewItem<'_>, Location),
+        eviction: EvictionState,
+        now: Now,
+    ) -> Result<(), NoRoom> {
+        let eviction = EvictionState { queue: Queue::Cold, ..eviction };
+        let mut entry = self.entry(key, now);
+        // Only a file that was tampered with has a key twice.
+        if entry.address().is_some() {
+            entry.remove();
+            entry = self.entry(key, now);
+        }
+        entry.write_with(item, Some(eviction), Some(location)).map(drop)
     }
 
     /// For a key that is about to be restored.

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 
 use arrayvec::ArrayVec;
+use tessera_flash::Location;
 
 use crate::blob::{Blob, StoredBlob};
 use crate::contents::EvictionState;
@@ -18,16 +19,16 @@ use crate::pool::{MAX_BLOCK_BYTES, NoRoom, Now, Purpose};
 use crate::record::{self, Expiry, Head, Header, Marks, NewHead};
 
 /// The most that one write takes: an index page and a log block.
-const BLOCKS_PER_WRITE: usize = 2;
+pub(crate) const BLOCKS_PER_WRITE: usize = 2;
 
 /// A new record's address and hits, and the bytes of the item that it replaces.
 type Placed = (Address, u8, usize);
 
 /// A key's place in a partition, with or without a live item.
 pub struct Entry<'a> {
-    partition: &'a mut Partition,
+    pub(crate) partition: &'a mut Partition,
     key: Key<'a>,
-    now: Now,
+    pub(crate) now: Now,
     found: Option<(Position, Address)>,
     had_expired: bool,
 }
@@ -35,6 +36,7 @@ pub struct Entry<'a> {
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     pub(crate) head: Head<'a>,
+    /// Empty if the item has a [`Self::location`].
     pub value: Value<'a>,
 }
 
@@ -71,19 +73,18 @@ impl<'a> NewItem<'a> {
 }
 
 impl Partition {
-    /// Looks a key up, and removes its item if that has expired.
+    /// Looks a key up, and removes its item if that is no longer live.
     #[inline(always)]
     pub fn entry<'a>(&'a mut self, key: Key<'a>, now: Now) -> Entry<'a> {
-        let mut had_expired = false;
+        let mut is_dead = false;
         let mut found = self.index.find(key.hash, |address| {
             let head = self.log.head(address);
             let is_ours = head.key() == key.bytes;
-            had_expired = is_ours && !Liveness::of(head, now).is_live();
+            is_dead = is_ours && !Liveness::of(head, now, &self.pool).is_live();
             is_ours
         });
-        if let Some((position, address)) = found.take_if(|_| had_expired) {
-            self.unlink(key.hash, position, address, RemovalCause::Expired, now);
-        }
+        let dead = found.take_if(|_| is_dead);
+        let had_expired = dead.is_some_and(|dead| self.unlink_dead(key.hash, dead, now).1);
         Entry { partition: self, key, now, found, had_expired }
     }
 
@@ -97,8 +98,8 @@ impl Partition {
         let bytes = self.log.head_mut(hint.address);
         let head = Head::new(bytes);
         let header = head.header;
-        let is_whole = !header.has_blob() && header.record_bytes() <= bytes.len();
-        if !is_whole || !Liveness::of(head, now).is_live() || head.key() != key {
+        let is_whole = header.is_inline() && header.record_bytes() <= bytes.len();
+        if !is_whole || !Liveness::of_resident(head, now).is_live() || head.key() != key {
             return None;
         }
         let is_hit = self.protection.counts_hit(head.serial_low(), self.next_serial);
@@ -111,7 +112,7 @@ impl Partition {
     pub fn peek(&self, key: Key<'_>, now: Now) -> Option<(Item<'_>, Liveness)> {
         let found = self.index.find(key.hash, |address| self.log.head(address).key() == key.bytes);
         let item = self.item_at(found?.1);
-        Some((item, Liveness::of(item.head, now)))
+        Some((item, Liveness::of(item.head, now, &self.pool)))
     }
 
     #[inline(always)]
@@ -139,6 +140,10 @@ impl Entry<'_> {
     #[inline(always)]
     pub fn item(&self) -> Option<Item<'_>> {
         self.found.map(|(_, address)| self.partition.item_at(address))
+    }
+
+    pub(crate) fn address(&self) -> Option<Address> {
+        self.found.map(|(_, address)| address)
     }
 
     /// Whether the lookup met an item whose time had passed.
@@ -181,12 +186,13 @@ impl Entry<'_> {
         let cas = chosen.map_or(serial, NonZeroU64::get);
         let old = self.partition.item_at(from);
         let (old_header, expiry, size_class) = (old.head.header, old.expiry(), old.size_class());
-        let (flags, blob_number) = (old.flags(), old.head.blob_number());
+        let (flags, blob_number, location) = (old.flags(), old.head.blob_number(), old.location());
         let blob_bytes = old.value.blob.map_or(0, Blob::bytes);
         let inline: ArrayVec<u8, MAX_BLOCK_BYTES> =
             old.value.inline.into_iter().flatten().copied().collect();
         let head = NewHead { key: self.key.bytes, expiry, serial, cas, flags, blob_number };
-        let header = head.layout(inline.len()).with_state_of(old_header);
+        let header =
+            head.layout(inline.len()).stub_if(location.is_some()).with_state_of(old_header);
 
         let Partition { index, log, counts, .. } = self.partition;
         let to = log.append(log.queue_of(from), header, blob_bytes, Purpose::Write, self.now)?;
@@ -198,6 +204,7 @@ impl Entry<'_> {
         counts.remove(size_class, old_header.record_bytes());
         counts.add(size_class, header.record_bytes(), self.now.unix_seconds);
         let partition = &mut *self.partition;
+        partition.follow_stub(to, location);
         partition.count_write(header.record_bytes() + blob_bytes);
         if !partition.pool.evictions_allowed() {
             let [old, new] = [old_header, header].map(|one| partition.quota_of(one, blob_bytes));
@@ -224,7 +231,7 @@ impl Entry<'_> {
     /// Stores an item in place of any that was there.
     #[inline]
     pub fn write(self, item: NewItem<'_>) -> Result<Written, NoRoom> {
-        self.write_with(item, None)
+        self.write_with(item, None, None)
     }
 
     #[inline(always)]
@@ -232,6 +239,7 @@ impl Entry<'_> {
         mut self,
         item: NewItem<'_>,
         eviction: Option<EvictionState>,
+        location: Option<Location>,
     ) -> Result<Written, NoRoom> {
         assert!(item.inline.len() <= self.partition.pool.max_inline_bytes());
         let serial = self.partition.take_serial();
@@ -245,7 +253,7 @@ impl Entry<'_> {
             flags: item.flags,
             blob_number: item.blob.map(|_| self.partition.blobs.vacant_key()),
         };
-        let layout = head.layout(item.inline.len());
+        let layout = head.layout(item.inline.len()).stub_if(location.is_some());
         let blob_bytes = item.blob.map_or(0, Blob::bytes);
         let queue = eviction.map(|saved| saved.queue);
         let (address, hits, old_bytes) = match self.partition.pool.evictions_allowed() {
@@ -260,6 +268,8 @@ impl Entry<'_> {
         head.write(header, partition.log.head_mut(address));
         partition.log.write(address, header.head_bytes(), item.inline);
         partition.log.schedule_sweep(address, item.expiry);
+        partition.follow_stub(address, location);
+        partition.stubs += u64::from(location.is_some());
         let size_class = SizeClass::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
         partition.counts.add(size_class, header.record_bytes() + blob_bytes, used_at);
         if eviction.is_none() {
@@ -363,7 +373,11 @@ impl Entry<'_> {
             self.partition.uncount(old);
             return Ok((old, old_header.hits().max(1), old_header.record_bytes() + blob.bytes()));
         }
-        let address = self.append(self.partition.log.queue_of(old), layout, blob)?;
+        let queue = match self.partition.log.queue_of(old) {
+            Queue::Cold => Queue::Probation,
+            queue => queue,
+        };
+        let address = self.append(queue, layout, blob)?;
         self.partition.index.redirect(position, address);
         let (_, old_blob_bytes) = self.partition.uncount(old);
         self.partition.log.kill(old, old_header, old_blob_bytes);
@@ -393,6 +407,7 @@ impl<'a> Item<'a> {
         self.head.key()
     }
 
+    /// By what it takes in memory.
     #[inline]
     pub fn size_class(&self) -> SizeClass {
         SizeClass::for_item(self.head.header.key_bytes(), self.value.bytes())
@@ -401,7 +416,19 @@ impl<'a> Item<'a> {
     /// With key and header.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.head.header.head_bytes() + self.value.bytes()
+        self.head.header.head_bytes() + self.value_bytes()
+    }
+
+    /// Wherever the value is.
+    #[inline]
+    pub fn value_bytes(&self) -> usize {
+        self.location().map_or(self.value.bytes(), Location::value_bytes)
+    }
+
+    /// `None` if the value is in memory.
+    #[inline(always)]
+    pub fn location(&self) -> Option<Location> {
+        self.head.location()
     }
 
     #[inline(always)]
@@ -434,7 +461,7 @@ impl<'a> Value<'a> {
         self.blob.map_or(0, Blob::bytes) + self.inline[0].len() + self.inline[1].len()
     }
 
-    pub fn chunks(self) -> impl Iterator<Item = &'a [u8]> {
+    pub fn chunks(self) -> impl Iterator<Item = &'a [u8]> + Clone {
         self.blob.into_iter().flat_map(|blob| blob.chunks(0)).chain(self.inline)
     }
 }

@@ -16,6 +16,7 @@ mod contents;
 mod counts;
 mod entry;
 mod eviction;
+mod flash;
 mod hash;
 mod index;
 mod liveness;

@@ -4,7 +4,7 @@
 //! item to be gone belongs in this module.
 
 use crate::entry::NewItem;
-use crate::pool::Now;
+use crate::pool::{Now, Pool};
 use crate::record::{Expiry, Head};
 
 /// Whether an item may still be seen, and if not, why.
@@ -14,12 +14,23 @@ pub enum Liveness {
     Expired,
     /// A flush empties a partition at once, so this is only said of an item outside one.
     Flushed,
+    /// Its value was on flash, and has been dropped or found damaged.
+    Lost,
 }
 
 impl Liveness {
     /// Of a record in a partition. Every lookup runs this.
     #[inline(always)]
-    pub(crate) fn of(record: Head<'_>, now: Now) -> Self {
+    pub(crate) fn of(record: Head<'_>, now: Now, pool: &Pool) -> Self {
+        match Self::of_resident(record, now) {
+            Self::Live if record.header.is_stub() && is_lost(record, pool) => Self::Lost,
+            liveness => liveness,
+        }
+    }
+
+    /// Of a record that is known to be no stub.
+    #[inline(always)]
+    pub(crate) fn of_resident(record: Head<'_>, now: Now) -> Self {
         Self::by_expiry(record.expiry(), now)
     }
 
@@ -33,7 +44,7 @@ impl Liveness {
         now: Now,
         flush_epoch: u32,
     ) -> Self {
-        if replica_epoch == flush_epoch { Self::of(record, now) } else { Self::Flushed }
+        if replica_epoch == flush_epoch { Self::of_resident(record, now) } else { Self::Flushed }
     }
 
     /// Of an item that was saved from a cache whose next flush was due in the Unix second
@@ -55,6 +66,11 @@ impl Liveness {
     fn by_expiry(expiry: Expiry, now: Now) -> Self {
         if has_passed(expiry.0, now) { Self::Expired } else { Self::Live }
     }
+}
+
+#[cold]
+fn is_lost(stub: Head<'_>, pool: &Pool) -> bool {
+    !stub.location().zip(pool.flash()).is_some_and(|(location, flash)| flash.holds(location))
 }
 
 #[inline(always)]

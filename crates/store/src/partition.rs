@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use slab::Slab;
+use tessera_flash::Counter;
 
 use crate::blob::{Blob, StoredBlob};
 use crate::block::Block;
@@ -12,6 +13,7 @@ use crate::cpu::CACHE_LINE_BYTES;
 use crate::eviction::{Eviction, Feedback, Protection};
 use crate::hash::{Hasher, KeyHash, PartitionId};
 use crate::index::{Index, Position};
+use crate::liveness::Liveness;
 use crate::log::{Address, Log, Queue};
 use crate::pool::{Now, Pool};
 use crate::quota::PartitionQuota;
@@ -30,6 +32,8 @@ pub struct Partition {
     pub(crate) index: Index,
     pub(crate) log: Log,
     pub(crate) blobs: Slab<StoredBlob>,
+    /// How many of its records are stubs.
+    pub(crate) stubs: u64,
     pub(crate) replicas: ReplicaTracker,
     /// Flushed memory that is yet to go back to the pool.
     pub(crate) garbage: Vec<Garbage>,
@@ -57,6 +61,8 @@ pub(crate) enum RemovalCause {
     Deleted,
     Expired,
     Evicted,
+    /// Flash no longer has its value.
+    Lost,
 }
 
 impl Partition {
@@ -69,6 +75,7 @@ impl Partition {
             index: Index::new(pool.block_bytes()),
             log: Log::new(Arc::clone(&pool)),
             blobs: Slab::new(),
+            stubs: 0,
             replicas: ReplicaTracker::default(),
             garbage: Vec::new(),
             counts: ItemCounts::default(),
@@ -93,6 +100,7 @@ impl Partition {
             blocks: Box::new(index.into_blocks().chain(self.log.take_blocks())),
             blobs: std::mem::take(&mut self.blobs).into_iter(),
         });
+        self.stubs = 0;
         self.counts.count_flush();
         self.flush_quota();
     }
@@ -143,6 +151,7 @@ impl Partition {
     ) -> usize {
         self.replicas.invalidate(hash);
         let evicted_from = (cause == RemovalCause::Evicted).then(|| self.log.queue_of(address));
+        let evicted_from = evicted_from.filter(|&queue| queue != Queue::Cold);
         evicted_from.inspect(|&queue| self.feedback.add_eviction(queue));
         // Only feedback has a use for the main queue's ghosts, and they take the others' slots.
         let is_remembered = |&queue: &Queue| {
@@ -156,6 +165,9 @@ impl Partition {
         let (counts, blob_bytes) = self.uncount(address);
         match cause {
             RemovalCause::Deleted => {}
+            RemovalCause::Lost => {
+                self.pool.flash().inspect(|flash| flash.count(Counter::ObjectsEvicted));
+            }
             RemovalCause::Expired => {
                 counts.expired += 1;
                 counts.expired_unfetched += unfetched;
@@ -174,14 +186,37 @@ impl Partition {
         header.record_bytes() + blob_bytes
     }
 
-    /// Takes a record out of the counts and drops its blob. Returns the counts of its size class,
-    /// and the size of the blob.
+    /// Removes an item that is no longer live. Returns the bytes that it held, and whether it has
+    /// expired.
+    #[inline(never)]
+    pub(crate) fn unlink_dead(
+        &mut self,
+        hash: KeyHash,
+        (position, address): (Position, Address),
+        now: Now,
+    ) -> (usize, bool) {
+        let is_lost = Liveness::of(self.log.head(address), now, &self.pool) == Liveness::Lost;
+        let cause = if is_lost { RemovalCause::Lost } else { RemovalCause::Expired };
+        (self.unlink(hash, position, address, cause, now), !is_lost)
+    }
+
+    /// Takes a record out of the counts, and lets go of its blob or its value on flash. Returns the
+    /// counts of its size class, and the size of the blob.
     #[inline(always)]
     pub(crate) fn uncount(&mut self, address: Address) -> (&mut ClassCounts, usize) {
         let head = self.log.head(address);
+        if head.header.is_stub() {
+            release_stub(head, &self.pool, &mut self.stubs);
+        }
         let blob_bytes = head.blob_number().map_or(0, |number| self.blobs.remove(number).0.bytes());
         let size_class =
             SizeClass::for_item(head.header.key_bytes(), head.header.inline_bytes() + blob_bytes);
         (self.counts.remove(size_class, head.header.record_bytes() + blob_bytes), blob_bytes)
     }
+}
+
+#[cold]
+fn release_stub(stub: Head<'_>, pool: &Pool, stubs: &mut u64) {
+    pool.release_value_of(stub);
+    *stubs -= 1;
 }

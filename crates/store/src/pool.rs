@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam::utils::CachePadded;
+use tessera_flash::Flash;
 
 use crate::block::{Block, Node, PrefaultRange};
 use crate::eviction::SharedEviction;
@@ -96,6 +97,9 @@ pub struct Pool {
     pub(crate) quota: CachePadded<Quota>,
     pub(crate) transit: CachePadded<Transit>,
     pub(crate) replicas: CachePadded<AtomicUsize>,
+    pub(crate) flash: Option<Arc<Flash>>,
+    /// In the cold queues of all partitions.
+    pub(crate) cold_blocks: CachePadded<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -106,6 +110,13 @@ struct Counts {
 
 impl Pool {
     pub fn new(options: PoolOptions) -> Self {
+        Self::with_flash(options, None)
+    }
+
+    /// Flash needs evictions.
+    pub fn with_flash(options: PoolOptions, flash: Option<Arc<Flash>>) -> Self {
+        assert!(options.evictions || flash.is_none());
+        let later_queues = 1 + usize::from(flash.is_some());
         let even_share = options.limit_bytes / (options.partitions * BLOCKS_PER_PARTITION);
         let block_bytes = 1 << even_share.clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2();
         let blocks = options.limit_bytes / block_bytes;
@@ -117,8 +128,8 @@ impl Pool {
             writable: AtomicUsize::new(0),
             limit_bytes: AtomicUsize::new(0),
             buffer_bytes: usize::from(options.evictions) * options.owners * OWNER_OVERHEAD_BYTES,
-            // A partition's first move to the main queue opens a block there for good.
-            full_reserve: options.owners * RESERVE_PER_OWNER + options.partitions,
+            // A partition's first move to the main or the cold queue opens a block there for good.
+            full_reserve: options.owners * RESERVE_PER_OWNER + later_queues * options.partitions,
             partitions: options.partitions,
             evictions: options.evictions,
             resizing: Mutex::new(()),
@@ -132,6 +143,8 @@ impl Pool {
             quota: Quota::new(options.partitions).into(),
             transit: CachePadded::default(),
             replicas: CachePadded::default(),
+            flash,
+            cold_blocks: CachePadded::default(),
         };
         pool.set_limit(options.limit_bytes);
         pool

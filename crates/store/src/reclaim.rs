@@ -9,6 +9,7 @@ use arrayvec::ArrayVec;
 
 use crate::entry::Item;
 use crate::eviction::Eviction;
+use crate::flash::Demotion;
 use crate::hash::KeyHash;
 use crate::index::ResizeContext;
 use crate::liveness::Liveness;
@@ -20,6 +21,8 @@ use crate::summary::{EvictionSummary, ReclaimSource};
 
 /// Blocks of a flushed partition that go back in one step.
 const GARBAGE_BLOCKS_PER_STEP: usize = 256;
+/// The same where they may be full of stubs, each of which has to be read.
+const GARBAGE_BLOCKS_PER_STEP_WITH_FLASH: usize = 16;
 
 /// How far eviction departs from its policy. A long run of used items frees nothing, and a waiting
 /// write must not have to wait for its end.
@@ -63,7 +66,7 @@ enum Survivors {
 impl Partition {
     pub fn eviction_summary(&self, now: Now) -> EvictionSummary {
         EvictionSummary {
-            has_slack: self.has_waste() || self.needs_maintenance(now),
+            has_slack: self.has_waste() || self.needs_maintenance(now) || self.is_cold_queue_full(),
             ..self.queue_summary()
         }
     }
@@ -94,6 +97,7 @@ impl Partition {
             || self.log.sweeps().is_due(now.unix_seconds)
             || self.index.is_sparse()
             || (self.index.len() == 0 && self.holds_memory())
+            || self.pool.flash().is_some_and(|flash| self.needs_flash_maintenance(flash, now))
     }
 
     /// One step of that work. Returns the bytes gained.
@@ -111,7 +115,7 @@ impl Partition {
         } else if let Some(block) = self.log.sweeps_mut().take_due(now.unix_seconds) {
             self.sweep(block, now)
         } else {
-            0
+            self.run_flash_maintenance(now)
         }
     }
 
@@ -120,6 +124,16 @@ impl Partition {
         let (block, survivors) = match (source, effort.pressure) {
             (ReclaimSource::Slack, _) if self.garbage.is_empty() && self.has_waste() => {
                 (self.block_to_compact(), Survivors::All)
+            }
+            (ReclaimSource::Slack, pressure)
+                if self.is_cold_queue_full() && !self.needs_maintenance(now) =>
+            {
+                let survivors = match pressure {
+                    Pressure::Normal | Pressure::AnyAge => Survivors::Used,
+                    Pressure::AnyUse | Pressure::AnyAgeOrUse => Survivors::Protected,
+                    Pressure::AnyItem => Survivors::None,
+                };
+                (self.log.oldest(Queue::Cold), survivors)
             }
             (ReclaimSource::Slack, _) => return self.run_maintenance(now),
             (ReclaimSource::Oldest(queue), Pressure::Normal) => {
@@ -167,9 +181,13 @@ impl Partition {
 
     fn release_garbage(&mut self) -> usize {
         let Some(garbage) = self.garbage.last_mut() else { return 0 };
-        let slice_bytes = GARBAGE_BLOCKS_PER_STEP * self.pool.block_bytes();
+        let count = match self.pool.flash() {
+            Some(_) => GARBAGE_BLOCKS_PER_STEP_WITH_FLASH,
+            None => GARBAGE_BLOCKS_PER_STEP,
+        };
+        let slice_bytes = count * self.pool.block_bytes();
         let blocks: ArrayVec<_, GARBAGE_BLOCKS_PER_STEP> =
-            garbage.blocks.by_ref().take(GARBAGE_BLOCKS_PER_STEP).collect();
+            garbage.blocks.by_ref().take(count).collect();
         let mut gained = blocks.len() * self.pool.block_bytes();
         self.pool.release(blocks);
         while gained < slice_bytes {
@@ -182,14 +200,14 @@ impl Partition {
         gained
     }
 
-    /// Removes a block's expired records, and schedules its next sweep.
-    fn sweep(&mut self, block: BlockId, now: Now) -> usize {
+    /// Removes a block's records that are no longer live, and schedules its next sweep.
+    pub(crate) fn sweep(&mut self, block: BlockId, now: Now) -> usize {
         let mut expired = ArrayVec::new();
         self.log.live_records(block, None, &mut expired);
         let mut expiries = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
         expired.retain(|&mut address| {
             let head = self.log.head(address);
-            let is_live = Liveness::of(head, now).is_live();
+            let is_live = Liveness::of(head, now, &self.pool).is_live();
             if is_live && head.expiry() != Expiry::NEVER {
                 expiries.push(head.expiry());
             }
@@ -198,12 +216,12 @@ impl Partition {
         if !expiries.is_empty() {
             // Coming back for each record would read the block again and again.
             let first_eighth = expiries.len() / 8;
-            self.log.sweeps_mut().schedule(block, *expiries.select_nth_unstable(first_eighth).1);
+            self.log.sweeps_mut().schedule(block, expiries.select_nth_unstable(first_eighth).1.0);
         }
         let mut hashes = ArrayVec::new();
         self.hash_and_prefetch(&expired, &mut hashes);
         let records = expired.iter().zip(&hashes);
-        records.map(|(&at, &hash)| self.drop_record(at, hash, RemovalCause::Expired, now)).sum()
+        records.map(|(&at, &hash)| self.drop_dead(at, hash, now)).sum()
     }
 
     fn empty_block(
@@ -225,6 +243,7 @@ impl Partition {
             && self.pool.main_has_room(&self.queue_summary(), now);
         // A slow cycle counts for some of the quick ones that an idle item would have missed.
         let is_slow_cycle = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
+        let keeps_small = self.pool.flash().map(|flash| self.keeps_small_items(flash));
         // Filled in place: returning them would copy their whole capacity.
         let mut records = ArrayVec::new();
         let mut hashes = ArrayVec::new();
@@ -233,8 +252,8 @@ impl Partition {
         for (&address, &hash) in records.iter().zip(&hashes) {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
-            if !Liveness::of(head, now).is_live() {
-                dropped_bytes += self.drop_record(address, hash, RemovalCause::Expired, now);
+            if !Liveness::of(head, now, &self.pool).is_live() {
+                dropped_bytes += self.drop_dead(address, hash, now);
                 continue;
             }
             let is_protected = protected.contains(&head.serial());
@@ -253,10 +272,15 @@ impl Partition {
                     Some((Queue::Main, hits / 2))
                 }
                 (Survivors::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
+                (_, Queue::Cold) if head.header.is_stub() => {
+                    let stays = is_protected || (survivors == Survivors::Used && hits > 0);
+                    stays.then_some((Queue::Cold, hits.saturating_sub(1)))
+                }
+                (Survivors::Used, Queue::Cold) if hits > 0 => Some((Queue::Main, 0)),
                 (Survivors::Used, _) if self.replicas.is_replicated(hash) => Some((Queue::Main, 0)),
                 // To the other queue, so that a queue of nothing else shrinks and loses its turn.
                 (_, Queue::Probation) if is_protected => Some((Queue::Main, hits)),
-                (_, Queue::Main) if is_protected => Some((Queue::Probation, hits)),
+                (_, Queue::Main | Queue::Cold) if is_protected => Some((Queue::Probation, hits)),
                 _ => None,
             };
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
@@ -264,10 +288,16 @@ impl Partition {
                 // Even the reserve is gone. Compaction can wait, but eviction must free something.
                 Some(Err(_)) if survivors == Survivors::All => return dropped_bytes,
                 _ => {
-                    if let Some(on_evict) = &mut effort.on_evict {
-                        on_evict(self.item_at(address));
-                    }
-                    dropped_bytes += self.drop_record(address, hash, RemovalCause::Evicted, now);
+                    let keeps_small =
+                        keeps_small.map(|keeps| keeps && survivors != Survivors::None);
+                    dropped_bytes +=
+                        match keeps_small.map(|keeps| self.demote(address, hash, keeps, now)) {
+                            Some(Demotion::Kept { freed_bytes }) => freed_bytes,
+                            Some(Demotion::Blocked) => return dropped_bytes,
+                            Some(Demotion::Refused) | None => {
+                                self.evict(address, hash, &mut effort, now)
+                            }
+                        };
                 }
             }
         }
@@ -289,18 +319,26 @@ impl Partition {
     }
 
     #[inline(always)]
-    fn drop_record(
+    fn evict(
         &mut self,
         address: Address,
         hash: KeyHash,
-        cause: RemovalCause,
+        effort: &mut Effort<'_>,
         now: Now,
     ) -> usize {
+        if let Some(on_evict) = &mut effort.on_evict {
+            on_evict(self.item_at(address));
+        }
         let (position, _) = self.index.find(hash, |at| at == address).expect("it is live");
-        self.unlink(hash, position, address, cause, now)
+        self.unlink(hash, position, address, RemovalCause::Evicted, now)
     }
 
-    fn relocate(
+    pub(crate) fn drop_dead(&mut self, address: Address, hash: KeyHash, now: Now) -> usize {
+        let found = self.index.find(hash, |at| at == address).expect("it is in the index");
+        self.unlink_dead(hash, found, now).0
+    }
+
+    pub(crate) fn relocate(
         &mut self,
         from: Address,
         hash: KeyHash,
@@ -309,7 +347,7 @@ impl Partition {
         now: Now,
     ) -> Result<(), NoRoom> {
         let head = self.log.head(from);
-        let (header, expiry) = (head.header, head.expiry());
+        let (header, expiry, location) = (head.header, head.expiry(), head.location());
         let blob_bytes = self.blob_of(head).map_or(0, |blob| blob.bytes());
         let mut record = ArrayVec::<u8, MAX_BLOCK_BYTES>::new();
         for part in self.log.parts(from, head, 0) {
@@ -320,6 +358,7 @@ impl Partition {
         let to = self.log.append(queue, header, blob_bytes, Purpose::Reclaim, now)?;
         self.log.write(to, 0, &record);
         self.log.schedule_sweep(to, expiry);
+        self.follow_stub(to, location);
         let (position, _) = self.index.find(hash, |at| at == from).expect("it is live");
         self.index.redirect(position, to);
         self.log.kill(from, header, blob_bytes);

@@ -8,7 +8,7 @@
 //! | 1 to 255 | key |
 //! | 0, 1, 2 or 12 | its high half; with 12, that takes 4 and the cas id follows |
 //! | 0, 1, 2 or 4 | client flags |
-//! | 0 or 4 | blob number |
+//! | 0, 4 or 15 | blob number; or in a stub, the value's location and the read clock at its last read |
 //! | the rest | the value, or what follows its blob |
 //!
 //! A serial number orders a partition's writes. It is the cas id too, unless a client chose that.
@@ -17,10 +17,13 @@
 
 use std::ops::Range;
 
+use tessera_flash::Location;
+
 const EXPIRY: Range<usize> = 8..12;
 const SERIAL_LOW: Range<usize> = 12..16;
 pub(crate) const FIXED_BYTES: usize = 16;
-pub(crate) const MAX_HEAD_BYTES: usize = FIXED_BYTES + 255 + 20;
+pub(crate) const STUB_BYTES: usize = Location::BYTES + 1;
+pub(crate) const MAX_HEAD_BYTES: usize = FIXED_BYTES + 255 + 16 + STUB_BYTES;
 /// The width that says that the cas id is stored apart.
 const APART: usize = 3;
 pub(crate) const MAX_HITS: u8 = 3;
@@ -92,13 +95,17 @@ const INLINE_BYTES: Field = KEY_BYTES.then(14);
 const SERIAL_WIDTH: Field = INLINE_BYTES.then(2);
 const FLAGS_WIDTH: Field = SERIAL_WIDTH.then(2);
 const HAS_BLOB: Field = FLAGS_WIDTH.then(1);
-/// The three above as one number.
-const OPTIONAL_FIELDS: Field = INLINE_BYTES.then(5);
-const DEAD: Field = HAS_BLOB.then(1);
+/// The value is on flash.
+const IS_STUB: Field = HAS_BLOB.then(1);
+/// The two above as one number.
+const VALUE_ELSEWHERE: Field = FLAGS_WIDTH.then(2);
+/// The widths and those two as one number.
+const OPTIONAL_FIELDS: Field = INLINE_BYTES.then(6);
+const DEAD: Field = IS_STUB.then(1);
 const HITS: Field = DEAD.then(2);
 const MARKS: Field = HITS.then(4);
-/// Wraps after 34 years.
-const ACCESSED: Field = MARKS.then(30);
+/// Wraps after 17 years.
+const ACCESSED: Field = MARKS.then(29);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Header(u64);
@@ -152,12 +159,12 @@ impl Header {
     #[inline(always)]
     pub fn head_bytes(self) -> usize {
         /// By [`OPTIONAL_FIELDS`].
-        const OPTIONAL_BYTES: [u8; 32] = {
-            let (mut table, mut bits) = ([0; 32], 0);
+        const OPTIONAL_BYTES: [u8; 64] = {
+            let (mut table, mut bits) = ([0; 64], 0);
             while bits < table.len() {
-                let blob_bytes = (bits >> 4) * size_of::<u32>();
+                let place_bytes = (bits >> 4 & 1) * size_of::<u32>() + (bits >> 5) * STUB_BYTES;
                 table[bits] =
-                    (serial_bytes(bits & 3) + width_bytes(bits >> 2 & 3) + blob_bytes) as u8;
+                    (serial_bytes(bits & 3) + width_bytes(bits >> 2 & 3) + place_bytes) as u8;
                 bits += 1;
             }
             table
@@ -220,6 +227,23 @@ impl Header {
     #[inline(always)]
     pub fn has_blob(self) -> bool {
         self.get(HAS_BLOB) == 1
+    }
+
+    #[inline(always)]
+    pub fn is_stub(self) -> bool {
+        self.get(IS_STUB) == 1
+    }
+
+    /// For a layout without a value.
+    #[inline(always)]
+    pub fn stub_if(self, is_stub: bool) -> Self {
+        Self(self.0 | u64::from(is_stub) << IS_STUB.shift)
+    }
+
+    /// Whether the record has the whole value.
+    #[inline(always)]
+    pub fn is_inline(self) -> bool {
+        self.get(VALUE_ELSEWHERE) == 0
     }
 
     pub fn idle_seconds(self, unix_seconds: u32) -> u32 {
@@ -312,6 +336,13 @@ impl<'a> Head<'a> {
         read_number(&self.bytes[self.header.flags_at()..self.header.blob_at()])
     }
 
+    /// `None` unless it is a stub.
+    #[inline(always)]
+    pub fn location(self) -> Option<Location> {
+        let field = || self.bytes[self.header.blob_at()..].first_chunk().expect("a stub has it");
+        self.header.is_stub().then(|| Location::from_bytes(field()))
+    }
+
     #[inline(always)]
     pub fn blob_number(self) -> Option<usize> {
         self.header
@@ -323,6 +354,16 @@ impl<'a> Head<'a> {
 #[inline]
 pub(crate) fn write_expiry(head: &mut [u8], expiry: Expiry) {
     write_number(&mut head[EXPIRY], expiry.0);
+}
+
+pub(crate) fn write_location(stub: &mut [u8], location: Location) {
+    let at = Header::read(stub).blob_at();
+    stub[at..][..Location::BYTES].copy_from_slice(&location.to_bytes());
+}
+
+/// It means nothing until the stub has a hit.
+pub(crate) fn read_clock_mut(stub: &mut [u8]) -> &mut u8 {
+    &mut stub[Header::read(stub).blob_at() + Location::BYTES]
 }
 
 /// A head that is yet to be written.

@@ -138,7 +138,7 @@ impl Partition {
     ) -> Option<Arc<Replica>> {
         let (_, address) = self.index.find(key.hash, |at| self.log.head(at).key() == key.bytes)?;
         let (head, pool) = (self.log.head(address), &self.pool);
-        if head.header.has_blob() || !head.header.marks().contains(Marks::FETCHED) {
+        if !head.header.is_inline() || !head.header.marks().contains(Marks::FETCHED) {
             return None;
         }
         let tracked = self.replicas.track(key.hash)?;

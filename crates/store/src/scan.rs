@@ -27,7 +27,7 @@ impl Partition {
             for &address in group {
                 let head = self.log.head(address);
                 if (from.0..end).contains(&self.hasher.hash(head.key()).page_path())
-                    && Liveness::of(head, now).is_live()
+                    && Liveness::of(head, now, &self.pool).is_live()
                 {
                     visit(self.item_at(address));
                 }

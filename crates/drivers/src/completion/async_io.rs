@@ -1,9 +1,10 @@
 //! The operations that a back end can start, and their results.
 
+use std::io;
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use tessera_reactor::{ConnectionId, Outbound};
+use tessera_reactor::{ConnectionId, DiskOperation, Outbound};
 
 use crate::stream::Stream;
 use crate::wakeup::WakeupFd;
@@ -28,6 +29,15 @@ pub(crate) trait AsyncIo {
     fn cancel_hangup_watch(&mut self, id: ConnectionId);
     fn send(&mut self, id: ConnectionId, stream: &Self::Stream, data: Box<Outbound>, how: Attempt);
     fn wake(&mut self, peer: &WakeupFd);
+
+    /// As in `SocketSet`.
+    fn start_disk(
+        &mut self,
+        _file: BorrowedFd<'_>,
+        operation: Box<DiskOperation>,
+    ) -> Result<(), Box<DiskOperation>> {
+        Err(operation)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,4 +62,5 @@ pub(crate) enum Completion<'a> {
     HungUp(ConnectionId),
     /// `None` if the socket has failed, else the bytes that it took.
     Sent(ConnectionId, Box<Outbound>, Option<usize>),
+    Disk(Box<DiskOperation>, io::Result<usize>),
 }

@@ -2,9 +2,9 @@
 //! actions only record what is wanted, and [`SocketTable::start_operations`] acts on that.
 
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use tessera_reactor::{ConnectionId, Outbound, Reactor};
+use tessera_reactor::{ConnectionId, DiskOperation, Outbound, Reactor};
 
 use super::async_io::{AsyncIo, Attempt};
 use super::table::SocketTable;
@@ -67,6 +67,14 @@ impl<I: AsyncIo> SocketSet for CompletionBackend<I> {
     #[inline(always)]
     fn wake(&mut self, peer: &WakeupFd) {
         self.io.wake(peer);
+    }
+
+    fn start_disk(
+        &mut self,
+        file: BorrowedFd<'_>,
+        operation: Box<DiskOperation>,
+    ) -> Result<(), Box<DiskOperation>> {
+        self.io.start_disk(file, operation)
     }
 
     fn stream(&mut self, id: ConnectionId) -> &impl AsRawFd {

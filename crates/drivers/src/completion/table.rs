@@ -66,6 +66,7 @@ impl<I: AsyncIo> SocketTable<I> {
                 // The end of this receive may be all that a close or a move was waiting for.
                 self.changed.push(id);
             }
+            Completion::Disk(operation, moved) => reactor.disk_finished(*operation, moved),
             Completion::HungUp(id) => self.change(id).hangup = Hangup::Seen,
             Completion::Sent(id, mut outbound, taken) => {
                 let socket = self.socket(id);

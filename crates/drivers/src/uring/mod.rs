@@ -12,7 +12,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use tessera_reactor::{ConnectionId, Outbound, Reactor, Rest};
+use tessera_reactor::{ConnectionId, DiskOperation, Outbound, Reactor, Rest};
 
 use self::ring::Ring;
 use crate::backend::{IoBackend, Signal};
@@ -114,5 +114,14 @@ impl AsyncIo for Ring {
 
     fn wake(&mut self, peer: &WakeupFd) {
         self.queue_signal(peer.as_fd());
+    }
+
+    fn start_disk(
+        &mut self,
+        file: BorrowedFd<'_>,
+        operation: Box<DiskOperation>,
+    ) -> Result<(), Box<DiskOperation>> {
+        self.queue_disk(file, operation);
+        Ok(())
     }
 }

@@ -12,7 +12,9 @@ use io_uring::squeue::{Entry, Flags};
 use io_uring::types::Fd;
 use io_uring::{CompletionQueue, EnterFlags, IoUring, SubmissionQueue, Submitter, cqueue, opcode};
 use nix::libc;
-use tessera_reactor::{ConnectionId, Outbound};
+use slab::Slab;
+use tessera_flash::Data;
+use tessera_reactor::{ConnectionId, DiskOperation, Outbound};
 
 use super::buffers::{self, Buffers};
 use crate::backend::Signal;
@@ -22,7 +24,7 @@ use crate::stream::{CHUNKS_PER_SEND, slot};
 /// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
 const SUBMISSION_ENTRIES: [u32; 2] = [1024, 64];
 
-// An operation's `user_data` is its kind, with a connection or descriptor in the high half.
+// An operation's `user_data` is its kind, with a connection, descriptor or number in the high half.
 const RECEIVE: u32 = 0;
 const SEND: u32 = 1;
 const WATCH: u32 = 2;
@@ -30,6 +32,7 @@ const CANCEL: u32 = 3;
 const SIGNAL: u32 = 4;
 const HANGUP: u32 = 5;
 const REPORTED_WATCH: u32 = 6;
+const DISK: u32 = 7;
 
 /// It lives as long as the process: the kernel tears a ring down later, at a time of its choosing.
 pub(crate) struct Ring {
@@ -48,6 +51,7 @@ pub(crate) struct Ring {
     buffers: Buffers,
     /// By connection.
     sends: ManuallyDrop<Vec<Option<InFlightSend>>>,
+    disk_operations: ManuallyDrop<Slab<Box<DiskOperation>>>,
     nonblocking_sends: Vec<ConnectionId>,
     owes_report: bool,
     is_signalled: bool,
@@ -86,6 +90,7 @@ impl Ring {
             left_in_round: 0,
             buffers,
             sends: ManuallyDrop::default(),
+            disk_operations: ManuallyDrop::default(),
             nonblocking_sends: Vec::new(),
             owes_report: false,
             is_signalled: false,
@@ -161,6 +166,25 @@ impl Ring {
         unsafe { self.push(entry.user_data(token(SEND, id.0))) };
     }
 
+    /// The file must stay open.
+    pub fn queue_disk(&mut self, file: BorrowedFd<'_>, operation: Box<DiskOperation>) {
+        let number = self.disk_operations.insert(operation);
+        let (fd, io) = (Fd(file.as_raw_fd()), &mut self.disk_operations[number].io);
+        let (bytes, offset) = (io.bytes().len() as u32, io.offset);
+        let entry = match &mut io.data {
+            Data::Read(buffer) => {
+                opcode::Read::new(fd, buffer.as_mut_ptr(), bytes).offset(offset).build()
+            }
+            Data::Write(buffer) => {
+                opcode::Write::new(fd, buffer.as_ptr(), bytes).offset(offset).build()
+            }
+        };
+        // SAFETY: the bytes lie on the heap behind the operation, which stays in the slab until
+        // `reap` finds it ended. Nothing else refers to those of a read, and those of a write are
+        // immutable.
+        unsafe { self.push(entry.user_data(token(DISK, number as u32))) };
+    }
+
     /// From now on, each signal on this descriptor ends a wait. It must stay open.
     pub fn watch(&mut self, wakeup: BorrowedFd<'_>, signal: Signal) {
         let kind = if signal == Signal::Reported { REPORTED_WATCH } else { WATCH };
@@ -219,6 +243,11 @@ impl Ring {
                     let may_retry = matches!(-result, libc::EAGAIN | libc::EINTR);
                     let taken = usize::try_from(result).ok().or(may_retry.then_some(0));
                     report(Completion::Sent(ConnectionId(subject), in_flight.outbound, taken));
+                }
+                DISK => {
+                    let failure = |_| io::Error::from_raw_os_error(-result);
+                    let operation = self.disk_operations.remove(subject as usize);
+                    report(Completion::Disk(operation, usize::try_from(result).map_err(failure)));
                 }
                 HANGUP => report(Completion::HungUp(ConnectionId(subject))),
                 WATCH | REPORTED_WATCH | SIGNAL if result < 0 && !is_transient(-result) => {

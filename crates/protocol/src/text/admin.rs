@@ -7,8 +7,8 @@ use super::Words;
 use super::line::exptime;
 use crate::style::Form;
 use crate::{
-    Admin, Classes, Dump, Error, EventKinds, Exptime, Reply, Request, ShutdownMode, StatsGroup,
-    Style, number,
+    Admin, Classes, Dump, Error, EventKinds, Exptime, FlashSetting, Reply, Request, ShutdownMode,
+    StatsGroup, Style, number,
 };
 
 /// memcached's classes are numbered below this.
@@ -50,7 +50,7 @@ pub(crate) fn stats(words: Words<'_>, style: Style) -> Request<'static> {
         [b"reset", ..] => group(StatsGroup::Reset),
         [b"sizes", ..] => Answer::Admin(Admin::Dump(Dump::Sizes)),
         [b"conns", ..] => Answer::Admin(Admin::Dump(Dump::Connections)),
-        [b"extstore", ..] => Answer::Line("END"),
+        [b"extstore", ..] => group(StatsGroup::Flash),
         [b"detail", b"on", ..] => Answer::Admin(Admin::StatsDetail(true)),
         [b"detail", b"off", ..] => Answer::Admin(Admin::StatsDetail(false)),
         [b"detail", b"dump", ..] => group(StatsGroup::Prefixes),
@@ -106,6 +106,9 @@ pub(super) fn other(words: Words<'_>) -> Request<'static> {
         [b"shutdown", ..] => Answer::Admin(Admin::Shutdown(None)),
         [b"refresh_certs", ..] => Answer::Admin(Admin::RefreshCertificates),
         [b"lru_crawler", ref rest @ ..] => crawler(rest),
+        [b"extstore", ref rest @ ..] => {
+            flash_setting(rest).map_or(UNKNOWN, |setting| Answer::Admin(Admin::Flash(setting)))
+        }
         [b"lru", ref rest @ ..] => lru(rest),
         [b"slabs", ref rest @ ..] => slabs(rest),
         // A browser was pointed at us: its headers and body must not run as commands.
@@ -178,6 +181,28 @@ fn slabs(words: &[&[u8]]) -> Answer {
             None => BAD_FORMAT,
         },
         _ => UNKNOWN,
+    }
+}
+
+fn flash_setting(words: &[&[u8]]) -> Option<FlashSetting> {
+    const IGNORED: [&str; 5] =
+        ["low_ttl", "compact_under", "drop_under", "max_sleep", "drop_unread"];
+    let (&name, rest) = words.split_first()?;
+    match name {
+        b"item_size" => first_number(rest).map(FlashSetting::ItemSize),
+        b"item_age" => first_number(rest).map(FlashSetting::ItemAge),
+        b"recache_rate" => first_number(rest).map(FlashSetting::RecacheRate),
+        b"max_frag" => fraction(rest.first()?).map(|share| FlashSetting::MaxFragment {
+            thousandths: (share.clamp(0.0, 1.0) * 1000.0).round() as u16,
+        }),
+        b"free_memchunks" => {
+            first_number(rest).filter(|&class| class < CLASS_LIMIT)?;
+            first_number(&rest[1..]).map(|_| FlashSetting::Ignored("free_memchunks"))
+        }
+        _ => {
+            let known = IGNORED.into_iter().find(|one| one.as_bytes() == name)?;
+            first_number(rest).map(|_| FlashSetting::Ignored(known))
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tessera_protocol::{Admin, Dump, Error, StatsGroup};
 
+use super::flash;
 use crate::shard::Shard;
 use crate::shared::Shared;
 use crate::turn::{Counter, Turn};
@@ -29,6 +30,7 @@ pub(super) fn apply(command: Admin, shared: &Shared, shard: &mut Shard, turn: &m
         Admin::Verbosity(level) => shared.process.set_verbosity(level),
         Admin::StatsDetail(is_on) => shared.counts_prefixes.store(is_on, SeqCst),
         Admin::Crawler(is_on) => shared.crawler_is_on.store(is_on, SeqCst),
+        Admin::Flash(setting) => _ = shared.pool.flash().inspect(|one| flash::apply(setting, one)),
         // Every reactor sweeps each second, asked or not.
         Admin::Crawl(_) => {}
         Admin::Version

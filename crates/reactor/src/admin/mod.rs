@@ -2,6 +2,7 @@
 
 mod commands;
 mod dumps;
+mod flash;
 mod report;
 mod slice;
 mod snapshot;

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tessera_protocol::{Reply, StatsGroup, StatsWriter, Style, dump};
 use tessera_store::{ClassCounts, ItemCounts, SizeClass};
 
+use super::flash;
 use super::snapshot::Snapshot;
 use crate::shard::{CacheCounter, CacheCounters, ClassCounter, PrefixCounts};
 use crate::shared::{CoreGrant, Shared, VERSION, WallClock};
@@ -56,6 +57,7 @@ impl<'a> Report<'a> {
             StatsGroup::Prefixes => Self::prefixes,
             StatsGroup::Reactors => Self::reactors,
             StatsGroup::HotKeys => Self::hot_keys,
+            StatsGroup::Flash => Self::segments,
         };
         let mut writer = StatsWriter::new(out, style);
         write_group(self, &mut writer);
@@ -146,7 +148,17 @@ impl<'a> Report<'a> {
             ("eviction_age", self.longest(|snapshot| snapshot.shard.eviction_age)),
             ("malloc_fails", pool.failed_mappings()),
         ];
-        own.into_iter().chain(watchers.stats()).chain(nearest.stats()).chain(process.other_stats())
+        let stubs = self.snapshots.iter().map(|one| one.shard.stubs).sum();
+        let of_flash = pool.flash().map(|one| {
+            flash::figures(one, stubs).into_iter().chain(flash::ALWAYS_ZERO.map(|name| (name, 0)))
+        });
+        let others =
+            watchers.stats().into_iter().chain(nearest.stats()).chain(process.other_stats());
+        own.into_iter().chain(others).chain(of_flash.into_iter().flatten())
+    }
+
+    fn segments(&self, out: &mut StatsWriter<'_>) {
+        self.shared.pool.flash().inspect(|one| flash::write_segments(one, out));
     }
 
     fn settings(&self, out: &mut StatsWriter<'_>) {
@@ -185,6 +197,7 @@ impl<'a> Report<'a> {
         out.stat("cores_min", options.min_reactors());
         out.stat("cores_max", self.snapshots.len());
         out.stat("num_napi_ids", options.scheduling.napi_ids);
+        pool.flash().inspect(|one| flash::write_settings(one, out));
         for (name, value) in self.shared.process.other_settings() {
             out.stat(name, value);
         }

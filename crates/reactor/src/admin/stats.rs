@@ -95,6 +95,7 @@ impl StatsCollector {
         if request.then_reset {
             self.shared.connection_counts.rejected.store(0, Relaxed);
             self.shared.nearest.reset_stats();
+            self.shared.pool.flash().inspect(|flash| flash.reset_counters());
             self.shared.process.reset_stats();
         }
         let asker = scope.turn.id();
@@ -122,10 +123,12 @@ impl StatsCollector {
         for request in std::mem::take(&mut self.this_round) {
             match request {
                 StatsRequest::Monitor(deliver) => deliver(report.reading()),
-                // This one group can run to megabytes, and those who ask for it may never read.
-                StatsRequest::Client { ticket, group: StatsGroup::Prefixes, style }
-                    if clients.is_tight() =>
-                {
+                // These groups can run to megabytes, and those who ask for them may never read.
+                StatsRequest::Client {
+                    ticket,
+                    group: StatsGroup::Prefixes | StatsGroup::Flash,
+                    style,
+                } if clients.is_tight() => {
                     clients.answer(ticket, |out| Reply::Error(Error::NoMemory).write(out, style));
                 }
                 StatsRequest::Client { ticket, group, style } => {

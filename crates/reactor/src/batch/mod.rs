@@ -3,6 +3,7 @@
 //! Both are put together in memory that stays with their reactor, and copied into the batch whole.
 //! Small writes to cache lines that the other core has read would each wait for that core.
 
+mod deferred;
 mod replies;
 mod requests;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use tessera_store::Replica;
 
+pub(crate) use self::deferred::DeferredReply;
 pub use self::replies::ConnectionId;
 pub(crate) use self::replies::{Replies, ReplyRun, ReplySink, Ticket};
 pub(crate) use self::requests::{Job, JobView, Requests};

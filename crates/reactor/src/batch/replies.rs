@@ -1,5 +1,6 @@
 //! How a reply finds its way back to its place in its connection's output.
 
+use super::DeferredReply;
 use crate::buffers::{Outbound, Reusable};
 
 /// A small number, unique within a reactor. It is used again only when the driver has reported
@@ -56,6 +57,9 @@ pub(crate) trait ReplySink {
     /// `write` answers a run of requests from `first` on, which may be empty.
     fn reply(&mut self, first: Ticket, write: impl FnOnce(&mut Outbound) -> ReplyRun);
 
+    /// Takes a reply that has to wait for its value.
+    fn defer(&mut self, ticket: Ticket, reply: DeferredReply);
+
     /// Writes one reply.
     fn answer(&mut self, ticket: Ticket, write: impl FnOnce(&mut Outbound)) {
         self.reply(ticket, |out| {
@@ -72,6 +76,7 @@ pub(crate) struct Replies {
     text: Outbound,
     /// Each with where it ends in `text`.
     runs: Vec<(Ticket, ReplyRun, u32)>,
+    deferred: Vec<(Ticket, DeferredReply)>,
 }
 
 impl ReplySink for Replies {
@@ -81,6 +86,10 @@ impl ReplySink for Replies {
         if run.replies > 0 {
             self.runs.push((first, run, self.text.bytes.len() as u32));
         }
+    }
+
+    fn defer(&mut self, ticket: Ticket, reply: DeferredReply) {
+        self.deferred.push((ticket, reply));
     }
 }
 
@@ -92,10 +101,16 @@ impl Replies {
         other.runs.extend(self.runs.drain(..).map(|(first, run, end)| (first, run, end + shift)));
         other.text.append(&self.text);
         self.text.clear();
+        if !self.deferred.is_empty() {
+            other.deferred.append(&mut self.deferred);
+        }
     }
 
     #[inline]
-    pub fn deliver(&self, sink: &mut impl ReplySink) {
+    pub fn deliver(&mut self, sink: &mut impl ReplySink) {
+        if !self.deferred.is_empty() {
+            self.deferred.drain(..).for_each(|(ticket, reply)| sink.defer(ticket, reply));
+        }
         let mut start = 0;
         for &(first, run, end) in &self.runs {
             let range = std::mem::replace(&mut start, end as usize)..end as usize;

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use tessera_store::Blob;
 
-use super::Reusable;
+use super::{LargeValue, Reusable};
 
 /// What a connection has to send. A driver owns it for as long as the kernel may read it.
 #[derive(Default)]
 pub struct Outbound {
     pub(crate) bytes: Vec<u8>,
     /// Each goes before the byte at its position, and is never first in a reply.
-    blobs: Vec<(usize, Blob)>,
+    blobs: Vec<(usize, LargeValue)>,
     blob_bytes: usize,
     sent_bytes: usize,
 }
@@ -73,13 +73,17 @@ impl Outbound {
         !self.blobs.is_empty()
     }
 
-    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &LargeValue> {
         self.blobs.iter().map(|(_, blob)| blob)
     }
 
     pub(crate) fn push_blob(&mut self, blob: &Blob) {
-        self.blob_bytes += blob.bytes();
-        self.blobs.push((self.bytes.len(), blob.clone()));
+        self.push_large(LargeValue::Stored(blob.clone()));
+    }
+
+    pub(crate) fn push_large(&mut self, value: LargeValue) {
+        self.blob_bytes += value.bytes();
+        self.blobs.push((self.bytes.len(), value));
     }
 
     pub(crate) fn append(&mut self, other: &Self) {
@@ -93,7 +97,7 @@ impl Outbound {
             let first = other.blobs.partition_point(|(at, _)| *at <= range.start);
             for (at, blob) in other.blobs[first..].iter().take_while(|(at, _)| *at <= range.end) {
                 self.bytes.extend_from_slice(&other.bytes[range.start..*at]);
-                self.push_blob(blob);
+                self.push_large(blob.clone());
                 range.start = *at;
             }
         }

@@ -6,6 +6,7 @@
 
 mod client;
 mod connection;
+mod flash_reads;
 mod idle_timeout;
 mod intake;
 mod migration;
@@ -17,9 +18,10 @@ mod uploads;
 mod usage;
 mod views;
 
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::sync::Arc;
 
+use tessera_flash::Io;
 use tessera_protocol::{Admin, Style};
 use tessera_steering::{Activity, Mailboxes, Priority};
 
@@ -27,6 +29,7 @@ pub use self::client::Client;
 pub(crate) use self::connection::Wait;
 pub use self::connection::{Cipher, Datagrams, Flow, Responder, SocketQueues};
 use self::connection::{CipherFailed, Connections, SocketState};
+use self::flash_reads::FlashReads;
 use self::migration::Migrations;
 pub(crate) use self::migration::{Arrival, ArrivingConnection};
 pub(crate) use self::sockets::Phase;
@@ -39,7 +42,7 @@ pub(crate) use self::views::{Clients, ConnectionInfo, Mover};
 use crate::batch::ConnectionId;
 use crate::buffers::Outbound;
 use crate::router::{Origin, Submitter};
-use crate::shard::Allocator;
+use crate::shard::{Allocator, Recache};
 use crate::shared::Shared;
 use crate::turn::{Action, Counter, Due, Socket, Turn};
 
@@ -50,6 +53,9 @@ pub(crate) trait Downstream {
 
     /// Frees blocks for large values.
     fn allocator(&mut self) -> Allocator<'_>;
+
+    /// Takes a value from flash that is to go back into memory.
+    fn recache(&mut self, recache: Recache);
 
     /// Carries out a command about the whole server. The connection has nothing else in flight,
     /// and has credit for a reply. After an error, it brings the same command when its wait ends.
@@ -76,6 +82,7 @@ pub(crate) struct Frontend {
     usage: UsageMeter,
     stalls: Stalls,
     migrations: Migrations,
+    flash_reads: Option<Box<FlashReads>>,
     phase: Phase,
     /// Holds a TLS connection's plaintext for a moment.
     plaintext: Vec<u8>,
@@ -93,6 +100,7 @@ impl Frontend {
             usage: UsageMeter::new(&shared.options),
             stalls: Stalls::default(),
             migrations: Migrations::new(mailboxes),
+            flash_reads: shared.pool.flash().map(|flash| FlashReads::new(flash).into()),
             phase: Phase::Serving,
             plaintext: Vec::new(),
             overflow: Vec::new(),
@@ -164,6 +172,14 @@ impl Frontend {
         intake::resume_within_budget(priority, &mut self.connections, downstream, turn);
     }
 
+    /// Starts to read the values of deferred replies.
+    #[inline]
+    pub fn read_flash(&mut self, downstream: &mut impl Downstream, turn: &mut Turn) {
+        if let Some(reads) = &mut self.flash_reads {
+            reads.advance(&mut self.connections, downstream, turn);
+        }
+    }
+
     /// Asks the driver for the sends, pauses and closes that this turn's work has led to.
     pub fn settle(&mut self, turn: &mut Turn) {
         let Self { connections, usage, phase, plaintext, worklist, .. } = self;
@@ -202,7 +218,8 @@ impl Frontend {
         if self.connections.has_work() || self.is_halted() {
             return Due::NOW;
         }
-        self.stalls.next_turn(&self.connections).min(self.migrations.next_turn())
+        let due = self.stalls.next_turn(&self.connections).min(self.migrations.next_turn());
+        self.flash_reads.as_ref().map_or(due, |reads| due.min(reads.next_turn()))
     }
 
     #[inline]
@@ -293,6 +310,16 @@ impl Frontend {
         }
         self.overflow = overflow;
         DirectReceive { bytes, wants_more: placed.has_filled_blocks && self.can_receive_direct(id) }
+    }
+
+    pub fn disk_finished(
+        &mut self,
+        read: (usize, Io, io::Result<usize>),
+        downstream: &mut impl Downstream,
+        turn: &Turn,
+    ) {
+        let reads = self.flash_reads.as_mut().expect("it has asked for the read");
+        reads.finish(read, &mut self.connections, downstream, turn);
     }
 
     pub fn input_ended(&mut self, id: ConnectionId) {

@@ -1,5 +1,5 @@
 //! Large values that are half received or half sent hold memory that eviction cannot free, and so
-//! do replies beyond a connection's credit. When that memory is needed, the holders that are stuck
+//! do replies beyond a connection's credit, and values that were read from flash. When that memory is needed, the holders that are stuck
 //! are closed. For any other holder, those who need the memory wait.
 //!
 //! Stuck means that several probes in a row have found the client at a standstill. They are counted
@@ -73,7 +73,9 @@ impl Stalls {
         let mut transit_to_free = if is_needed { shared.pool.transit_limit_bytes() / 4 } else { 0 };
         let mut overdraft_to_free =
             connections.overdraft_bytes().saturating_sub(MAX_OVERDRAFT_BYTES);
-        if transit_to_free + overdraft_to_free == 0 {
+        let flash = shared.pool.flash().filter(|flash| flash.is_read_budget_spent());
+        let mut buffers_to_free = flash.map_or(0, |flash| flash.read_buffer_bytes() / 2);
+        if transit_to_free + overdraft_to_free + buffers_to_free == 0 {
             return Vec::new();
         }
 
@@ -87,7 +89,9 @@ impl Stalls {
             let overdraft = overdraft_to_free.min(connection.replies.overdraft_bytes());
             transit_to_free -= transit;
             overdraft_to_free -= overdraft;
-            transit + overdraft > 0
+            let buffers = buffers_to_free.min(connection.read_buffer_bytes());
+            buffers_to_free -= buffers;
+            transit + overdraft + buffers > 0
         });
         if !victims.is_empty() {
             self.closed_some_ns = now_ns;

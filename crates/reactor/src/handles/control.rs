@@ -55,6 +55,10 @@ impl ControlHandle {
         self.shared.pool.set_eviction(eviction);
     }
 
+    pub fn set_flash_tuning(&self, tuning: tessera_flash::Tuning) {
+        self.shared.pool.flash().inspect(|flash| flash.set_tuning(tuning));
+    }
+
     /// A reactor that is awake sees for itself what the arbiter has changed.
     #[must_use]
     pub fn grants_changed(&self) -> Vec<ReactorId> {

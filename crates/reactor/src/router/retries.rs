@@ -21,7 +21,7 @@ pub(crate) struct Message {
 }
 
 impl Router {
-    pub fn receive(&mut self, message: Message, origin: &mut impl Origin, turn: &mut Turn) {
+    pub fn receive(&mut self, mut message: Message, origin: &mut impl Origin, turn: &mut Turn) {
         // The batch that announces the piece was sent first, but may not have been collected.
         self.collect_replies(origin, turn);
         message.replies.deliver(origin);

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use tessera_protocol::{Classes, EventKinds, Facts};
 use tessera_steering::ReactorId;
 use tessera_store::{
-    Cursor, Effort, Item, Lookahead, NoRoom, Now, Partition, PartitionId, Pressure, ReclaimSource,
+    Cursor, Effort, Item, Lookahead, Now, Partition, PartitionId, Pressure, ReclaimSource,
     SizeClass,
 };
 
 use super::execution::Execution;
 use super::observer::Observer;
-use super::operations::{Executor, describe};
+use super::operations::{Executor, Interruption, describe};
 use super::table::PartitionTable;
 use crate::batch::{ReplySink, Requests};
 use crate::shared::{Shared, WallClock};
@@ -53,7 +53,7 @@ impl Cache {
         pool.now(turn.clock.unix_seconds)
     }
 
-    /// Carries out the remaining jobs in order. It stops at a write that finds no free memory, and
+    /// Carries out the remaining jobs in order. It stops at one that lacks memory or a value, and
     /// at a partition that another reactor has. Gives how many it has done.
     #[inline(always)]
     pub fn execute(
@@ -62,7 +62,7 @@ impl Cache {
         origin: ReactorId,
         sink: &mut impl ReplySink,
         turn: &Turn,
-    ) -> (usize, Result<(), NoRoom>) {
+    ) -> (usize, Result<(), Interruption>) {
         let now = self.catch_up(turn);
         let Self { shared, table, executor, observer, lookahead } = self;
         Execution { shared, lookahead, executor, observer, origin, now }

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use tessera_protocol::Reply;
 use tessera_steering::ReactorId;
-use tessera_store::{Liveness, Lookahead, NoRoom, Now};
+use tessera_store::{Liveness, Lookahead, Now};
 
 use super::observer::{Before, Observer};
-use super::operations::Executor;
+use super::operations::{Executor, Interruption};
 use super::table::{PartitionTable, Slots};
-use crate::batch::{Job, ReplyRun, ReplySink, Requests};
+use crate::batch::{Job, ReplyRun, ReplySink, Requests, Ticket};
 use crate::shared::Shared;
 
-/// How many jobs were done, and whether the next lacks memory.
-type Progress = (usize, Result<(), NoRoom>);
+/// How many jobs were done, and what the next one lacks.
+type Progress = (usize, Result<(), Interruption>);
 
 const IS_AT_HAND: &str = "the lookahead has seen it";
 
@@ -27,7 +27,7 @@ pub(super) struct Execution<'a> {
 }
 
 impl Execution<'_> {
-    /// Runs the remaining jobs, until one lacks memory or another reactor has its partition.
+    /// Runs the remaining jobs, until one lacks something or another reactor has its partition.
     #[inline(always)]
     pub fn run_all(
         &mut self,
@@ -128,6 +128,10 @@ impl Execution<'_> {
                 }
                 run
             });
+            if let Err(Interruption::Deferred) = outcome {
+                defer(executor, jobs[done].ticket, sink);
+                (done, outcome) = (done + 1, Ok(()));
+            }
         }
         (done, outcome)
     }
@@ -149,7 +153,7 @@ impl Execution<'_> {
             let before = match partition.peek(view.key, now) {
                 Some((item, Liveness::Live)) => Before {
                     class: item.size_class().number(),
-                    value_bytes: item.value.bytes(),
+                    value_bytes: item.value_bytes(),
                     had_expired: false,
                 },
                 expired => Before { had_expired: expired.is_some(), ..Before::default() },
@@ -162,6 +166,10 @@ impl Execution<'_> {
                 let reply_bytes = out.total_bytes() - bytes_before;
                 outcome.map_or(ReplyRun::default(), |_| ReplyRun::default().with(reply_bytes))
             });
+            if let Err(Interruption::Deferred) = outcome {
+                defer(self.executor, job.ticket, sink);
+                outcome = Ok(Reply::Ok);
+            }
             let wall_seconds = self.executor.wall_clock.at(now.unix_seconds);
             match outcome {
                 Ok(reply) => self.observer.request(&view, before, reply, client, wall_seconds),
@@ -170,4 +178,9 @@ impl Execution<'_> {
         }
         (numbers.len(), Ok(()))
     }
+}
+
+#[cold]
+fn defer(executor: &mut Executor, ticket: Ticket, sink: &mut impl ReplySink) {
+    sink.defer(ticket, executor.flash.take_deferred());
 }

@@ -5,6 +5,7 @@
 mod cache;
 mod counters;
 mod execution;
+mod flash;
 mod lending;
 mod load;
 mod observer;
@@ -15,6 +16,7 @@ mod reclaimer;
 mod snapshot;
 mod table;
 
+use std::io;
 use std::sync::Arc;
 
 use tessera_protocol::{Classes, Command, Exptime, Facts};
@@ -23,23 +25,34 @@ use tessera_store::{Blob, Cursor, Item, NoRoom, Now, Partition, PartitionId, Rep
 
 use self::cache::Cache;
 pub(crate) use self::counters::{CacheCounter, CacheCounters, ClassCounter};
+use self::flash::FlashWork;
+pub(crate) use self::flash::Recache;
 use self::lending::Lending;
 use self::load::PartitionLoad;
 pub(crate) use self::observer::PrefixCounts;
+use self::operations::Interruption;
+pub(crate) use self::reclaimer::ReclaimStatus;
 use self::reclaimer::Reclaimer;
-pub(crate) use self::reclaimer::{Message, ReclaimStatus};
 pub(crate) use self::snapshot::ShardSnapshot;
 pub use self::table::JOBS_PER_LOCKING;
 pub(crate) use self::table::MovingPartition;
 use crate::batch::{ReplySink, Requests};
 use crate::buffers::Outbound;
 use crate::shared::Shared;
-use crate::turn::{Counter, Due, Turn};
+use crate::turn::{Counter, DiskOperation, Due, Turn};
+
+pub(crate) enum Message {
+    Reclaimer(reclaimer::Message),
+    Flash(flash::Message),
+}
+
+const HAS_FLASH: &str = "only a server with flash gets here";
 
 pub(crate) struct Shard {
     cache: Cache,
     lending: Lending,
     reclaimer: Reclaimer,
+    flash: Option<Box<FlashWork>>,
     /// `None` if partitions never move.
     load: Option<PartitionLoad>,
     needs_maintenance: bool,
@@ -66,7 +79,9 @@ impl Shard {
         Self {
             lending: Lending::new(shared.lenders.contains(id), &mut cache),
             cache,
-            reclaimer: Reclaimer::new(Arc::clone(shared), id, mailboxes),
+            reclaimer: Reclaimer::new(Arc::clone(shared), id, mailboxes.of(Message::Reclaimer)),
+            flash: (shared.pool.flash())
+                .map(|flash| FlashWork::new(flash, &mailboxes.of(Message::Flash)).into()),
             load: PartitionLoad::new(&shared.options, id),
             // Peers must learn what a cache that was loaded from a file has to evict.
             needs_maintenance: shared.pool.used_blocks() > 0,
@@ -80,12 +95,27 @@ impl Shard {
 
     pub fn begin_second(&mut self, turn: &Turn) {
         self.schedule_maintenance();
+        self.flash.iter().for_each(|flash| flash.begin_second(turn));
         let now = self.cache.catch_up(turn);
         self.cache.table.each(now, |partition| partition.review_replicas(now));
     }
 
     pub fn receive(&mut self, message: Message, turn: &mut Turn) {
-        self.reclaimer.receive(message, &mut self.cache, turn);
+        match message {
+            Message::Reclaimer(message) => self.reclaimer.receive(message, &mut self.cache, turn),
+            Message::Flash(message) => self.flash.as_mut().expect(HAS_FLASH).receive(message),
+        }
+    }
+
+    pub fn disk_finished(&mut self, done: DiskOperation, moved: io::Result<usize>, turn: &Turn) {
+        let flash = self.flash.as_mut().expect(HAS_FLASH);
+        flash.finish((done.io, done.purpose), moved, &mut self.cache, turn);
+        // Values that have reached their age may have been waiting for a buffer.
+        self.schedule_maintenance();
+    }
+
+    pub fn recache(&mut self, recache: Recache) {
+        self.flash.as_mut().expect(HAS_FLASH).recache(recache);
     }
 
     pub fn schedule_maintenance(&mut self) {
@@ -99,6 +129,11 @@ impl Shard {
             let has_swept = self.cache.run_maintenance(turn);
             self.needs_maintenance = self.reclaimer.shrink(&mut self.cache, turn) || has_swept;
             self.cache.executor.has_written = true;
+        } else if let Some(flash) = &self.flash {
+            self.needs_maintenance = self.cache.executor.has_written && flash.spills_at_once();
+        }
+        if self.flash.is_some() {
+            self.advance_flash(turn);
         }
         self.lending.settle(&mut self.cache, turn);
         if std::mem::take(&mut self.cache.executor.has_written) {
@@ -122,14 +157,20 @@ impl Shard {
 
     #[inline]
     pub fn next_turn(&self, now_ns: u64) -> Due {
-        Due::now_if(self.needs_maintenance).min(self.reclaimer.next_turn(now_ns))
+        let due = Due::now_if(self.needs_maintenance).min(self.reclaimer.next_turn(now_ns));
+        self.flash.as_ref().map_or(due, |flash| due.min(flash.next_turn()))
+    }
+
+    #[inline(never)]
+    fn advance_flash(&mut self, turn: &mut Turn) {
+        self.flash.as_mut().expect(HAS_FLASH).advance(&mut self.cache, &mut self.reclaimer, turn);
     }
 }
 
 /// For the router.
 impl Shard {
-    /// Carries out the remaining requests in order. False if the next one has to wait for memory,
-    /// or another reactor has its partition. If the partition is this shard's own, the reactor will
+    /// Carries out the remaining requests in order. False if the next one has to wait for memory
+    /// or flash, or another reactor has its partition. If the partition is this shard's own, the reactor will
     /// get the turn in which to try again.
     #[inline]
     pub fn execute(
@@ -151,7 +192,7 @@ impl Shard {
                 let stay_here = is_own && self.lending.lends();
                 load.add(&requests.jobs[first..requests.done], origin, stay_here);
             }
-            if !outcome.is_err_and(|lack| self.free_memory_for_next(lack, requests, turn)) {
+            if !outcome.is_err_and(|cause| self.unblock_next(cause, requests, turn)) {
                 break;
             }
         }
@@ -215,8 +256,26 @@ impl Shard {
         Allocator(self)
     }
 
-    /// True if the batch can go on now, if only by refusing that write.
+    /// True if the batch can go on now.
     #[cold]
+    fn unblock_next(
+        &mut self,
+        cause: Interruption,
+        requests: &mut Requests,
+        turn: &mut Turn,
+    ) -> bool {
+        if let Interruption::Memory(lack) = cause {
+            return self.free_memory_for_next(lack, requests, turn);
+        }
+        let entry = self.cache.executor.flash.take_needed();
+        // A borrower forwards the request, and the owner then fetches the value.
+        if !self.cache.table.would_borrow(requests.remaining()[0].partition) {
+            self.flash.as_mut().expect(HAS_FLASH).fetch(entry, &mut self.cache, turn);
+        }
+        false
+    }
+
+    /// True if the batch can go on now, if only by refusing that write.
     fn free_memory_for_next(
         &mut self,
         lack: NoRoom,

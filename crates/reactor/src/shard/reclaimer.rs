@@ -129,7 +129,7 @@ impl Reclaimer {
         match message {
             Message::Reclaim { asker, mut need, source } => {
                 for _ in 0..STEPS_PER_CALL {
-                    if !self.is_met(need) {
+                    if !self.is_met(need) && !self.waits_for_flash(source, turn) {
                         let now = cache.catch_up(turn);
                         self.step(turn.id(), source, &mut need, cache, now);
                     }
@@ -237,7 +237,9 @@ impl Reclaimer {
             else {
                 return ReclaimStatus::Exhausted;
             };
-            if source != ReclaimSource::Slack && self.pauses_for_orphans(turn.clock.ns) {
+            if self.waits_for_flash(source, turn)
+                || (source != ReclaimSource::Slack && self.pauses_for_orphans(turn.clock.ns))
+            {
                 return ReclaimStatus::Waiting;
             }
             let may_step = owner.is_none_or(|peer| self.shared.lenders.contains(peer));
@@ -355,6 +357,13 @@ impl Reclaimer {
         if !std::mem::replace(&mut self.awaits_peer, true) {
             turn.post(&self.mailboxes, peer, Message::Reclaim { asker: turn.id(), need, source });
         }
+    }
+
+    /// Writers that outrun the disk are slowed, so that nothing is evicted which it has room for.
+    #[inline]
+    fn waits_for_flash(&self, source: ReclaimSource, turn: &Turn) -> bool {
+        let flash = self.shared.pool.flash();
+        flash.is_some_and(|flash| source != ReclaimSource::Slack && flash.must_wait(turn.clock.ns))
     }
 
     /// Evicting a value that is being sent frees nothing. When that has happened too often, any

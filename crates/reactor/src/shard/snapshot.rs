@@ -10,6 +10,8 @@ use crate::turn::Turn;
 pub(crate) struct ShardSnapshot {
     pub counters: CacheCounters,
     pub items: ItemCounts,
+    /// Among those, the ones whose value is on flash.
+    pub stubs: u64,
     pub index_bytes: usize,
     pub partitions: usize,
     pub lends: bool,
@@ -37,6 +39,7 @@ impl ShardSnapshot {
         cache.table.each(now, |partition| {
             snapshot.items += partition.counts();
             snapshot.index_bytes += partition.index_bytes();
+            snapshot.stubs += partition.stubs();
             snapshot.partitions += 1;
             snapshot.eviction_age = snapshot.eviction_age.max(partition.eviction_age(now));
             let ages = if with_ages { partition.ages(now) } else { Default::default() };

@@ -85,6 +85,11 @@ impl PartitionTable {
         self.flush_epoch
     }
 
+    /// Whether this reactor can get at the partition only as a borrower.
+    pub fn would_borrow(&self, id: PartitionId) -> bool {
+        !self.waits_for_locks && !self.ownership.is_ours(id)
+    }
+
     /// All the kept partitions, if this is one of them.
     #[inline(always)]
     pub fn kept_with(&mut self, id: PartitionId) -> Option<&mut Slots> {

@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tessera_flash::Flash;
 use tessera_policy::Policy;
 use tessera_protocol::{Limits, Protocol};
 use tessera_steering::{Layout, Mode, Priority, ReactorId};
@@ -38,6 +39,8 @@ pub struct Options {
     pub max_item_bytes: usize,
     pub evictions: bool,
     pub eviction: Eviction,
+    /// It needs evictions.
+    pub flash: Option<tessera_flash::Options>,
     pub max_connections: u64,
     pub steering: Mode,
     pub spin_us: u32,
@@ -57,12 +60,14 @@ pub struct Options {
 
 impl Options {
     pub fn empty_contents(&self) -> Contents {
-        let pool = Arc::new(Pool::new(PoolOptions {
+        let options = PoolOptions {
             limit_bytes: self.memory_bytes,
             partitions: self.partitions.get().into(),
             owners: self.reactors().into(),
             evictions: self.evictions,
-        }));
+        };
+        let flash = self.flash.clone().map(|options| Arc::new(Flash::new(options)));
+        let pool = Arc::new(Pool::with_flash(options, flash));
         pool.set_eviction(self.eviction);
         if self.features.preallocate {
             pool.preallocate(&self.reactor_nodes);

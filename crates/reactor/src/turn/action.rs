@@ -1,5 +1,6 @@
 use std::any::Any;
 
+use tessera_flash::Io;
 use tessera_steering::ReactorId;
 
 use crate::batch::ConnectionId;
@@ -7,6 +8,21 @@ use crate::buffers::Outbound;
 
 /// A driver's handle on a connection. Reactors only pass it along.
 pub type Socket = Box<dyn Any + Send>;
+
+/// A read or a write of a flash file. A driver owns it for as long as the kernel may use it.
+pub struct DiskOperation {
+    pub io: Io,
+    pub(crate) purpose: DiskPurpose,
+}
+
+/// Who is waiting for an operation, and under which number.
+#[derive(Clone, Copy)]
+pub(crate) enum DiskPurpose {
+    Reply(usize),
+    Fetch(usize),
+    Compaction,
+    Write,
+}
 
 /// What the driver is to do.
 pub enum Action {
@@ -37,6 +53,8 @@ pub enum Action {
     Detach(ConnectionId),
     /// End that reactor's sleep.
     Wake(ReactorId),
+    /// Start this without waiting for it. When it has ended, call `Reactor::disk_finished`.
+    Disk(Box<DiskOperation>),
 }
 
 impl Action {
@@ -52,7 +70,7 @@ impl Action {
             | Self::Close(id)
             | Self::Locate(id)
             | Self::Detach(id) => Some(id),
-            Self::Wake(_) => None,
+            Self::Wake(_) | Self::Disk(_) => None,
         }
     }
 }

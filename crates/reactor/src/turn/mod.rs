@@ -8,10 +8,12 @@ mod counters;
 mod histogram;
 mod stopwatch;
 
+use tessera_flash::Io;
 use tessera_protocol::EventKinds;
 use tessera_steering::{Activity, Mailboxes, Priority, ReactorId};
 
-pub use self::action::{Action, Socket};
+pub(crate) use self::action::DiskPurpose;
+pub use self::action::{Action, DiskOperation, Socket};
 pub(crate) use self::budget::Budgets;
 pub(crate) use self::clock::Clock;
 pub(crate) use self::counters::{Counter, Counters};
@@ -127,6 +129,10 @@ impl Turn {
     #[inline(always)]
     pub fn ask_driver(&mut self, action: Action) {
         self.actions.push(action);
+    }
+
+    pub fn ask_disk(&mut self, io: Io, purpose: DiskPurpose) {
+        self.ask_driver(Action::Disk(Box::new(DiskOperation { io, purpose })));
     }
 
     /// Sends a control message. A reactor may send one to itself.

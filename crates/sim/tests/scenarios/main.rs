@@ -4,6 +4,7 @@ mod borrowing;
 mod cache;
 mod elastic;
 mod eviction;
+mod flash;
 mod full;
 mod monitors;
 mod priorities;

@@ -31,7 +31,7 @@ impl ScriptedClient {
         let wire = simulation.connect_to(rng.usize(..2), None);
         simulation.wire(wire).window_bytes = rng.bool().then(|| rng.usize(2000..100_000));
         Self {
-            resets: matches!(role, Role::Private | Role::Evicted) && rng.bool(),
+            resets: matches!(role, Role::Private | Role::Evicted | Role::Spilled) && rng.bool(),
             wire,
             unsent: script(role, id, rng),
             awaited: VecDeque::new(),

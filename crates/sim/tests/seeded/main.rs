@@ -1,7 +1,7 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
 //! two slots, and clients that reset with requests in flight, in any mode, and with or without
-//! priorities, borrowing, forced moves and forced resizes. Borrowers lose their CPU at random. A
-//! failure names its seed.
+//! priorities, borrowing, forced moves and forced resizes. Borrowers lose their CPU at random. With
+//! flash, the disk finishes its operations late and in any order. A failure names its seed.
 
 mod client;
 mod script;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tessera_reactor::{Elastic, PartitionMode, Priority, Scheduling, SteeringMode};
-use tessera_sim::Simulation;
+use tessera_sim::{Fault, Simulation};
 
 use crate::client::{ScriptedClient, SeenCounts};
 use crate::script::Role;
@@ -20,29 +20,92 @@ const SEEDS: u64 = 450;
 /// Reactors also wake each second, which would hide a lost wakeup.
 const DEADLINE_NS: u64 = 900_000_000;
 
-#[test]
-fn replies_agree_with_a_plain_map_and_keep_their_order() {
+const SEGMENT_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flash {
+    None,
+    /// Every value goes there at once.
+    Forced,
+    /// It has so many segments, and takes what memory cannot hold.
+    Sound(usize),
+    /// The same, and some of its operations go wrong.
+    Faulty(usize),
+}
+
+fn mixed_roles() -> Vec<Role> {
     let mut roles = vec![Role::Publisher, Role::Observer, Role::Observer];
     roles.extend([Role::Private, Role::Counter, Role::Private].repeat(3));
-    (0..SEEDS).for_each(|seed| run(seed, 64 << 20, &roles));
+    roles
+}
+
+#[test]
+fn replies_agree_with_a_plain_map_and_keep_their_order() {
+    run(SEEDS, 64 << 20, Flash::None, &mixed_roles(), &[]);
 }
 
 #[test]
 fn flush_and_stats_keep_their_place_in_a_pipeline() {
-    (0..SEEDS).for_each(|seed| run(seed, 64 << 20, &[Role::Alone]));
+    run(SEEDS, 64 << 20, Flash::None, &[Role::Alone], &[]);
 }
 
 #[test]
 fn under_eviction_every_write_is_stored_and_no_read_is_stale() {
-    (0..SEEDS / 3).for_each(|seed| run(seed, 1 << 20, &[Role::Evicted; 7]));
+    run(SEEDS / 3, 1 << 20, Flash::None, &[Role::Evicted; 7], &["evictions"]);
 }
 
-fn run(seed: u64, memory_bytes: usize, roles: &[Role]) {
-    let outcome = std::panic::catch_unwind(|| play(&mut Rng::with_seed(seed), memory_bytes, roles));
-    assert!(outcome.is_ok(), "replay with seed {seed}");
+#[test]
+fn every_command_works_on_values_that_are_forced_to_flash() {
+    let seen = [
+        "get_extstore",
+        "get_aborted_extstore",
+        "recache_from_extstore",
+        "extstore_compact_rescues",
+    ];
+    run(SEEDS / 5, 64 << 20, Flash::Forced, &mixed_roles(), &seen);
+    run(SEEDS / 5, 64 << 20, Flash::Forced, &[Role::Alone], &seen[..1]);
 }
 
-fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
+#[test]
+fn nothing_is_lost_while_flash_has_room() {
+    let seen = ["get_extstore", "flash_write_waits", "extstore_compact_rescues"];
+    run(SEEDS / 5, 1 << 20, Flash::Sound(36), &[Role::Spilled; 7], &seen);
+}
+
+#[test]
+fn flash_that_is_full_fails_or_corrupts_gives_no_wrong_value() {
+    run(SEEDS / 10, 1 << 20, Flash::Sound(8), &[Role::Evicted; 7], &["extstore_page_evictions"]);
+    let seen =
+        ["badcrc_from_extstore", "flash_read_errors", "flash_write_errors", "flash_bypassed"];
+    run(SEEDS / 5, 1 << 20, Flash::Faulty(24), &[Role::Evicted; 7], &seen);
+}
+
+/// The figures of `stats` that are `seen` must rise above zero for some seed.
+fn run(seeds: u64, memory_bytes: usize, flash: Flash, roles: &[Role], seen: &[&str]) {
+    let each = (0..seeds).map(|seed| {
+        let play = || play(&mut Rng::with_seed(seed), memory_bytes, flash, roles);
+        std::panic::catch_unwind(play).unwrap_or_else(|_| panic!("replay with seed {seed}"))
+    });
+    let stats: String = each.collect();
+    seen.iter().for_each(|name| assert!(sum(&stats, &format!(" {name} ")) > 0, "no {name}"));
+}
+
+fn sum(stats: &str, name: &str) -> u64 {
+    let values = stats.lines().filter_map(|line| line.split_once(name));
+    values.map(|(_, value)| value.parse::<u64>().unwrap()).sum()
+}
+
+fn fault(rng: &mut Rng) -> Option<Fault> {
+    let faults = [Fault::Lie, Fault::Flip(rng.usize(..)), Fault::Flip(rng.usize(..)), Fault::Error];
+    // After a failed write the disk is left alone, so those are rare.
+    faults
+        .get(rng.usize(..60))
+        .copied()
+        .map(|one| if rng.u8(..8) == 0 { Fault::Short } else { one })
+}
+
+/// Gives `stats` at the end.
+fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> String {
     let reactors = rng.u16(1..=4);
     let partitions = reactors * rng.u16(1..=4);
     let mode = PartitionMode::NAMED[rng.usize(..5).saturating_sub(2)].1;
@@ -55,6 +118,13 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
         churn: rng.bool(),
         elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(300_000), ..Elastic::new(1) }),
         memory_bytes,
+        flash: match flash {
+            Flash::None => None,
+            Flash::Forced => Some(tessera_sim::flash(512, SEGMENT_BYTES, 8 << 20).churning()),
+            Flash::Sound(segments) | Flash::Faulty(segments) => {
+                Some(tessera_sim::flash(segments, SEGMENT_BYTES, memory_bytes))
+            }
+        },
         max_item_bytes: script::MAX_ITEM_BYTES,
         ring_slots: 2,
         hash_seed: rng.u64(..),
@@ -70,7 +140,14 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
     let has_slow_borrowers = mode == PartitionMode::SharedNothing && rng.u8(..4) > 0;
     let (control, mut slow_borrowers) = (simulation.admission().control_handle(), Vec::new());
 
+    simulation.holds_disk = |_| true;
+    let disk_odds = if flash == Flash::None { 0 } else { [3, 30, 100][rng.usize(..3)] };
     while !(clients.is_empty() && waiting.is_empty()) {
+        let held = simulation.held_disk_operations().len();
+        if held > 0 && rng.u8(..100) < disk_odds {
+            let fault = matches!(flash, Flash::Faulty(_)).then(|| fault(rng)).flatten();
+            simulation.finish_disk(rng.usize(..held), fault);
+        }
         is_set_up |= clients.is_empty();
         if is_set_up && rng.u8(..8) == 0 {
             let arrival = waiting.pop();
@@ -99,15 +176,25 @@ fn play(rng: &mut Rng, memory_bytes: usize, roles: &[Role]) {
     }
 
     slow_borrowers.into_iter().for_each(|give_back| simulation.wake_any(give_back()));
+    simulation.holds_disk = |_| false;
+    let held = simulation.held_disk_operations().len();
+    (0..held).for_each(|_| simulation.finish_disk(0, None));
     simulation.pass(Duration::from_millis(50));
     let last = simulation.connect();
-    simulation.wire(last).send(b"stats reactors\r\n");
-    simulation.settle();
-    let stats = String::from_utf8_lossy(&simulation.wire(last).replies).into_owned();
-    let sum = |name| -> u64 {
-        let values = stats.lines().filter_map(|line| line.split_once(name));
-        values.map(|(_, value)| value.parse::<u64>().unwrap()).sum()
+    let mut ask = |request: &[u8]| {
+        simulation.wire(last).send(request);
+        simulation.settle();
+        String::from_utf8(std::mem::take(&mut simulation.wire(last).replies)).unwrap()
     };
-    assert_eq!(sum("_connections "), 1, "a closed connection lingers");
-    assert_eq!(sum("_received "), sum("_executed "), "a request was dropped");
+    let stats = ask(b"stats reactors\r\n");
+    assert_eq!(sum(&stats, "_connections "), 1, "a closed connection lingers");
+    assert_eq!(sum(&stats, "_received "), sum(&stats, "_executed "), "a request was dropped");
+    let stats = ask(b"stats\r\n");
+    ask(b"flush_all\r\nstats\r\n");
+    simulation.pass(Duration::from_secs(1));
+    simulation.wire(last).send(b"stats\r\n");
+    simulation.settle();
+    let flushed = String::from_utf8_lossy(&simulation.wire(last).replies);
+    assert_eq!(sum(&flushed, " extstore_bytes_used "), 0, "a value was never released");
+    stats
 }

@@ -18,6 +18,8 @@ pub enum Role {
     Alone,
     /// Writes more than fits.
     Evicted,
+    /// The same with flash, which must keep it all.
+    Spilled,
     /// Increments one shared key.
     Counter,
     /// Writes data, then raises a flag on another key with another command.
@@ -60,6 +62,7 @@ pub fn script(role: Role, id: usize, rng: &mut Rng) -> VecDeque<Step> {
         },
         (Role::Counter, _) => Step { request: b"incr count0 1\r\n".into(), expect: Expect::Count },
         (Role::Evicted, _) => model.set_or_get(),
+        (Role::Spilled, _) => model.set_join_or_get(),
         (Role::Alone, _) if model.rng.u8(..10) == 0 => model.flush_or_stats(),
         (Role::Private | Role::Alone, _) => model.any_command(),
     };
@@ -117,6 +120,15 @@ impl Model<'_> {
         let request = format!("set {key} 0 0 {}\r\n{value}\r\n", value.len());
         self.items.insert(key, (0, value));
         exactly(request, "STORED\r\n")
+    }
+
+    fn set_join_or_get(&mut self) -> Step {
+        let (key, verbs) = (self.key(30), ["set", "set", "set", "append", "prepend"]);
+        let Some(&verb) = verbs.get(self.rng.usize(..2 * verbs.len())) else { return self.get(8) };
+        // Smaller items would stay in memory, or be evicted.
+        let value = self.text(if verb == "set" { 30_000 } else { 1000 }) + &"-".repeat(500);
+        let request = format!("{verb} {key} 0 0 {}\r\n{value}\r\n", value.len());
+        exactly(request, format!("{}\r\n", self.store(verb, key, 0, value)))
     }
 
     fn flush_or_stats(&mut self) -> Step {

@@ -138,7 +138,8 @@ impl Pool {
     /// It is less if items cannot have even two thirds of the limit, since eviction must always
     /// find something to take.
     fn share_of_limit(&self, percent: u64) -> u64 {
-        let available_bytes = self.capacity_bytes().saturating_sub(self.transit_bytes());
+        let available_bytes =
+            self.capacity_bytes().saturating_sub(self.transit_bytes() + self.cold_bytes());
         self.limit_bytes().min(available_bytes / 2 * 3) as u64 * percent / 100
     }
 }

@@ -1,8 +1,9 @@
-//! Item memory: records appended to blocks, which are kept in two queues by age.
+//! Item memory: records appended to blocks, which are kept in queues by age.
 //!
 //! There are no size classes. A value may run on into the next block, so hardly a byte is lost at
 //! a block's end. A record dies in place, and a block is freed once no live record touches it.
 
+mod stubs;
 mod sweeps;
 mod victims;
 mod waste;
@@ -34,15 +35,18 @@ impl BlockId {
     }
 }
 
-/// The two queues of S3-FIFO.
+/// The two queues of S3-FIFO, and one for what has left them in a cache with flash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
     /// New items. Those that are not used while in it go no further.
     Probation,
     Main,
+    /// Stubs, and items that are too small for flash.
+    Cold,
 }
 
 impl Queue {
+    /// Those of S3-FIFO.
     pub const BOTH: [Self; 2] = [Self::Probation, Self::Main];
 }
 
@@ -84,9 +88,12 @@ pub(crate) struct Log {
     blocks: Vec<Option<Block>>,
     info: Vec<BlockInfo>,
     unused_ids: Vec<BlockId>,
-    queues: [QueueEnds; 2],
+    queues: [QueueEnds; 3],
     waste: WasteList,
+    /// By the Unix second.
     sweeps: SweepSchedule,
+    /// By the sequence numbers of segments on flash.
+    stub_sweeps: SweepSchedule,
     sample_cursor: usize,
     generation: u32,
 }
@@ -101,6 +108,7 @@ impl Log {
             queues: Default::default(),
             waste: WasteList::new(&pool),
             sweeps: SweepSchedule::new(),
+            stub_sweeps: SweepSchedule::new(),
             sample_cursor: 0,
             generation: 0,
             pool,
@@ -290,7 +298,7 @@ impl Log {
     #[inline]
     pub fn schedule_sweep(&mut self, address: Address, expiry: Expiry) {
         if expiry != Expiry::NEVER {
-            self.sweeps.schedule(self.locate(address).0, expiry);
+            self.sweeps.schedule(self.locate(address).0, expiry.0);
         }
     }
 
@@ -304,13 +312,26 @@ impl Log {
 
     /// Forgets every record. The tables keep their memory, since returning it takes long.
     pub fn take_blocks(&mut self) -> impl Iterator<Item = Block> + use<> {
+        // The stubs' values are released as their blocks are.
+        let has_cold = self.oldest(Queue::Cold).is_some();
+        let (info, pool) =
+            (has_cold.then(|| std::mem::take(&mut self.info)), Arc::clone(&self.pool));
         self.info.clear();
         self.unused_ids.clear();
         self.queues = Default::default();
         self.waste.remove_all_blocks();
         self.sweeps.remove_all_blocks();
+        self.stub_sweeps.remove_all_blocks();
         self.generation = self.generation.wrapping_add(1);
-        std::mem::take(&mut self.blocks).into_iter().flatten()
+        std::mem::take(&mut self.blocks).into_iter().enumerate().filter_map(
+            move |(number, block)| {
+                let cold =
+                    info.as_ref().map(|all| &all[number]).filter(|one| one.queue == Queue::Cold);
+                block.inspect(|block| {
+                    _ = cold.inspect(|info| stubs::release_all(block, info, &pool))
+                })
+            },
+        )
     }
 
     /// A block is evicted whole, so its records should be of about one age and not outweigh it
@@ -334,6 +355,9 @@ impl Log {
             return Err(NoRoom::blocks(self.pool.free_blocks() + 1));
         }
         let block = self.pool.take(purpose)?;
+        if queue == Queue::Cold {
+            self.pool.count_cold_blocks(1);
+        }
         let id = self.unused_ids.pop().unwrap_or(BlockId(self.blocks.len() as u32));
         let ends = &mut self.queues[queue as usize];
         let info = BlockInfo {
@@ -411,6 +435,9 @@ impl Log {
             None => ends.newest = older,
         }
         ends.bytes -= self.pool.block_bytes();
+        if queue == Queue::Cold {
+            self.pool.count_cold_blocks(-1);
+        }
         self.sweeps.clear(id);
         self.unused_ids.push(id);
         self.pool.release(self.blocks[id.index()].take());

@@ -10,6 +10,8 @@ pub enum Effect {
         option: String,
         why: &'static str,
     },
+    /// Adds to the files that earlier options have named.
+    FlashFile(String),
     /// Has no effect either, but `stats settings` shows it.
     TlsBufferSize {
         kibibytes: usize,
@@ -89,9 +91,20 @@ fn effect(option: &str) -> Result<Effect, String> {
         "drop_privileges" => {
             refuse("there is no seccomp sandbox; have the service manager provide one")
         }
-        _ if name.starts_with("ext_") => {
-            refuse("there is no flash tier, and all items are kept within -m")
+        "ext_path" => Ok(Effect::FlashFile(value()?.into())),
+        "ext_item_size" => set("flash.item_size", value()?),
+        "ext_item_age" => set("flash.item_age", value()?),
+        "ext_max_frag" => set("flash.compact_below", value()?),
+        "ext_recache_rate" => match value()?.parse::<u32>() {
+            Ok(rate) => set("flash.recache", if rate > 0 { "true" } else { "false" }),
+            Err(_) => Err(format!("{name} takes a number, where 0 is never")),
+        },
+        "ext_page_size" | "ext_wbuf_size" => {
+            ignore("segments and buffers are sized from the files, -m and -I")
         }
+        "ext_threads" | "ext_io_depth" => ignore("each reactor has many reads under way at once"),
+        "ext_low_ttl" | "ext_compact_under" | "ext_drop_under" | "ext_drop_unread"
+        | "ext_max_sleep" => ignore("flash is written and compacted as memory is needed"),
         _ if name.starts_with("proxy_") => {
             refuse("there is no proxy; put twemproxy or mcrouter in front")
         }

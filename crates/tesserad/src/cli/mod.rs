@@ -34,6 +34,8 @@ pub struct CommandLine {
     /// A line for each thing that was accepted and has no effect.
     pub notices: Vec<String>,
     pub tls_buffer_bytes: Option<usize>,
+    /// What `-o ext_path` has named so far.
+    flash_files: Vec<String>,
 }
 
 /// Settings with their places on the command line.
@@ -81,11 +83,14 @@ fn with_settings(command: Command) -> Command {
         .infer_long_args(true)
         .args(FLAGS.iter().map(Flag::argument))
         .args([
-            long("extended", "memcached's further options, such as idle_timeout=60,track_sizes")
-                .short('o')
-                .value_name("OPTIONS")
-                .value_parser(extended::parse)
-                .action(ArgAction::Append),
+            long(
+                "extended",
+                "memcached's further options, such as idle_timeout=60,ext_path=FILE:64G",
+            )
+            .short('o')
+            .value_name("OPTIONS")
+            .value_parser(extended::parse)
+            .action(ArgAction::Append),
             long("config", "Read settings from a TOML file")
                 .value_name("FILE")
                 .value_parser(value_parser!(PathBuf)),
@@ -181,6 +186,13 @@ impl CommandLine {
         match effect {
             Effect::Sets(pairs) => {
                 placed.extend(pairs.iter().map(|(key, text)| (place, setting("-o", key, text))))
+            }
+            Effect::FlashFile(file) => {
+                self.flash_files.push(file.clone());
+                placed.push((
+                    place,
+                    setting("-o ext_path", "flash.files", &self.flash_files.join(",")),
+                ));
             }
             Effect::Ignored { option, why } => {
                 self.notices.push(format!("-o {option} has no effect: {why}"))

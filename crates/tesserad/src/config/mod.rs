@@ -3,6 +3,7 @@
 
 mod address;
 mod file;
+mod flash;
 mod keys;
 mod listener;
 mod print;
@@ -20,6 +21,8 @@ use tessera_reactor::{
 
 pub use self::address::{Address, TlsPrefix};
 pub use self::file::flag_text;
+use self::flash::FlashConfig;
+pub use self::flash::FlashFile;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
 pub use self::print::to_toml;
 pub use self::values::{ClientCerts, Group, ReactorCount, Size, name_of};
@@ -56,6 +59,7 @@ pub struct Config {
     pub evictions: bool,
     pub eviction: Eviction,
     pub restart_file: String,
+    pub flash: FlashConfig,
     pub backend: Option<Backend>,
     pub reactors: Option<ReactorCount>,
     pub cpus: Option<Cpus>,
@@ -171,6 +175,7 @@ impl Default for Config {
             evictions: true,
             eviction: Eviction::default(),
             restart_file: String::new(),
+            flash: FlashConfig::default(),
             backend: None,
             reactors: None,
             cpus: None,

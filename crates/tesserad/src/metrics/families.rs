@@ -11,6 +11,38 @@ use crate::os::process;
 /// A metric, its help, and the stats that it is made of: with a label each, if there are several.
 type Family = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
 
+/// Only a server with flash has these.
+#[rustfmt::skip]
+const FLASH: &[Family] = &[
+    ("tessera_flash_limit_bytes", "The size of all segments.", &[("", "extstore_limit_maxbytes")]),
+    ("tessera_flash_used_bytes", "Live values on flash, with their keys.",
+        &[("", "extstore_bytes_used")]),
+    ("tessera_flash_dead_bytes", "What full segments hold beyond that.",
+        &[("", "extstore_bytes_fragmented")]),
+    ("tessera_flash_items", "Items whose value is on flash.", &[("", "extstore_objects_used")]),
+    ("tessera_flash_gets_total", "Requests that needed a value from flash.", &[("", "get_extstore")]),
+    ("tessera_flash_misses_total", "Those that did not get it.", &[("", "miss_from_extstore")]),
+    ("tessera_flash_recaches_total", "Values that have gone back into memory.",
+        &[("", "recache_from_extstore")]),
+    ("tessera_flash_read_bytes_total", "What requests have read.", &[("", "extstore_bytes_read")]),
+    ("tessera_flash_written_bytes_total", "What the disk was given, compaction included.",
+        &[("", "flash_disk_bytes_written")]),
+    ("tessera_flash_rescues_total", "Values that compaction has moved.",
+        &[("", "extstore_compact_rescues")]),
+    ("tessera_flash_evictions_total", "Items that were dropped from flash, or lost there.",
+        &[("", "extstore_objects_evicted")]),
+    ("tessera_flash_write_waits_total", "Times that eviction had to wait for the disk.",
+        &[("", "flash_write_waits")]),
+    ("tessera_flash_faults_total", "Times that the disk has failed.", &[
+        ("kind=\"read\"", "flash_read_errors"),
+        ("kind=\"write\"", "flash_write_errors"),
+        ("kind=\"checksum\"", "badcrc_from_extstore"),
+        ("kind=\"stall\"", "flash_stalls"),
+    ]),
+    ("tessera_flash_bypassed", "1 while the disk is bypassed.", &[("", "flash_is_bypassed")]),
+    ("tessera_flash_queued_operations", "Reads and writes under way.", &[("", "extstore_io_queue")]),
+];
+
 #[rustfmt::skip]
 const GENERAL: &[Family] = &[
     ("tessera_get_hits_total", "Keys that a read found.", &[("", "get_hits")]),
@@ -105,7 +137,8 @@ pub fn process(
 }
 
 pub fn cache(page: &mut Exposition, Reading { general, reactors, durations }: &Reading) {
-    for (name, help, samples) in GENERAL {
+    let has_flash = general.iter().any(|(name, _)| *name == "get_extstore");
+    for (name, help, samples) in GENERAL.iter().chain(FLASH.iter().filter(|_| has_flash)) {
         page.family(name, help);
         for (labels, stats) in *samples {
             page.sample(labels, stats.split('+').map(|stat| find(general, stat)).sum::<f64>());

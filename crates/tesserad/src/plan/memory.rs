@@ -1,8 +1,10 @@
 //! How much memory the process will come to take, against what it is allowed.
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use tessera_drivers::Disk;
 use tessera_host::{Failure, Host};
 
+use super::flash;
 use super::layout::Layout;
 use crate::config::Config;
 
@@ -32,6 +34,8 @@ pub struct ResidentMemory {
     limited_by: &'static str,
     budget_mib: usize,
     overhead_mib: usize,
+    /// The most that flash's buffers take.
+    flash_mib: usize,
 }
 
 impl ResidentMemory {
@@ -47,6 +51,7 @@ impl ResidentMemory {
             limit_mib,
             limited_by,
             budget_mib: config.memory.0.div_ceil(MIB),
+            flash_mib: flash::buffer_bytes(config).div_ceil(MIB),
             overhead_mib,
         })
     }
@@ -67,7 +72,8 @@ impl ResidentMemory {
 
     pub fn remedy(&self) -> String {
         let left_mib = self.limit_mib.saturating_sub(self.overhead_mib);
-        let fitting_mib = left_mib * SLACK_DIVISOR / (SLACK_DIVISOR + 1);
+        let with_slack = left_mib * SLACK_DIVISOR / (SLACK_DIVISOR + 1);
+        let fitting_mib = with_slack.min(left_mib.saturating_sub(self.flash_mib));
         format!("lower -m to {fitting_mib} or less, or give the server {} MiB", self.peak_mib())
     }
 
@@ -82,7 +88,7 @@ impl ResidentMemory {
     }
 
     fn peak_mib(&self) -> usize {
-        self.full_mib() + self.budget_mib / SLACK_DIVISOR
+        self.full_mib() + self.flash_mib.max(self.budget_mib / SLACK_DIVISOR)
     }
 }
 
@@ -128,7 +134,9 @@ impl AddressSpace {
         let each_mib = threads * STACK_MIB + HEAP_MIB_PER_REACTOR;
         let overhead_bytes = (MAPPED_PROGRAM_MIB + reactors * each_mib) * MIB
             + reactors * reactors * BYTES_PER_PAIR_OF_REACTORS
-            + clients * BYTES_PER_IDLE_CLIENT;
+            + clients * BYTES_PER_IDLE_CLIENT
+            + flash::buffer_bytes(config)
+            + config.flash.files.len().min(1) * Disk::THREADS * Disk::THREAD_STACK_BYTES;
         Self { limit, budget_bytes: config.memory.0, overhead_bytes, clients }
     }
 

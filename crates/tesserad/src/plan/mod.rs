@@ -2,6 +2,7 @@
 //! needs. Everything here is read and checked before anything is bound or started.
 
 mod elastic;
+pub mod flash;
 pub mod layout;
 pub mod listeners;
 pub mod memory;
@@ -37,6 +38,7 @@ pub struct Plan {
     pub sharing: Sharing,
     pub scheduling: Scheduling,
     pub elastic: Option<Elastic>,
+    pub flash: Option<tessera_flash::Options>,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
     pub addresses: Vec<ResolvedAddress>,
@@ -70,6 +72,7 @@ impl Plan {
             sharing: Sharing::new(&config, &layout, host)?,
             scheduling: scheduling::resolve(&config, &layout, host, &mut command_line.notices)?,
             elastic: elastic::resolve(&config, &layout, &mut command_line.notices),
+            flash: flash::resolve(&config, &mut command_line.notices)?,
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
             metrics_addresses: listeners::resolve_metrics(&config)?,
@@ -89,7 +92,8 @@ impl Plan {
         let scrapers = self.metrics_addresses.len() * (metrics::MAX_CONNECTIONS + 4);
         // An epoll set for the sockets of high priority, and a copy of it for tokio-uring.
         let each = DESCRIPTORS_PER_REACTOR + 2 * usize::from(self.config.has_high_priority());
-        (self.layout.reactors * each + OTHER_DESCRIPTORS + scrapers) as u64
+        (self.layout.reactors * each + OTHER_DESCRIPTORS + scrapers + self.config.flash.files.len())
+            as u64
     }
 
     fn general_notices(&self) -> Vec<&'static str> {

@@ -11,8 +11,8 @@ use super::Severity::{Certain, Likely, Possible};
 use super::holders::{Holder, taken};
 use super::{Obstacle, Severity, has_service};
 use crate::config::Config;
-use crate::plan::Plan;
 use crate::plan::restart_file::lock_path;
+use crate::plan::{Plan, flash};
 
 /// systemd makes these as `tessera.service` starts.
 const SERVICE_FOLDERS: [&str; 3] = ["/run/tessera", "/var/run/tessera", "/var/cache/tessera"];
@@ -20,6 +20,10 @@ const SERVICE_FOLDERS: [&str; 3] = ["/run/tessera", "/var/run/tessera", "/var/ca
 pub fn files(plan: &Plan) -> Vec<Obstacle> {
     let mut obstacles = examine_as_servers_user(&plan.config);
     obstacles.extend(claimed_restart_file(plan));
+    obstacles.extend(plan.config.flash.files.iter().filter_map(|file| {
+        let server = Holder::with_open(&plan.config.path(&file.path).canonicalize().ok()?)?;
+        Some(taken(plan, &file.path, Some(server), "-o ext_path"))
+    }));
     obstacles
 }
 
@@ -71,7 +75,10 @@ fn examine(config: &Config, if_denied: Severity) -> Vec<Obstacle> {
         // The arbiter may be started first.
         ("cores.arbiter", &config.cores.arbiter, may_connect, Likely),
     ];
-    let named = probes.into_iter().filter(|(_, name, ..)| !name.is_empty());
+    let flash_files = config.flash.files.iter();
+    let flash_files =
+        flash_files.map(|file| (flash::KEY, &file.path, may_overwrite as Probe, Certain));
+    let named = probes.into_iter().chain(flash_files).filter(|(_, name, ..)| !name.is_empty());
     let obstacle = |(key, name, probe, severity): (&str, &String, Probe, Severity)| {
         let path = config.path(name);
         let (cause, folder) = (probe(&path).err()?, folder_of(&path));

@@ -2,6 +2,7 @@
 //! reloads or stops when a signal says so.
 
 mod arbiter;
+mod flash;
 mod listeners;
 mod options;
 mod reactor_cpus;

@@ -37,6 +37,7 @@ pub fn options(
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,
         eviction: config.eviction,
+        flash: plan.flash.clone(),
         max_connections: config.max_connections,
         steering: config.steering,
         spin_us: config.spin_us,

@@ -18,7 +18,7 @@ use crate::os::files::check_rereadable;
 use crate::os::logging::VERBOSITY;
 use crate::plan::layout::{AvailableCpus, Layout};
 use crate::plan::sharing::Sharing;
-use crate::plan::{Plan, listeners, memory, restart_file, scheduling, user};
+use crate::plan::{Plan, flash, listeners, memory, restart_file, scheduling, user};
 use crate::preflight;
 
 pub struct Reloader {
@@ -78,6 +78,9 @@ impl Reloader {
         if changes("memory.limit") {
             self.control.set_memory(next.memory.0);
         }
+        if changes("flash.") {
+            self.control.set_flash_tuning(next.flash.tuning);
+        }
         if changes("log.") {
             VERBOSITY.store(next.verbosity, Relaxed);
         }
@@ -115,6 +118,7 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
     match key {
         "memory.limit" => !running.features.preallocate,
         "memory.eviction" | "log.verbosity" | "steering.mode" | "steering.spin_us" => true,
+        "flash.item_size" | "flash.item_age" | "flash.recache" | "flash.compact_below" => true,
         "auth.file" => in_both(|config| !config.auth_file.is_empty()),
         "auth.sasl_file" => in_both(|config| config.sasl),
         "tls.client_certs" => false,
@@ -139,7 +143,11 @@ fn check(wanted: &Config, fixed: &[&str]) -> Result<(), Failure> {
         listeners::resolve_metrics(wanted)?;
     }
     changes("process.user").then(|| user::check_user(wanted)).transpose()?;
-    if ["memory.file", "network.unix_socket", "process.pid_file"].into_iter().any(changes) {
+    flash::resolve(wanted, &mut Vec::new())?;
+    if ["memory.file", flash::KEY, "network.unix_socket", "process.pid_file"]
+        .into_iter()
+        .any(changes)
+    {
         restart_file::check(wanted)?;
         let obstacles = preflight::fail_if_certain(preflight::files_for_this_user(wanted))?;
         obstacles.iter().for_each(|obstacle| tracing::warn!("{obstacle}"));

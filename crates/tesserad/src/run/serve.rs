@@ -10,6 +10,7 @@ use tessera_host::{Cpus, Failure};
 use tessera_reactor::{PartitionMode, SteeringMode, VERSION};
 
 use super::arbiter::ArbiterClient;
+use super::flash;
 use super::listeners::{Listeners, bind_metrics};
 use super::options::options;
 use super::reactor_cpus::ReactorCpus;
@@ -96,7 +97,11 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, 
 
     let no_thread = || Failure::system("cannot start a thread");
     let wakers = Wakers::new(layout.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
+    let mut options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
+    let open_flash = |options| {
+        systemd.extend_timeout_during("reserving the flash files", || flash::open(config, options))
+    };
+    let mut disk = options.flash.as_mut().map(open_flash).transpose()?;
     let counters = Arc::<AcceptCounters>::default();
     let settings = StatsSettings::new(plan, backend, &listeners);
     let cpus = ReactorCpus::new(layout);
@@ -109,8 +114,14 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, 
         options.empty_contents()
     };
     if let Some(file) = &file {
-        let environment = Environment { layout, systemd, wakers: &wakers };
+        let environment = Environment { layout, systemd, wakers: &wakers, disk: disk.as_ref() };
         restart::load(file, &mut contents, &options, environment)?;
+    }
+    if let Some((disk, options)) = disk.as_mut().zip(options.flash.as_ref()) {
+        flash::write_labels(disk, options)?;
+        if !backend.does_disk_io() {
+            disk.start_threads(&wakers).map_err(no_thread())?;
+        }
     }
     let (admission, builders) = tessera_reactor::build(options, contents, Box::new(services));
     if let Some(arbiter) = &arbiter {
@@ -124,9 +135,9 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, 
     let listener_set =
         ListenerSet::new(acceptor.map_err(no_thread())?, datagrams.map_err(no_thread())?);
     let listener_set = Arc::new(listener_set.map_err(Failure::system("cannot set up epoll"))?);
-    let running = threads.run(builders, &listener_set, &wakers);
+    let running = threads.run(builders, &listener_set, disk.as_ref(), &wakers);
     let server =
-        Server { running, control: admission.control_handle(), wakers: wakers.clone(), file };
+        Server { running, control: admission.control_handle(), wakers: wakers.clone(), file, disk };
     let reloader =
         Reloader { control: admission.control_handle(), wakers: wakers.clone(), settings };
     if !metrics_sockets.is_empty() {

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use tessera_drivers::Wakers;
+use tessera_drivers::{Disk, Wakers};
 use tessera_host::Failure;
 use tessera_reactor::ControlHandle;
 
@@ -23,12 +23,13 @@ pub struct Server {
     pub control: ControlHandle,
     pub wakers: Wakers,
     pub file: Option<RestartFile>,
+    pub disk: Option<Disk>,
 }
 
 impl Server {
     pub fn stop(self, signal: Signal, layout: &Layout, systemd: &Systemd) -> Result<(), Failure> {
         self.drain();
-        let Self { running, control, wakers, file } = self;
+        let Self { running, control, wakers, file, disk } = self;
         let Some(file) = file else { return Ok(()) };
         if signal == Signal::SIGINT {
             tracing::warn!(
@@ -39,7 +40,7 @@ impl Server {
         wakers.wake_any(control.halt());
         let mut reactors = running.await_halt(Instant::now() + HALT_WITHIN)?;
         let mut contents = tessera_reactor::take_contents(&mut reactors, wakers.now_ns());
-        let environment = Environment { layout, systemd, wakers: &wakers };
+        let environment = Environment { layout, systemd, wakers: &wakers, disk: disk.as_ref() };
         let saved = restart::save(&file, &mut contents, control.started(), environment);
         // Exiting frees them far sooner.
         std::mem::forget((reactors, contents));

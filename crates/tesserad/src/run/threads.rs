@@ -8,7 +8,7 @@ use std::time::Instant;
 use core_affinity::CoreId;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use tessera_cores::Seat;
-use tessera_drivers::{Backend, Driver, ListenerSet, Wakers};
+use tessera_drivers::{Backend, Disk, Driver, ListenerSet, Wakers};
 use tessera_host::{Cpus, Failure};
 use tessera_reactor::{Reactor, ReactorBuilder};
 
@@ -34,7 +34,7 @@ enum Step {
     EnterRealtime,
     Occupy(Seat),
     Prepare(Backend),
-    Run(Box<ReactorBuilder>, Arc<ListenerSet>, Wakers, Sender<Reactor>),
+    Run(Box<ReactorBuilder>, Arc<ListenerSet>, Option<Disk>, Wakers, Sender<Reactor>),
 }
 
 impl ReactorThreads {
@@ -97,14 +97,14 @@ impl ReactorThreads {
         self,
         builders: Vec<ReactorBuilder>,
         listeners: &Arc<ListenerSet>,
+        disk: Option<&Disk>,
         wakers: &Wakers,
     ) -> RunningReactors {
         let run = |(thread, builder): (ReactorThread, _)| {
             let (halts, halted) = bounded(1);
-            thread
-                .steps
-                .send(Step::Run(Box::new(builder), Arc::clone(listeners), wakers.clone(), halts))
-                .expect(IS_ALIVE);
+            let (builder, listeners) = (Box::new(builder), Arc::clone(listeners));
+            let step = Step::Run(builder, listeners, disk.cloned(), wakers.clone(), halts);
+            thread.steps.send(step).expect(IS_ALIVE);
             halted
         };
         RunningReactors(self.0.into_iter().zip(builders).map(run).collect())
@@ -152,10 +152,11 @@ fn run_steps(steps: &Receiver<Step>, outcomes: &Sender<io::Result<()>>) {
                 Ok(())
             }
             Step::Prepare(backend) => Driver::prepare(backend).map(|ready| driver = Some(ready)),
-            Step::Run(builder, listeners, wakers, halts) => {
+            Step::Run(builder, listeners, disk, wakers, halts) => {
                 let driver = driver.expect("a driver is prepared before it runs");
-                let reactor =
-                    driver.run(builder.build(), &listeners, &wakers).unwrap_or_else(|cause| {
+                let reactor = driver
+                    .run(builder.build(), &listeners, disk.as_ref(), &wakers)
+                    .unwrap_or_else(|cause| {
                         tracing::error!(
                             "stopping, because the kernel failed a reactor's loop: {cause}"
                         );

@@ -12,12 +12,11 @@ mod waiting;
 
 use tessera_protocol::Parser;
 use tessera_steering::Priority;
-use tessera_store::Blob;
 
 pub(super) use self::overlap::Overlap;
 use self::probes::ProbeHistory;
-pub(super) use self::replies::MAX_OVERDRAFT_BYTES;
 use self::replies::ReplyQueue;
+pub(super) use self::replies::{CREDIT_BYTES, MAX_OVERDRAFT_BYTES};
 pub(super) use self::table::Connections;
 pub use self::transport::{Cipher, Datagrams, Flow, Responder};
 pub(super) use self::transport::{CipherFailed, Datagram, TlsTransport, Transport};
@@ -27,6 +26,7 @@ pub(super) use self::usage::Usage;
 pub(crate) use self::waiting::Wait;
 use super::client::{Client, CloseReason};
 use crate::batch::{ConnectionId, Ticket};
+use crate::buffers::LargeValue;
 use crate::shared::{Listener, Options, WatcherId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub(super) struct Connection {
     /// On the list of holders, whose stalls are timed.
     pub is_tracked: bool,
     /// The large values that are with the driver.
-    pub sending_blobs: Vec<Blob>,
+    pub sending_blobs: Vec<LargeValue>,
     /// When it last got further with what it holds.
     pub progressed_ns: u64,
     pub probes: ProbeHistory,
@@ -183,10 +183,14 @@ impl Connection {
     }
 
     pub fn orphaned_bytes(&self) -> usize {
-        self.blobs().filter(|blob| blob.is_orphaned()).map(Blob::bytes).sum()
+        self.blobs().map(LargeValue::orphaned_bytes).sum()
     }
 
-    fn blobs(&self) -> impl Iterator<Item = &Blob> {
+    pub fn read_buffer_bytes(&self) -> usize {
+        self.blobs().map(LargeValue::read_buffer_bytes).sum()
+    }
+
+    fn blobs(&self) -> impl Iterator<Item = &LargeValue> {
         self.sending_blobs.iter().chain(self.replies.blobs())
     }
 }

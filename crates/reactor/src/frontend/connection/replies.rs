@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 
-use tessera_store::Blob;
-
 use crate::batch::ReplyRun;
-use crate::buffers::{Outbound, Reusable, Spares};
+use crate::buffers::{LargeValue, Outbound, Reusable, Spares};
 
 /// No request is taken while the replies that are unsent or expected come to more than this.
-const CREDIT_BYTES: usize = ReplyRun::MAX_COUNTED_BYTES;
+pub(in crate::frontend) const CREDIT_BYTES: usize = ReplyRun::MAX_COUNTED_BYTES;
 const MAX_IN_FLIGHT: u32 = 128;
 /// Replies can turn out larger than expected. When a reactor's connections are this far beyond
 /// their credit together, none may have more in flight than fits whatever the replies are.
@@ -101,6 +99,17 @@ impl ReplyQueue {
         self.overdraft_bytes
     }
 
+    /// The replies that are written and not yet sent.
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog_bytes
+    }
+
+    /// For a reply that takes no memory until there is room for it. More requests may then follow,
+    /// so that their values are read together.
+    pub fn expect_less(&mut self) {
+        self.expected_bytes /= 2;
+    }
+
     /// Every request is answered, and every answer sent.
     pub fn is_settled(&self) -> bool {
         self.in_flight() == 0 && self.backlog_bytes == 0
@@ -176,7 +185,7 @@ impl ReplyQueue {
     }
 
     /// The large values that are not yet with the driver.
-    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+    pub fn blobs(&self) -> impl Iterator<Item = &LargeValue> {
         let early = self.early.iter().map(|early| &early.text);
         self.ready.as_deref().into_iter().chain(early).flat_map(Outbound::blobs)
     }

@@ -11,7 +11,7 @@ use super::replies::ReplySpares;
 use super::unparsed::Unparsed;
 use super::waiting::WaitLists;
 use super::{Connection, Overlap, SocketState, Wait};
-use crate::batch::{ConnectionId, ReplyRun, ReplySink, Ticket};
+use crate::batch::{ConnectionId, DeferredReply, ReplyRun, ReplySink, Ticket};
 use crate::buffers::{Outbound, Spares};
 use crate::frontend::client::CloseReason;
 use crate::router::Origin;
@@ -34,6 +34,8 @@ pub(in crate::frontend) struct Connections {
     waiting: WaitLists,
     /// Those that hold memory which eviction cannot free, or lately did.
     holders: Vec<ConnectionId>,
+    /// The replies that have been deferred in this turn.
+    pub deferred: Vec<(Ticket, DeferredReply)>,
     quota: u16,
     pub spare_unparsed: Spares<Unparsed>,
     spares: ReplySpares,
@@ -48,6 +50,7 @@ impl Connections {
             touched: Vec::new(),
             waiting: WaitLists::new(shared.options.layout()),
             holders: Vec::new(),
+            deferred: Vec::new(),
             quota: if churn { CHURNING_REQUESTS_PER_TURN } else { REQUESTS_PER_TURN },
             spare_unparsed: Spares::new(SPARE_UNPARSED_BYTES),
             spares: ReplySpares {
@@ -347,6 +350,14 @@ impl ReplySink for Connections {
         if connection.replies.write(first.number, &mut self.spares, write) {
             replies_moved(connection, id, &mut self.waiting.queued);
         }
+    }
+
+    fn defer(&mut self, ticket: Ticket, reply: DeferredReply) {
+        let (id, connection) = (ticket.connection, &mut self.table[ticket.connection.index()]);
+        touch(connection, id, &mut self.touched, self.quota);
+        connection.replies.expect_less();
+        replies_moved(connection, id, &mut self.waiting.queued);
+        self.deferred.push((ticket, reply));
     }
 }
 

@@ -1,7 +1,7 @@
 use tessera_protocol::{Arithmetic, Direction, Error, Reply, parse_counter};
 use tessera_store::{Entry, Marks, NewItem, NoRoom, Now, Partition};
 
-use super::{Executor, Outcome, new_marks};
+use super::{Executor, Interruption, Outcome, new_marks};
 use crate::batch::JobView;
 use crate::shard::counters::{CacheCounter, ClassCounter};
 
@@ -13,7 +13,7 @@ impl Executor {
         job: &JobView<'_>,
         request: &Arithmetic,
         now: Now,
-    ) -> Result<Outcome, NoRoom> {
+    ) -> Result<Outcome, Interruption> {
         let (hits, misses) = match request.direction {
             Direction::Increment => (ClassCounter::IncrHits, CacheCounter::IncrMisses),
             Direction::Decrement => (ClassCounter::DecrHits, CacheCounter::DecrMisses),
@@ -31,14 +31,17 @@ impl Executor {
             self.counters[CacheCounter::TotalItems] += 1;
             return Ok(created);
         };
-        if old.value.bytes() > 0 && request.compare.is_some_and(|id| id.get() != self.cas_of(old)) {
+        let value_bytes = old.value_bytes();
+        if value_bytes > 0 && request.compare.is_some_and(|id| id.get() != self.cas_of(old)) {
             return Ok(Reply::Exists.into());
         }
         // The number is at the start, so of a large value one block is enough.
-        let is_large = old.value.blob.is_some();
+        let (pool, value) = (&self.shared.pool, self.flash.value_of(old)?);
+        let (is_large, block_bytes) = (value_bytes > pool.max_inline_bytes(), pool.block_bytes());
         self.scratch.clear();
-        let parts = old.value.chunks().take(if is_large { 1 } else { 2 });
-        parts.for_each(|part| self.scratch.extend_from_slice(part));
+        for part in value.get().chunks().take(if is_large { 1 } else { 2 }) {
+            self.scratch.extend_from_slice(&part[..part.len().min(block_bytes)]);
+        }
         let Some(number) = parse_counter(&self.scratch) else {
             return Ok(Reply::Error(Error::NonNumeric).into());
         };
@@ -48,7 +51,7 @@ impl Executor {
         };
 
         // In memcached, a number that fits is written in place: padded, and with its marks.
-        let width = if is_large { 0 } else { old.value.bytes() };
+        let width = if is_large { 0 } else { value_bytes };
         let fits = (number.checked_ilog10().unwrap_or(0) as usize) < width;
         let binary_key = old.marks().only(Marks::BINARY_KEY);
         let (flags, marks) = (old.flags(), if fits { old.marks() } else { binary_key });

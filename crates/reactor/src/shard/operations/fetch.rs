@@ -1,9 +1,9 @@
 //! Reads that may also touch or create the item, and hand out leases.
 
-use tessera_protocol::{Facts, Fetch, Lease, Reply};
-use tessera_store::{Expiry, Item, Marks, NewItem, NoRoom, Now, Partition};
+use tessera_protocol::{Exptime, Facts, Fetch, Lease, Reply};
+use tessera_store::{Entry, Expiry, Item, Marks, NewItem, Now, Partition};
 
-use super::{Executor, new_marks, write_hit, write_miss};
+use super::{Executor, Interruption, new_marks, write_hit, write_miss};
 use crate::batch::JobView;
 use crate::buffers::Outbound;
 use crate::shard::counters::{CacheCounter, ClassCounter};
@@ -17,7 +17,7 @@ impl Executor {
         fetch: &Fetch,
         now: Now,
         out: &mut Outbound,
-    ) -> Result<Reply, NoRoom> {
+    ) -> Result<Reply, Interruption> {
         let mut entry = partition.entry(job.key, now);
         let had_expired = u64::from(entry.had_expired());
         let create = fetch.create.filter(|_| entry.item().is_none());
@@ -32,12 +32,27 @@ impl Executor {
             entry = partition.entry(job.key, now);
         }
         self.counters[CacheCounter::GetExpired] += had_expired;
-        let Some(item) = entry.item() else {
+        if entry.item().is_none() {
             let is_touch = fetch.touch.is_some() && !fetch.leases;
             self.counters
                 [if is_touch { CacheCounter::TouchMisses } else { CacheCounter::GetMisses }] += 1;
             return Ok(write_miss(job, out));
-        };
+        }
+        self.answer_hit(entry, job, fetch, create, now, out)
+    }
+
+    /// `create` is the lifetime of an item that has just been created.
+    #[inline(never)]
+    pub(super) fn answer_hit(
+        &mut self,
+        mut entry: Entry<'_>,
+        job: &JobView<'_>,
+        fetch: &Fetch,
+        create: Option<Exptime>,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Result<Reply, Interruption> {
+        let item = entry.item().expect("it is a hit");
         let hits =
             if fetch.touch.is_some() { ClassCounter::TouchHits } else { ClassCounter::GetHits };
         self.counters[(item.size_class(), hits)] += 1;
@@ -50,13 +65,22 @@ impl Executor {
             is_known: fetch.known_cas == Some(self.cas_of(item)),
             ..self.describe(item, now)
         };
-        write_hit(&facts, item.value, (job.style, job.echo), out);
+        let deferred = match item.location() {
+            Some(location) => self.flash.reply((&facts, location), job, out),
+            None => {
+                write_hit(&facts, item.value, (job.style, job.echo), out);
+                None
+            }
+        };
         if lease == Lease::Won {
             entry.set_marks(item.marks().with(Marks::WIN_SENT));
         }
         if let Some(expiry) = new_expiry {
             entry.set_expiry(expiry);
             self.has_written = true;
+        }
+        if let Some(reply) = deferred {
+            return Err(self.flash.defer(reply, !fetch.peek && entry.record_flash_read()));
         }
         if !fetch.peek {
             entry.record_use(Marks::FETCHED);

@@ -3,14 +3,17 @@
 mod arithmetic;
 mod delete;
 mod fetch;
+mod flash;
 mod replica;
 mod store;
 
 use std::sync::Arc;
 
-use tessera_protocol::{self as protocol, Exptime, Facts, Operation, Reply, Style};
+use tessera_protocol::{self as protocol, Exptime, Facts, Fetch, Operation, Reply, Style};
 use tessera_store::{Entry, Expiry, Hint, Item, Marks, NoRoom, Now, Partition, Value};
 
+pub(super) use self::flash::Fetched;
+use self::flash::FlashValues;
 use crate::batch::JobView;
 use crate::buffers::Outbound;
 use crate::shard::counters::{CacheCounter, CacheCounters, ClassCounter};
@@ -23,11 +26,30 @@ pub(super) struct Executor {
     /// Zero under `-C`, where every id reads as zero.
     cas_mask: u64,
     scratch: Vec<u8>,
+    pub flash: FlashValues,
     pub counters: CacheCounters,
     /// Set by whatever may take or free memory, and cleared by whoever acts on that.
     pub has_written: bool,
     /// How much stores have added since eviction last paid for that.
     pub grown_bytes: usize,
+}
+
+/// Why a job has written no reply.
+#[derive(Clone, Copy)]
+pub(super) enum Interruption {
+    /// Nothing is counted or changed, and the job can be run again.
+    Memory(NoRoom),
+    /// The same, once the item's value has been fetched from flash.
+    NeedsValue,
+    /// The job is done, and its reply has to wait for a value on flash.
+    Deferred,
+}
+
+impl From<NoRoom> for Interruption {
+    #[inline(always)]
+    fn from(lack: NoRoom) -> Self {
+        Self::Memory(lack)
+    }
 }
 
 /// A result other than an item, with what a reply may tell about it.
@@ -53,6 +75,7 @@ impl Executor {
             wall_clock: WallClock::default(),
             cas_mask: if shared.options.features.cas { u64::MAX } else { 0 },
             scratch: Vec::new(),
+            flash: FlashValues::new(shared.pool.flash()),
             counters: CacheCounters::default(),
             has_written: false,
             grown_bytes: 0,
@@ -76,16 +99,25 @@ impl Executor {
     }
 
     #[inline(always)]
-    fn get(&mut self, mut entry: Entry<'_>, job: &JobView<'_>, out: &mut Outbound) -> Reply {
+    fn get(
+        &mut self,
+        mut entry: Entry<'_>,
+        job: &JobView<'_>,
+        now: Now,
+        out: &mut Outbound,
+    ) -> Result<Reply, Interruption> {
         let Some(item) = entry.item() else {
             self.counters[CacheCounter::GetMisses] += 1;
             self.counters[CacheCounter::GetExpired] += u64::from(entry.had_expired());
             entry.record_miss();
-            return write_miss(job, out);
+            return Ok(write_miss(job, out));
         };
+        if item.location().is_some() {
+            return self.answer_hit(entry, job, &Fetch::default(), None, now, out);
+        }
         self.write_plain_hit(job.key.bytes, item, job.style, out);
         entry.record_use(Marks::FETCHED);
-        Reply::Ok
+        Ok(Reply::Ok)
     }
 
     #[inline(always)]
@@ -122,8 +154,7 @@ impl Executor {
         expires_at(expiry).map(|at| self.wall_clock.at(at))
     }
 
-    /// Writes the reply and gives it too, as `Reply::Ok` if it is an item. After `NoRoom`, nothing
-    /// is counted or written, and the job can be run again.
+    /// Writes the reply and gives it too, as `Reply::Ok` if it is an item.
     #[inline(never)]
     pub fn run(
         &mut self,
@@ -131,13 +162,13 @@ impl Executor {
         job: &JobView<'_>,
         now: Now,
         out: &mut Outbound,
-    ) -> Result<Reply, NoRoom> {
+    ) -> Result<Reply, Interruption> {
         let outcome = match job.operation {
             Operation::Store(store) => {
                 self.store(partition.entry(job.key, now), job, store, now)?
             }
             Operation::Fetch(fetch) => return self.fetch(partition, job, fetch, now, out),
-            Operation::Get => return Ok(self.get(partition.entry(job.key, now), job, out)),
+            Operation::Get => return self.get(partition.entry(job.key, now), job, now, out),
             Operation::Inspect => return Ok(self.inspect(partition, job, now, out)),
             Operation::Delete(delete) => self.delete(partition, job, delete, now)?.into(),
             Operation::Arithmetic(arithmetic) => self.count(partition, job, arithmetic, now)?,
@@ -171,7 +202,7 @@ pub(super) fn describe(item: Item<'_>, now: Now) -> Facts<'_> {
         key: item.key(),
         flags: item.flags(),
         cas: item.cas(),
-        value_bytes: item.value.bytes(),
+        value_bytes: item.value_bytes(),
         now: now.unix_seconds,
         expires_at: expires_at(item.expiry()),
         idle_seconds: item.idle_seconds(now),

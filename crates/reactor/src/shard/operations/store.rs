@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tessera_protocol::{Error, Reply, Store, StoreMode};
 use tessera_store::{Entry, Marks, NewItem, NoRoom, Now, SizeClass, Value, ValueBuilder};
 
-use super::{Executor, Outcome, new_marks};
+use super::{Executor, Interruption, Outcome, new_marks};
 use crate::batch::JobView;
 use crate::shard::counters::CacheCounter;
 
@@ -15,7 +15,7 @@ impl Executor {
         job: &JobView<'_>,
         store: &Store,
         now: Now,
-    ) -> Result<Outcome, NoRoom> {
+    ) -> Result<Outcome, Interruption> {
         let new = NewItem {
             flags: store.flags,
             expiry: self.expiry(store.exptime, now),
@@ -59,29 +59,29 @@ impl Executor {
         mut entry: Entry<'_>,
         store: &Store,
         new: NewItem<'_>,
-    ) -> Result<Outcome, NoRoom> {
+    ) -> Result<Outcome, Interruption> {
         let refusal =
             |reply: Reply| Ok(Outcome { value_bytes: new.value().bytes(), ..reply.into() });
         let Some(old) = entry.item() else {
             return match store.mode {
                 StoreMode::Cas => refusal(Reply::NotFound),
-                StoreMode::Set | StoreMode::Add => self.write(entry, new),
-                _ if store.creates => self.write(entry, new),
+                StoreMode::Set | StoreMode::Add => Ok(self.write(entry, new)?),
+                _ if store.creates => Ok(self.write(entry, new)?),
                 _ => refusal(Reply::NotStored),
             };
         };
         let (compare, old_cas) = (store.compare, self.cas_of(old));
         match store.mode {
-            StoreMode::Set | StoreMode::Replace => self.write(entry, new),
+            StoreMode::Set | StoreMode::Replace => Ok(self.write(entry, new)?),
             StoreMode::Add => {
                 entry.record_use(Marks::default());
                 refusal(Reply::NotStored)
             }
-            StoreMode::Cas if compare != 0 && compare == old_cas => self.write(entry, new),
+            StoreMode::Cas if compare != 0 && compare == old_cas => Ok(self.write(entry, new)?),
             StoreMode::Cas if store.allows_stale && (1..old_cas).contains(&compare) => {
                 let lease = old.marks().only(Marks::WIN_SENT);
                 let (expiry, marks) = (old.expiry(), new.marks.with(Marks::STALE).with(lease));
-                self.write(entry, NewItem { expiry, marks, ..new })
+                Ok(self.write(entry, NewItem { expiry, marks, ..new })?)
             }
             StoreMode::Cas => refusal(Reply::Exists),
             _ if compare != 0 && old_cas != 0 && compare != old_cas => refusal(Reply::Exists),
@@ -95,22 +95,23 @@ impl Executor {
         entry: Entry<'_>,
         new: NewItem<'_>,
         mode: StoreMode,
-    ) -> Result<Option<Outcome>, NoRoom> {
+    ) -> Result<Option<Outcome>, Interruption> {
         let Some(old) = entry.item() else { return Ok(None) };
-        let value_bytes = old.value.bytes() + new.value().bytes();
+        let value_bytes = old.value_bytes() + new.value().bytes();
         // The parts and their copy exist at once. Making room for more would empty the cache.
         let can_coexist = 2 * value_bytes <= 3 * self.shared.pool.transit_limit_bytes();
         if !can_coexist || !self.shared.limits.item_fits(old.key().len(), old.flags(), value_bytes)
         {
             return Ok(None);
         }
+        let old_value = self.flash.value_of(old)?;
         let tail = std::mem::take(&mut self.scratch);
         let mut builder = ValueBuilder::new(Arc::clone(&self.shared.pool), value_bytes, tail);
         builder.reserve(value_bytes)?;
         let parts = if mode == StoreMode::Append {
-            [old.value, new.value()]
+            [old_value.get(), new.value()]
         } else {
-            [new.value(), old.value]
+            [new.value(), old_value.get()]
         };
         parts.into_iter().flat_map(Value::chunks).for_each(|chunk| builder.push(chunk));
         let (blob, tail) = builder.finish();
@@ -120,6 +121,8 @@ impl Executor {
         self.scratch = tail;
         // Failing gives the blob's blocks back, so the next try needs those as well.
         let blob_blocks = value_bytes.div_ceil(self.shared.pool.block_bytes());
-        written.map(Some).map_err(|lack| NoRoom { blocks: lack.blocks + blob_blocks, ..lack })
+        written
+            .map(Some)
+            .map_err(|lack| NoRoom { blocks: lack.blocks + blob_blocks, ..lack }.into())
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod cores;
+mod flash;
 mod machine;
 mod monitoring;
 mod network;
@@ -20,7 +21,7 @@ pub struct Key {
 }
 
 /// These work like any other key, but users are not offered them.
-const FOR_TESTS: [&str; 3] = ["partition.churn", "scheduler.churn", "cores.churn"];
+const FOR_TESTS: [&str; 4] = ["partition.churn", "scheduler.churn", "cores.churn", "flash.churn"];
 
 impl Key {
     pub fn is_for_tests(&self) -> bool {
@@ -85,7 +86,7 @@ use {integer, one_of, switch, text};
 
 /// Each section's keys stand together.
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    [network::KEYS, machine::KEYS, cores::KEYS, monitoring::KEYS, access::KEYS]
+    [network::KEYS, machine::KEYS, flash::KEYS, cores::KEYS, monitoring::KEYS, access::KEYS]
         .into_iter()
         .flatten()
 }

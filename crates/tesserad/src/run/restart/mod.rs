@@ -7,11 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use core_affinity::CoreId;
 use nix::time::ClockId;
-use tessera_drivers::Wakers;
+use tessera_drivers::{Disk, Wakers};
+use tessera_flash::{Flash, Io, NotResumed};
 use tessera_host::Failure;
 use tessera_host::files::read_table;
 use tessera_reactor::{Contents, Options};
-use tessera_restart::{Clocks, LoadError, Loaded, Workers};
+use tessera_restart::{Clocks, Destination, LoadError, Loaded, Workers};
 
 pub use self::file::RestartFile;
 use crate::os::signals;
@@ -21,12 +22,14 @@ use crate::plan::layout::Layout;
 /// Gathers a large value's blocks into fewer writes.
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
 
-/// What loading and saving need from the server: its CPUs, systemd for progress, and its clock.
+/// What loading and saving need from the server: its CPUs, systemd for progress, its clock and its
+/// flash files.
 #[derive(Clone, Copy)]
 pub struct Environment<'a> {
     pub layout: &'a Layout,
     pub systemd: &'a Systemd,
     pub wakers: &'a Wakers,
+    pub disk: Option<&'a Disk>,
 }
 
 /// Afterwards the file is gone, whatever was in it. A signal to stop ends the process before that.
@@ -50,14 +53,17 @@ pub fn load(
             std::process::exit(0);
         }
     };
+    let disk = environment.disk;
+    let write_flash = |io: &mut Io| disk.expect("a cache with flash has files").perform(io);
+    let destination = Destination { contents, fits: &fits, write_flash: &write_flash };
     let loaded = opened.map_err(LoadError::from).and_then(|source| {
         environment.with_workers("loading", exit_if_signalled, |workers| {
-            tessera_restart::load(&source, clocks, &fits, contents, workers)
+            tessera_restart::load(&source, clocks, destination, workers)
         })
     });
     exit_if_signalled();
     match loaded {
-        Ok(Loaded { kept, expired, too_large, without_room, downtime }) => {
+        Ok(Loaded { kept, expired, too_large, without_room, lost, not_resumed, downtime }) => {
             file.remove()?;
             tracing::info!(
                 "loaded {kept} items in {:.3} s, saved {} s ago; left out: {expired} expired or \
@@ -65,6 +71,21 @@ pub fn load(
                 began.elapsed().as_secs_f64(),
                 downtime.as_secs(),
             );
+            if lost > 0 {
+                let why = match not_resumed {
+                    None if disk.is_none() => "there is no flash tier now",
+                    Some(NotResumed::OtherContents) => {
+                        "the flash files have been replaced or used since"
+                    }
+                    Some(NotResumed::OtherGeometry) => {
+                        "the flash files' sizes or segments have changed"
+                    }
+                    Some(NotResumed::Damaged) | None => "their places on flash are impossible",
+                };
+                tracing::warn!(
+                    "{lost} items whose values were on flash are left out, because {why}"
+                );
+            }
             if without_room > 0 && !options.evictions {
                 tracing::warn!("items were evicted despite -M, because they do not fit in -m");
             }
@@ -87,6 +108,9 @@ pub fn save(
 ) -> Result<(), Failure> {
     tracing::info!("saving to {file}");
     let (clocks, began) = (environment.now(started), Instant::now());
+    if let Some((flash, disk)) = contents.pool.flash().zip(environment.disk) {
+        environment.systemd.extend_timeout_during("syncing the flash files", || sync(flash, disk));
+    }
     let items = file.replace(|temporary| {
         let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, temporary);
         environment.with_workers(
@@ -97,6 +121,19 @@ pub fn save(
     })?;
     tracing::info!("saved {items} items in {:.3} s", began.elapsed().as_secs_f64());
     Ok(())
+}
+
+/// A failure costs only the values that it concerns, since each is checked when it is read.
+fn sync(flash: &Flash, disk: &Disk) {
+    for mut io in flash.unfinished_writes() {
+        let moved = disk.perform(&mut io);
+        flash.finish_write(io, moved, 0);
+    }
+    for (number, file) in (1..).zip(disk.files()) {
+        if let Err(cause) = file.sync_data() {
+            tracing::warn!("cannot sync flash file {number}: {cause}");
+        }
+    }
 }
 
 impl Environment<'_> {

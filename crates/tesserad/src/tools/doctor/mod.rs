@@ -1,6 +1,7 @@
 //! `tesserad doctor`: what on this host will hurt a server with these settings. It changes nothing.
 
 mod cpus;
+mod flash;
 mod limits;
 mod memory;
 mod network;
@@ -42,6 +43,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("files", start::files),
     ("rights", start::rights),
     ("shared_cpus", cpus::sharing),
+    ("flash", flash::disks),
 ];
 
 /// What the checks go by, so that tests can make up a host.
