@@ -9,6 +9,7 @@ mod cpu;
 mod elastic;
 mod everyday;
 mod first_trial;
+mod flash;
 mod flood;
 #[allow(unsafe_code)]
 mod floor;
@@ -76,6 +77,11 @@ struct Args {
     /// An empty cpuset for the arbiter, which the benchmark joins. That takes root
     #[arg(long, value_name = "FOLDER")]
     cgroup: Option<PathBuf>,
+    #[arg(long, value_name = "BINARY", value_parser = file, requires = "memory_cgroup")]
+    fio: Option<PathBuf>,
+    /// An empty memory cgroup, in which each server with flash gets its own. That takes root
+    #[arg(long, value_name = "FOLDER")]
+    memory_cgroup: Option<PathBuf>,
     /// Rounds for each figure of a table. The points of plots have fewer
     #[arg(long, default_value = "41", value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -112,6 +118,7 @@ enum Section {
     Ramp,
     Hogs,
     Restart,
+    Flash,
 }
 
 struct Bench {
@@ -171,6 +178,7 @@ impl Bench {
                 Some("--mutilate")
             }
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
+            Section::Flash if self.args.fio.is_none() => Some("--fio"),
             Section::Hogs if self.args.arbiter.is_none() => Some("--arbiter"),
             _ => None,
         }
@@ -199,6 +207,7 @@ impl Bench {
             Section::Ramp => ramp::simulate(self),
             Section::Hogs => hogs::measure(self),
             Section::Restart => restart::measure(self),
+            Section::Flash => flash::measure(self),
         }
     }
 

@@ -188,6 +188,13 @@ impl Server {
         Ok(kibibytes.parse::<f64>()? * 1024.0)
     }
 
+    /// What it has sent to disks, or has put into the page cache for them.
+    pub fn disk_bytes_written(&self) -> Result<f64> {
+        let counts = std::fs::read_to_string(format!("/proc/{}/io", self.child.id()))?;
+        let count = counts.lines().find_map(|line| line.strip_prefix("write_bytes: "));
+        Ok(count.ok_or("no write_bytes")?.parse()?)
+    }
+
     /// memcached refuses the odd set while it evicts, so a peer may have a few errors.
     pub fn measure(
         &self,

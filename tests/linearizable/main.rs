@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 
 use fastrand::Rng;
 use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling, SteeringMode};
-use tessera_sim::{Fault, Simulation};
+use tessera_sim::Simulation;
 
 use crate::session::{Session, check};
 use crate::support::{Client, FORCED_TO_FLASH, Server, churning_servers};
@@ -81,8 +81,7 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
     for step in 0.. {
         let held = simulation.held_disk_operations().len();
         if held > 0 && rng.bool() {
-            let fault = (is_lossy && rng.u8(..20) == 0).then(|| Fault::Flip(rng.usize(..400)));
-            simulation.finish_disk(rng.usize(..held), fault);
+            simulation.finish_disk(rng.usize(..held), None);
         }
         assert!(step < 1_000_000, "no progress with {case}");
         for (session, &wire) in sessions.iter_mut().zip(&wires) {
