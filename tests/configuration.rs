@@ -213,7 +213,7 @@ fn what_has_no_effect_says_so_and_what_would_mislead_is_refused() {
         );
     }
     for (flag, named) in [
-        ("-o modern,ext_path=file:1g", "ext_path is not supported"),
+        ("-o modern,proxy_config=routelib", "proxy_config is not supported"),
         ("-o proxy_config=routes.lua", "proxy_config is not supported"),
         ("-o drop_privileges", "drop_privileges is not supported"),
         ("-o idle_timeout", "needs a value"),

@@ -10,7 +10,8 @@ use support::{Client, Server, eventually};
 const PAGE: &str = include_str!("../docs/stats.md");
 /// Everything that adds a field, or may come to.
 const ALL_FEATURES: &str = "-Z -o ssl_session_cache,track_sizes -D : -t 2 \
-    --set metrics.listen=127.0.0.1:0 --set partition.hot_keys=true --set cores.elastic=true";
+    --set metrics.listen=127.0.0.1:0 --set partition.hot_keys=true --set cores.elastic=true \
+    --set flash.churn=true";
 const KEY: &str = "user:1";
 
 type Names = BTreeSet<String>;
@@ -72,7 +73,7 @@ fn the_page_lists_every_stats_field() {
     let servers = [Server::start_tunnelled(ALL_FEATURES), Server::start("")];
     let mut clients = servers.each_ref().map(client_with_item);
     let mut problems = Vec::new();
-    for group in ["", "settings", "items", "slabs", "sizes", "conns", "reactors"] {
+    for group in ["", "settings", "items", "slabs", "sizes", "conns", "reactors", "extstore"] {
         let fields = clients.iter_mut().flat_map(|client| client.stats(group).into_keys());
         let heading = format!("`{}`", format!("stats {group}").trim());
         problems

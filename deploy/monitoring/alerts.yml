@@ -44,6 +44,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} evicts items that are not read within {{ $value | humanizeDuration }}. Raise -m, or add servers."
 
+      - alert: TesseraFlashFailing
+        expr: increase(tessera_flash_faults_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The flash disk of {{ $labels.instance }} has had a fault of the kind {{ $labels.kind }}. See the server's log."
+
       - alert: TesseraReactorBusy
         expr: rate(tessera_reactor_busy_seconds_total[5m]) > 0.8
         for: 10m

@@ -14,12 +14,13 @@ tests:
       - {series: 'tessera_reactor_busy_seconds_total{reactor="0"}', values: 0+55x30}
       - {series: process_cpu_seconds_total, values: 0+58x30}
       - {series: tessera_polling, values: 0x30}
+      - {series: 'tessera_flash_faults_total{kind="stall"}', values: 0+1x30}
       - {series: 'tessera_request_duration_seconds_bucket{le="0.01"}', values: 0+9x30}
       - {series: 'tessera_request_duration_seconds_bucket{le="+Inf"}', values: 0+10x30}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{labels: "{}", value: 9}]
+        exp_samples: [{labels: "{}", value: 10}]
   - interval: 1m
     input_series:
       - {series: 'up{job="tessera"}', values: 1x30}
@@ -33,6 +34,7 @@ tests:
       - {series: 'tessera_reactor_busy_seconds_total{reactor="0"}', values: 0+20x30}
       - {series: process_cpu_seconds_total, values: 0+60x30}
       - {series: tessera_polling, values: 1x30}
+      - {series: 'tessera_flash_faults_total{kind="stall"}', values: 2x30}
       - {series: 'tessera_request_duration_seconds_bucket{le="0.001"}', values: 0+10x30}
       - {series: 'tessera_request_duration_seconds_bucket{le="+Inf"}', values: 0+10x30}
     promql_expr_test:

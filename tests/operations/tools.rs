@@ -22,7 +22,7 @@ fn the_doctor_gives_every_check_as_text_and_as_json() {
     let (json_code, json) = run("-m 15t doctor --json -l 192.0.2.1");
     let report: serde_json::Value = serde_json::from_str(&json).unwrap();
     let checks = report["checks"].as_array().unwrap();
-    assert_eq!((code, json_code, checks.len(), &report["status"]), (1, 1, 17, &"fail".into()));
+    assert_eq!((code, json_code, checks.len(), &report["status"]), (1, 1, 18, &"fail".into()));
     for check in checks {
         let [status, name] = ["status", "name"].map(|field| check[field].as_str().unwrap());
         assert!(text.contains(&format!("\n{status:4}  {name} ")), "{name}: {text}");

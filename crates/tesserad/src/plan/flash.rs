@@ -29,6 +29,7 @@ pub fn resolve(config: &Config, notices: &mut Vec<String>) -> Result<Option<Opti
         notices
             .push(format!("values above {most} cannot go to flash, because its files are small"));
     }
+    notices.extend(flash.churn.then(|| "flash.churn is for tests, and makes the server slow".into()));
     Ok(Some(if flash.churn { options.churning() } else { options }))
 }
 
