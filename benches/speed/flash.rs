@@ -2,19 +2,19 @@
 //!
 //! Each server runs in a memory cgroup of its own, so that the page cache cannot stand in for the disk.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use tessera_load::report::{Table, number, whole};
-use tessera_load::{
-    Class, Clients, Gaps, Keys, Limit, Pace, Session, Spread, Workload, measure_classes,
-};
+use tessera_load::{Gaps, KeyBuffer, Keys, Latencies, Limit, Pace, Session, Spread, Workload};
 
+use crate::flood::Connection;
 use crate::report::Report;
 use crate::servers::{Server, ServerKind, clients};
-use crate::{Bench, KEY_BYTES, Result, items, pin};
+use crate::{Bench, KEY_BYTES, Result, VALUE_BYTES, items, pin};
 
 const MEMORY_BYTES: u64 = 128 << 20;
 const FILE_BYTES: u64 = 2 << 30;
@@ -97,13 +97,13 @@ fn fills(bench: &Bench, report: &mut Report) -> Result<()> {
 }
 
 fn overwrites(bench: &Bench, report: &mut Report) -> Result<()> {
-    const VALUE_BYTES: u32 = 10_000;
+    const BYTES: u32 = 10_000;
     let Confined { server, .. } = &start(bench, TESSERA)?;
-    let count = (FILE_BYTES * 8 / 10 + MEMORY_BYTES) / u64::from(VALUE_BYTES + KEY_BYTES);
+    let count = (FILE_BYTES * 8 / 10 + MEMORY_BYTES) / u64::from(BYTES + KEY_BYTES);
     let sets = Workload {
         set_share: 1.0,
         depth: 8,
-        ..Workload::gets(items(VALUE_BYTES), Keys::Uniform { count })
+        ..Workload::gets(items(BYTES), Keys::Uniform { count })
     };
     let mut session = Session::connect(&server.target, clients(8))?;
     server.measure(&mut session, &sets.fill(), Limit::None)?;
@@ -112,7 +112,7 @@ fn overwrites(bench: &Bench, report: &mut Report) -> Result<()> {
     let totals = || -> Result<[f64; 2]> {
         let moved =
             server.stat("extstore_objects_written")? - server.stat("extstore_compact_rescues")?;
-        Ok([server.disk_bytes_written()?, (moved * u64::from(VALUE_BYTES + KEY_BYTES)) as f64])
+        Ok([server.disk_bytes_written()?, (moved * u64::from(BYTES + KEY_BYTES)) as f64])
     };
     let before = totals()?;
     let rate = server.measure(&mut session, &sets, Limit::Requests(count))?.per_second();
@@ -123,7 +123,7 @@ fn overwrites(bench: &Bench, report: &mut Report) -> Result<()> {
         "Bytes to disk for each byte moved there",
     ]);
     let amplification = (after[0] - before[0]) / (after[1] - before[1]);
-    table.push([100.0 * kept, rate * f64::from(VALUE_BYTES) / 1e6, amplification].map(number));
+    table.push([100.0 * kept, rate * f64::from(BYTES) / 1e6, amplification].map(number));
     report.table("flash-overwrites", table, Vec::new());
     Ok(())
 }
@@ -142,7 +142,8 @@ struct Round {
 fn reads(bench: &Bench, report: &mut Report) -> Result<()> {
     let count = FILL_BYTES / u64::from(READ_VALUE_BYTES);
     let large = Workload::gets(items(READ_VALUE_BYTES), Keys::Uniform { count });
-    let small = Workload::gets(items(200).numbered_from(count), Keys::Uniform { count: 1000 });
+    let small =
+        Workload::gets(items(VALUE_BYTES).numbered_from(count), Keys::Uniform { count: 1000 });
     let mut servers = Vec::new();
     for contender in READERS {
         let confined = start(bench, contender)?;
@@ -150,14 +151,20 @@ fn reads(bench: &Bench, report: &mut Report) -> Result<()> {
         let pace = open_loop(GENTLE_BYTES_PER_SECOND / f64::from(READ_VALUE_BYTES));
         session.measure(&small.fill(), Limit::None, &|_| ())?;
         session.measure(&Workload { pace, ..large.fill() }, Limit::None, &|_| ())?;
+        // memcached's background threads would take time from the others' rounds.
+        confined.server.stop();
         servers.push(confined);
     }
     let (mut rounds, mut fio_rates) = (vec![Vec::new(); READERS.len()], Vec::new());
-    for _ in 0..bench.rounds().div_ceil(8) {
+    for _ in 0..bench.rounds().div_ceil(5) {
         let fio_rate = fio(bench, &servers[0].folder.path().join("file"))?;
         let mut half_rate = None;
         for (Confined { server, .. }, rounds) in servers.iter().zip(&mut rounds) {
+            server.resume();
             rounds.push(round(server, [&large, &small], fio_rate, &mut half_rate)?);
+            // Reads that are under way would time out while it is stopped.
+            std::thread::sleep(ROUND / 5);
+            server.stop();
         }
         fio_rates.push(fio_rate);
     }
@@ -227,24 +234,58 @@ fn round(
         *found = (rate / fio_rate, outcome.server_cpu_us().ok_or("no CPU time")?);
         half_rate.get_or_insert(outcome.per_second() / 2.0);
     }
-    let class = |name: &str, workload: &Workload, per_second, connections| Class {
-        name: name.into(),
-        target: server.target.clone(),
-        clients: Clients { spins: false, ..clients(connections) },
-        workload: Workload { pace: open_loop(per_second), ..workload.clone() },
-    };
-    let classes =
-        [class("memory", small, 5000.0, 4), class("disk", large, half_rate.unwrap_or(0.0), 64)];
     let (mut p99_us, mut reads_beside) = ([0.0; 2], 0.0);
-    for (p99_us, classes) in p99_us.iter_mut().zip([&classes[..1], &classes[..]]) {
+    for (p99_us, disk_rate) in p99_us.iter_mut().zip([None, *half_rate]) {
         let before = server.stat("get_extstore")?;
-        let outcomes = measure_classes(classes, Duration::ZERO, ROUND, &|_| ())?;
-        *p99_us = outcomes.each[0].gets.percentile_us(99.0).ok_or("no get was answered")?;
-        reads_beside =
-            (server.stat("get_extstore")? - before) as f64 / outcomes.total.elapsed.as_secs_f64();
+        *p99_us = p99_of_hits(server, [large, small], disk_rate)?;
+        reads_beside = (server.stat("get_extstore")? - before) as f64 / ROUND.as_secs_f64();
     }
     let (share_of_fio, cpu_us) = (saturated.map(|one| one.0), saturated.map(|one| one.1));
     Ok(Round { share_of_fio, cpu_us, p99_us, reads_beside })
+}
+
+/// One spinning thread sends both kinds of get when they are due, and times those that hit memory.
+/// With a thread for each kind, the figure would be that of their one CPU's scheduler.
+fn p99_of_hits(
+    server: &Server,
+    [large, small]: [&Workload; 2],
+    disk_rate: Option<f64>,
+) -> Result<f64> {
+    const HITS_PER_SECOND: f64 = 10_000.0;
+    let rng = &mut fastrand::Rng::new();
+    let [disk_gets, memory_gets] = [large, small].map(|Workload { items, keys, .. }| {
+        let get = |id| [b"get ", items.key(id, &mut KeyBuffer::default()), b"\r\n"].concat();
+        Vec::from_iter((0..keys.count()).map(get))
+    });
+    let connect = |_| Connection::connect(&server.target.address);
+    let (mut light, mut readers) = (connect(0)?, (0..32).map(connect).collect::<Result<Vec<_>>>()?);
+    let hit_bytes =
+        format!("VALUE  0 {VALUE_BYTES}\r\n\r\nEND\r\n").len() + (KEY_BYTES + VALUE_BYTES) as usize;
+    let gap = |rate: f64, rng: &mut fastrand::Rng| {
+        Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / rate)
+    };
+    let (mut latencies, mut sent, mut buffer) =
+        (Latencies::default(), VecDeque::new(), vec![0; 64 << 10]);
+    let (start, mut reads) = (Instant::now(), 0);
+    let (mut hit_due, mut read_due) = (start, start);
+    while start.elapsed() < ROUND {
+        if hit_due <= Instant::now() {
+            light.send(&memory_gets, rng)?;
+            sent.push_back(hit_due);
+            hit_due += gap(HITS_PER_SECOND, rng);
+        }
+        for due in sent.drain(..light.receive(hit_bytes, &mut buffer)?) {
+            latencies.record(due.elapsed().as_nanos() as u64, 1);
+        }
+        if let Some(rate) = disk_rate.filter(|_| read_due <= Instant::now()) {
+            let reader = &mut readers[reads % 32];
+            // Its earlier replies only have to be out of the way.
+            reader.receive(1, &mut buffer)?;
+            reader.send(&disk_gets, rng)?;
+            (reads, read_due) = (reads + 1, read_due + gap(rate, rng));
+        }
+    }
+    Ok(latencies.percentile_us(99.0).ok_or("no get was answered")?)
 }
 
 fn open_loop(per_second: f64) -> Pace {

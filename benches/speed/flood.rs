@@ -37,7 +37,7 @@ pub struct FloodResult {
     pub stalled: f64,
 }
 
-struct Connection {
+pub struct Connection {
     stream: TcpStream,
     received_bytes: usize,
 }
@@ -123,18 +123,18 @@ impl Flood {
 }
 
 impl Connection {
-    fn connect(address: &str) -> Result<Self> {
+    pub fn connect(address: &str) -> Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).and(stream.set_nonblocking(true))?;
         Ok(Self { stream, received_bytes: 0 })
     }
 
-    fn send(&mut self, choices: &[Vec<u8>], rng: &mut fastrand::Rng) -> Result<()> {
+    pub fn send(&mut self, choices: &[Vec<u8>], rng: &mut fastrand::Rng) -> Result<()> {
         Ok(self.stream.write_all(&choices[rng.usize(..choices.len())])?)
     }
 
     /// Gives how many replies of that length have become whole.
-    fn receive(&mut self, reply_bytes: usize, buffer: &mut [u8]) -> Result<usize> {
+    pub fn receive(&mut self, reply_bytes: usize, buffer: &mut [u8]) -> Result<usize> {
         let received_bytes = match self.stream.read(buffer) {
             Ok(0) => return Err("the server has closed a connection".into()),
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => return Ok(0),

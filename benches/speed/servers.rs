@@ -232,6 +232,10 @@ impl Server {
         self.signal(Signal::SIGSTOP);
     }
 
+    pub fn resume(&self) {
+        self.signal(Signal::SIGCONT);
+    }
+
     /// Resumes a stopped server for one round. A warm-up absorbs the work that it has put off.
     pub fn measure_alone(
         &self,
@@ -239,7 +243,7 @@ impl Server {
         workload: &Workload,
         time: Duration,
     ) -> std::result::Result<Outcome, Error> {
-        self.signal(Signal::SIGCONT);
+        self.resume();
         self.measure(session, workload, Limit::Time(time / 10))?;
         let outcome = self.measure(session, workload, Limit::Time(time));
         self.stop();

@@ -52,7 +52,9 @@ impl Tier<'_> {
     fn perform(&mut self, io: &mut Io) -> std::io::Result<usize> {
         let [kind, low, high] = self.take().unwrap_or([u8::MAX; 3]);
         let at = usize::from(u16::from_le_bytes([low, high]));
-        let fault = [Fault::Error, Fault::Short, Fault::Lie, Fault::Flip(at)].get(usize::from(kind)).copied();
+        let fault = [Fault::Error, Fault::Short, Fault::Lie, Fault::Flip(at)]
+            .get(usize::from(kind))
+            .copied();
         let moved = self.disk.perform(io, fault);
         if let (4..8, Data::Read(buffer)) = (kind, &mut io.data) {
             let start = at % buffer.len();
@@ -69,7 +71,8 @@ impl Tier<'_> {
 
     fn get(&mut self, key: u8) {
         let item = self.items[usize::from(key)].clone();
-        let Some((location, value)) = item.filter(|(location, _)| self.flash.holds(*location)) else {
+        let Some((location, value)) = item.filter(|(location, _)| self.flash.holds(*location))
+        else {
             return;
         };
         let entry = self.flash.pin(&[key], location);

@@ -35,6 +35,10 @@ fn a_file_that_cannot_be_used_stops_the_start_with_its_cause() {
         let message = refusal(tesserad(&flags));
         assert!(message.contains(cause), "{flags}: {message}");
     }
+    refusal(tesserad(&format!("-o ext_path={file}:8m,ext_path={name}/missing/file:8m")));
+    assert!(!folder.flash().exists());
+    let message = refusal(tesserad("--check-config -o ext_path=/dev/null:8m"));
+    assert!(message.contains("not a plain file"), "{message}");
     let message = refusal(tesserad_under("-f 1000", &folder.flags("")));
     assert!(message.contains("cannot reserve 128 MiB"), "{message}");
     assert_eq!(folder.flash().metadata().unwrap().len(), 0);

@@ -19,8 +19,14 @@ type Finished = (Box<DiskOperation>, io::Result<usize>);
 #[derive(Clone)]
 pub struct Disk {
     files: Arc<[File]>,
-    /// The reactors bound what is in this queue.
-    threads: Option<Sender<Request>>,
+    threads: Option<Queues>,
+}
+
+/// Each has its own threads, so that slow writes hold up no read. The reactors bound their length.
+#[derive(Clone)]
+struct Queues {
+    reads: Sender<Request>,
+    writes: Sender<Request>,
 }
 
 struct Request {
@@ -38,6 +44,7 @@ pub(crate) struct DiskPort<'a> {
 impl Disk {
     /// An SSD needs several reads at once, and a slow one must not hold up all the others.
     pub const THREADS: usize = 16;
+    const WRITE_THREADS: usize = 4;
     pub const THREAD_STACK_BYTES: usize = 128 << 10;
 
     pub fn new(files: Vec<File>) -> Self {
@@ -46,8 +53,15 @@ impl Disk {
 
     /// For every back end but `io-uring`.
     pub fn start_threads(&mut self, wakers: &Wakers) -> io::Result<()> {
+        let reads = self.start_pool(Self::THREADS - Self::WRITE_THREADS, wakers)?;
+        let writes = self.start_pool(Self::WRITE_THREADS, wakers)?;
+        self.threads = Some(Queues { reads, writes });
+        Ok(())
+    }
+
+    fn start_pool(&self, threads: usize, wakers: &Wakers) -> io::Result<Sender<Request>> {
         let (requests, queue) = unbounded();
-        for _ in 0..Self::THREADS {
+        for _ in 0..threads {
             let (disk, queue, wakers) = (self.clone(), queue.clone(), wakers.clone());
             let thread = std::thread::Builder::new().stack_size(Self::THREAD_STACK_BYTES);
             thread.name("flash-io".into()).spawn(move || {
@@ -59,8 +73,7 @@ impl Disk {
                 }
             })?;
         }
-        self.threads = Some(requests);
-        Ok(())
+        Ok(requests)
     }
 
     pub fn files(&self) -> &[File] {
@@ -71,9 +84,10 @@ impl Disk {
     pub fn perform(&self, io: &mut Io) -> io::Result<usize> {
         let file = &self.files[io.file];
         match &mut io.data {
-            Data::Read(buffer) => file.read_at(buffer, io.offset),
-            Data::Write(buffer) => file.write_at(buffer, io.offset),
+            Data::Read(buffer) => file.read_exact_at(buffer, io.offset)?,
+            Data::Write(buffer) => file.write_all_at(buffer, io.offset)?,
         }
+        Ok(io.bytes().len())
     }
 }
 
@@ -88,8 +102,12 @@ impl<'a> DiskPort<'a> {
 
     pub fn pass_to_threads(&self, operation: Box<DiskOperation>, reactor: ReactorId) {
         let threads = self.disk.threads.as_ref().expect("this back end needs the threads");
+        let queue = match operation.io.data {
+            Data::Read(_) => &threads.reads,
+            Data::Write(_) => &threads.writes,
+        };
         let request = Request { operation, reactor, results: self.results.0.clone() };
-        threads.send(request).expect("the threads never end");
+        queue.send(request).expect("the threads never end");
     }
 
     /// Reports what the threads have finished.

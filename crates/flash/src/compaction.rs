@@ -23,6 +23,8 @@ pub struct Compaction {
     cursor: usize,
     /// The next read must cover so much from there.
     needed_bytes: usize,
+    /// The cursor is looking for the next entry after some damage.
+    is_astray: bool,
     /// What was last read, and its offset in the segment.
     chunk: Option<(Buffer, usize)>,
 }
@@ -36,12 +38,19 @@ pub struct Survivor {
 
 impl Compaction {
     pub(crate) fn new(flash: Arc<Flash>, victim: Filled) -> Self {
-        Self { flash, victim, cursor: BLOCK_BYTES, needed_bytes: HEAD_BYTES, chunk: None }
+        Self {
+            flash,
+            victim,
+            cursor: BLOCK_BYTES,
+            needed_bytes: HEAD_BYTES,
+            is_astray: false,
+            chunk: None,
+        }
     }
 
     /// Call when the survivors of the last read are dealt with. After `None`, call [`Self::finish`].
     pub fn next_read(&mut self) -> Option<Io> {
-        let Self { flash, victim, cursor, needed_bytes, chunk } = self;
+        let Self { flash, victim, cursor, needed_bytes, chunk, .. } = self;
         *chunk = None;
         let has_live = flash.segments.live_bytes(victim.id).is_some_and(|bytes| bytes > 0);
         let end = victim.end.min(*cursor + flash.options.buffer_bytes.max(*needed_bytes));
@@ -53,16 +62,21 @@ impl Compaction {
         self.flash.writer().record_progress();
         self.needed_bytes = HEAD_BYTES;
         if !self.flash.end_read(&io, moved, now_ns) {
-            self.cursor = end;
+            (self.cursor, self.is_astray) = (end, true);
             return Vec::new();
         }
         let (buffer, mut survivors) = (io.into_read_buffer(), Vec::new());
         while self.cursor + HEAD_BYTES <= end {
-            let Some(found) = self.entry_at_cursor(&buffer[self.cursor - start..]) else {
-                // That was padding or damage. Each write began a block with an entry.
-                self.cursor = (self.cursor + 1).next_multiple_of(BLOCK_BYTES);
+            let rest = &buffer[self.cursor - start..];
+            let Some(found) = self.entry_at_cursor(rest) else {
+                let is_padding = rest[0] == 0;
+                if !is_padding && !std::mem::replace(&mut self.is_astray, true) {
+                    self.flash.report_damage(self.victim.id, self.cursor);
+                }
+                self.cursor += 1;
                 continue;
             };
+            self.is_astray = false;
             let entry_bytes = found.location.entry_bytes(found.key_bytes);
             if self.cursor + entry_bytes > end {
                 self.needed_bytes = entry_bytes;
@@ -87,7 +101,7 @@ impl Compaction {
         let rescued = if entry::is_intact(entry, key, survivor.location, flash.salt()) {
             flash.append_for(Purpose::Rescue, key, once(&entry[HEAD_BYTES + key.len()..]))
         } else {
-            flash.report_bad_checksum(survivor.location);
+            flash.report_damage(survivor.location.segment, survivor.location.offset as usize);
             Err(Refusal::Bypassed)
         };
         match rescued {
@@ -108,10 +122,10 @@ impl Compaction {
     }
 
     fn entry_at_cursor(&self, bytes: &[u8]) -> Option<Survivor> {
-        let (location, key_bytes) =
-            entry::read_head(bytes, self.victim.id, self.cursor as u32, self.flash.salt())?;
-        let fits = self.cursor + location.entry_bytes(key_bytes) <= self.victim.end;
-        fits.then_some(Survivor { location, key_bytes })
+        let (location, key_bytes) = entry::read_head(bytes, self.victim.id, self.cursor as u32)?;
+        let is_entry = self.cursor + location.entry_bytes(key_bytes) <= self.victim.end
+            && entry::has_stamp(bytes, location, key_bytes, self.flash.salt());
+        is_entry.then_some(Survivor { location, key_bytes })
     }
 
     fn entry(&self, Survivor { location, key_bytes }: Survivor) -> &[u8] {

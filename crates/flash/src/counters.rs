@@ -35,6 +35,8 @@ pub enum Counter {
     LostInCompaction,
     /// How often eviction has had to wait for the disk.
     WriteWaits,
+    /// How often reads have begun to wait for buffers.
+    ReadWaits,
     Stalls,
     /// Commands that set something which has no meaning here.
     IgnoredCommands,

@@ -57,23 +57,26 @@ impl<'a, V: Iterator<Item = &'a [u8]> + Clone> NewEntry<'a, V> {
     }
 }
 
-/// The location and the key's length of the entry that starts `bytes`, if its head is intact.
+/// The location and the key's length that the head at the start of `bytes` claims.
 pub(crate) fn read_head(
     bytes: &[u8],
     segment: SegmentId,
     offset: u32,
-    salt: u64,
 ) -> Option<(Location, usize)> {
     let head = bytes.get(..HEAD_BYTES).filter(|head| head[0] > 0)?;
-    let (location, key_bytes) =
-        (Location { segment, offset, value_bytes: word_at(head, 1) }, head[0].into());
-    (word_at(head, 5) == stamp(salt, location, key_bytes)).then_some((location, key_bytes))
+    Some((Location { segment, offset, value_bytes: word_at(head, 1) }, head[0].into()))
+}
+
+/// Whether that claim is true.
+pub(crate) fn has_stamp(head: &[u8], location: Location, key_bytes: usize, salt: u64) -> bool {
+    word_at(head, 5) == stamp(salt, location, key_bytes)
 }
 
 /// Whether `entry` is exactly what was written to this location for this key.
 pub(crate) fn is_intact(entry: &[u8], key: &[u8], location: Location, salt: u64) -> bool {
     entry.len() == location.entry_bytes(key.len())
-        && read_head(entry, location.segment, location.offset, salt) == Some((location, key.len()))
+        && read_head(entry, location.segment, location.offset) == Some((location, key.len()))
+        && has_stamp(entry, location, key.len(), salt)
         && entry[HEAD_BYTES..].starts_with(key)
         && crc32fast::hash(&entry[HEAD_BYTES..]) == word_at(entry, 5) ^ word_at(entry, 9)
 }

@@ -33,6 +33,8 @@ pub struct Options {
     pub write_budget_bytes: usize,
     /// The same for the buffers of large values that are being read or sent.
     pub read_budget_bytes: usize,
+    /// Of the read clock.
+    pub read_tick_bytes: usize,
     /// Of the offset and the length of a read.
     pub read_alignment: usize,
     /// A disk that does nothing for this long is bypassed.
@@ -55,12 +57,19 @@ impl Options {
             buffer_bytes,
             write_budget_bytes: (memory_bytes / 40).clamp(3 * buffer_bytes, 32 * MIB),
             read_budget_bytes: (memory_bytes / 16).max(4 * buffer_bytes),
+            read_tick_bytes: (memory_bytes / 32).max(2 * buffer_bytes),
             read_alignment: BLOCK_BYTES,
             timeout_ns: 1_000_000_000,
             run,
             previous_run: None,
             churn: false,
         }
+    }
+
+    /// Lets a few of the largest values be read at once, so that one slow client holds up nobody.
+    pub fn for_values_up_to(self, max_bytes: usize) -> Self {
+        let read_budget_bytes = 4 * max_bytes.min(self.read_budget_bytes);
+        Self { read_budget_bytes: read_budget_bytes.max(self.read_budget_bytes), ..self }
     }
 
     /// For tests: see [`Self::churn`].
@@ -81,7 +90,7 @@ impl Options {
     }
 
     fn spare_read_bytes(&self) -> usize {
-        (self.read_budget_bytes / 2).min(32 * MIB)
+        self.read_tick_bytes.min(32 * MIB)
     }
 }
 

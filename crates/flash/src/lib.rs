@@ -33,7 +33,7 @@ pub use geometry::{BLOCK_BYTES, Geometry};
 pub use io::{Data, Io};
 pub use label::Label;
 pub use location::Location;
-pub use read::{Lookup, PinnedEntry, ReadValue};
+pub use read::{Admission, Lookup, PinnedEntry, ReadValue};
 pub use saved::NotResumed;
 pub use tuning::Tuning;
 pub use writer::Refusal;

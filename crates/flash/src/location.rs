@@ -53,3 +53,8 @@ impl Location {
         Self { segment: SegmentId { slot, sequence }, offset, value_bytes }
     }
 }
+
+impl SegmentId {
+    /// Sequence numbers begin at 1. The number above this one means "never" to the store.
+    pub(crate) const MAX_SEQUENCE: u32 = u32::MAX - 1;
+}

@@ -15,14 +15,26 @@ use crate::location::{Location, SegmentId};
 
 /// One read may take so many times the timeout, as long as others finish meanwhile.
 const PATIENCE: u64 = 10;
-/// The read clock ticks so many times for each read budget's worth of bytes.
-const TICKS_PER_BUDGET: u64 = 2;
+const SMALL_VALUE_BYTES: usize = 64 << 10;
+/// Those who wait for buffers ask more often than this.
+const WAIT_ENDS_NS: u64 = 10_000_000;
 
 /// A value that is to be read. Its segment is not written over meanwhile, even if it is freed.
 pub struct PinnedEntry {
     flash: Arc<Flash>,
     location: Location,
     key: Box<[u8]>,
+    generation: u32,
+}
+
+/// Whether there is memory for a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Read,
+    /// Nobody is told when buffers come free.
+    Wait,
+    /// The disk has the buffers, and may never give them back.
+    Miss,
 }
 
 pub enum Lookup {
@@ -45,6 +57,12 @@ pub(crate) struct ReadHealth {
     finished_ns: AtomicU64,
     /// A read has timed out, and none has finished since.
     is_stalled: AtomicBool,
+    /// Reads that have timed out, and whose end the disk has not reported.
+    abandoned: AtomicUsize,
+    /// When an awaited read last had to wait for buffers.
+    waited_ns: AtomicU64,
+    /// The same for any read.
+    short_ns: AtomicU64,
     /// Of all reads, whatever resets the counters.
     bytes: AtomicU64,
 }
@@ -61,8 +79,8 @@ impl ReadHealth {
 
 impl Flash {
     pub fn pin(self: &Arc<Self>, key: &[u8], location: Location) -> PinnedEntry {
-        self.segments.pins(location.segment.slot).fetch_add(1, SeqCst);
-        PinnedEntry { flash: Arc::clone(self), location, key: key.into() }
+        let generation = self.segments.pin(location.segment.slot);
+        PinnedEntry { flash: Arc::clone(self), location, key: key.into(), generation }
     }
 
     /// The memory of the values that are being read, or have been and are still in use.
@@ -70,18 +88,42 @@ impl Flash {
         self.read_buffers.held_bytes()
     }
 
-    pub fn is_read_budget_spent(&self) -> bool {
-        self.read_buffer_bytes() >= self.options.read_budget_bytes
+    /// For a read that somebody is waiting for. A small one needs no budget.
+    pub fn admit_read(&self, value_bytes: usize, now_ns: u64) -> Admission {
+        if value_bytes < SMALL_VALUE_BYTES
+            || self.read_buffer_bytes() < self.options.read_budget_bytes
+        {
+            Admission::Read
+        } else if self.read_health.abandoned.load(Relaxed) > 0 {
+            Admission::Miss
+        } else {
+            let latest_ns = self.read_health.waited_ns.swap(now_ns, Relaxed);
+            self.counters.add(Counter::ReadWaits, (now_ns > latest_ns + WAIT_ENDS_NS).into());
+            self.record_read_shortage(now_ns);
+            Admission::Wait
+        }
+    }
+
+    /// Reading ahead takes at most half of the budget, so it never holds up an awaited read.
+    pub fn may_read_ahead(&self, value_bytes: usize) -> bool {
+        self.read_buffer_bytes() + value_bytes <= self.options.read_budget_bytes / 2
+    }
+
+    pub fn record_read_shortage(&self, now_ns: u64) {
+        self.read_health.short_ns.store(now_ns, Relaxed);
+    }
+
+    pub fn is_read_shortage_after(&self, since_ns: u64) -> bool {
+        self.read_health.short_ns.load(Relaxed) > since_ns
     }
 
     /// Counts the bytes that have been read, in 32nds of the memory. It wraps around.
     pub fn read_clock(&self) -> u8 {
-        let tick_bytes = self.options.read_budget_bytes as u64 / TICKS_PER_BUDGET;
-        (self.read_health.bytes.load(Relaxed) / tick_bytes) as u8
+        (self.read_health.bytes.load(Relaxed) / self.options.read_tick_bytes as u64) as u8
     }
 
     /// Whether to give up on a read that began then. If so, further reads fail at once until the
-    /// disk has finished one.
+    /// disk has finished one, and its own end is for [`PinnedEntry::finish_abandoned_read`].
     pub fn times_out(&self, began_ns: u64, now_ns: u64) -> bool {
         let (health, timeout_ns) = (&self.read_health, self.options.timeout_ns);
         let is_silent = now_ns >= began_ns.max(health.finished_ns.load(Relaxed)) + timeout_ns;
@@ -91,11 +133,9 @@ impl Flash {
                 format_args!("the flash disk answers no reads, so they are misses until it does"),
             );
         }
-        is_silent || now_ns >= began_ns + PATIENCE * timeout_ns
-    }
-
-    pub fn are_reads_stalled(&self) -> bool {
-        self.read_health.is_stalled()
+        let is_over = is_silent || now_ns >= began_ns + PATIENCE * timeout_ns;
+        health.abandoned.fetch_add(is_over.into(), Relaxed);
+        is_over
     }
 
     /// A read of whole sectors that covers this range of the segment.
@@ -120,9 +160,8 @@ impl Flash {
         io.check(moved).inspect_err(log).is_ok()
     }
 
-    pub(crate) fn report_bad_checksum(&self, location: Location) {
-        let (file, offset) =
-            self.geometry().locate(location.segment.slot, location.offset as usize);
+    pub(crate) fn report_damage(&self, segment: SegmentId, offset: usize) {
+        let (file, offset) = self.geometry().locate(segment.slot, offset);
         self.counters.add_fault(
             Counter::BadChecksums,
             format_args!("flash file {} is damaged at byte {offset}; an item is lost", file + 1),
@@ -146,7 +185,7 @@ impl PinnedEntry {
         {
             return Lookup::Done(Some(value));
         }
-        if flash.are_reads_stalled() || !flash.segments.is_on_disk(location.segment) {
+        if flash.read_health.is_stalled() || !flash.segments.is_on_disk(location.segment) {
             return Lookup::Done(None);
         }
         Lookup::Pending(flash.begin_read(location.segment, self.range()))
@@ -154,7 +193,7 @@ impl PinnedEntry {
 
     /// After `None`, no lookup finds the item.
     pub fn finish_read(&self, io: Io, moved: io::Result<usize>, now_ns: u64) -> Option<ReadValue> {
-        let Self { flash, location, key } = self;
+        let Self { flash, location, key, .. } = self;
         let has_arrived = flash.end_read(&io, moved, now_ns);
         let start = location.offset as usize - io.place.1;
         let entry = &io.bytes()[start..][..self.range().len()];
@@ -162,10 +201,15 @@ impl PinnedEntry {
             return Some(self.value_in(io.into_read_buffer(), start));
         }
         if has_arrived && flash.holds(*location) {
-            flash.report_bad_checksum(*location);
+            flash.report_damage(location.segment, location.offset as usize);
         }
         self.give_up();
         None
+    }
+
+    pub fn finish_abandoned_read(&self, io: Io, moved: io::Result<usize>, now_ns: u64) {
+        self.finish_read(io, moved, now_ns);
+        self.flash.read_health.abandoned.fetch_sub(1, Relaxed);
     }
 
     /// From now on, no lookup finds the item.
@@ -200,7 +244,7 @@ impl PinnedEntry {
 
 impl Drop for PinnedEntry {
     fn drop(&mut self) {
-        self.flash.segments.pins(self.location.segment.slot).fetch_sub(1, SeqCst);
+        self.flash.segments.unpin(self.location.segment.slot, self.generation);
     }
 }
 

@@ -46,6 +46,12 @@ impl Flash {
         self.writer().space.is_loading = true;
     }
 
+    /// Whether a load is under way, and flash has any of its values.
+    pub fn is_loading_values(&self) -> bool {
+        let space = &self.writer().space;
+        space.is_loading && (space.open.is_some() || !space.full.is_empty())
+    }
+
     /// For a tier that has begun loading and taken no value yet. Each value that is to stay must
     /// then be adopted.
     pub fn resume(&self, saved: &[u8]) -> Result<(), NotResumed> {
@@ -110,5 +116,5 @@ impl Flash {
 }
 
 fn sequence(word: u64) -> Option<u32> {
-    u32::try_from(word).ok().filter(|&sequence| sequence > 0)
+    u32::try_from(word).ok().filter(|sequence| (1..=SegmentId::MAX_SEQUENCE).contains(sequence))
 }

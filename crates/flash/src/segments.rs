@@ -24,8 +24,9 @@ struct Slot {
     state: AtomicU64,
     /// The latest filling, which is still on disk after it has been retired.
     sequence: AtomicU32,
-    /// Reads that have been promised.
-    pins: AtomicU32,
+    /// Reads that have been promised, in the low half. The high half counts how often they were
+    /// voided, so that a void pin's end changes nothing.
+    pins: AtomicU64,
     /// Write buffers that have yet to reach it.
     buffers: AtomicU32,
     has_damage: AtomicBool,
@@ -86,8 +87,26 @@ impl Segments {
         self.slot(id.slot).sequence.load(SeqCst) == id.sequence
     }
 
-    pub fn pins(&self, slot: u16) -> &AtomicU32 {
-        &self.slot(slot).pins
+    /// Gives what [`Self::unpin`] needs.
+    pub fn pin(&self, slot: u16) -> u32 {
+        (self.slot(slot).pins.fetch_add(1, SeqCst) >> 32) as u32
+    }
+
+    pub fn unpin(&self, slot: u16, generation: u32) {
+        let unless_void = |pins: u64| (pins >> 32 == u64::from(generation)).then(|| pins - 1);
+        _ = self.slot(slot).pins.fetch_update(SeqCst, SeqCst, unless_void);
+    }
+
+    pub fn is_pinned(&self, slot: u16) -> bool {
+        self.slot(slot).pins.load(SeqCst) as u32 > 0
+    }
+
+    /// The reads that have been promised so far may find their segment reused, and be misses.
+    pub fn void_pins(&self) {
+        let next_generation = |pins: u64| Some((pins | u64::from(u32::MAX)).wrapping_add(1));
+        for slot in &self.slots {
+            _ = slot.pins.fetch_update(SeqCst, SeqCst, next_generation);
+        }
     }
 
     pub fn buffers(&self, slot: u16) -> &AtomicU32 {

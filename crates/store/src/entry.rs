@@ -76,15 +76,18 @@ impl Partition {
     /// Looks a key up, and removes its item if that is no longer live.
     #[inline(always)]
     pub fn entry<'a>(&'a mut self, key: Key<'a>, now: Now) -> Entry<'a> {
-        let mut is_dead = false;
-        let mut found = self.index.find(key.hash, |address| {
+        let mut is_plainly_live = true;
+        let found = self.index.find(key.hash, |address| {
             let head = self.log.head(address);
-            let is_ours = head.key() == key.bytes;
-            is_dead = is_ours && !Liveness::of(head, now, &self.pool).is_live();
-            is_ours
+            is_plainly_live = Liveness::is_plainly_live(head, now);
+            head.key() == key.bytes
         });
-        let dead = found.take_if(|_| is_dead);
-        let had_expired = dead.is_some_and(|dead| self.unlink_dead(key.hash, dead, now).1);
+        let liveness = match found {
+            Some(found) if !is_plainly_live => self.unlink_if_dead(key.hash, found, now).0,
+            _ => Liveness::Live,
+        };
+        let (found, had_expired) =
+            (found.filter(|_| liveness.is_live()), liveness == Liveness::Expired);
         Entry { partition: self, key, now, found, had_expired }
     }
 
@@ -360,7 +363,7 @@ impl Entry<'_> {
         let old_header = old_head.header;
         let fits_exactly = old_header.record_bytes() == layout.record_bytes()
             && layout.head_bytes() <= old_head.bytes.len();
-        if fits_exactly && blob.is_none() && old_head.blob_number().is_none() {
+        if fits_exactly && blob.is_none() && old_header.is_inline() {
             self.partition.uncount(old);
             // It keeps its old place in the queue, and must not be the next to go for that.
             return Ok((old, old_header.hits().max(1), old_header.record_bytes()));

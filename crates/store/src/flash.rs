@@ -18,7 +18,7 @@ use crate::liveness::Liveness;
 use crate::log::{Address, BlockId, Queue};
 use crate::partition::Partition;
 use crate::pool::{NoRoom, Now, Pool, Purpose};
-use crate::record::{self, Head, MAX_HITS, Marks, NewHead};
+use crate::record::{self, Head, Header, MAX_HITS, Marks, NewHead};
 
 /// The cold queue and the index may take so many quarters of a partition's memory.
 const MAX_COLD_QUARTERS: usize = 3;
@@ -46,6 +46,21 @@ pub(crate) enum Demotion {
 enum Body<'a> {
     Stub(Location),
     Value { blob: Option<&'a Blob>, inline: &'a [u8] },
+}
+
+/// Where eviction moves a record of the cold queue, and with how many hits. `None` if it leaves.
+#[cold]
+pub(crate) fn destination_of_cold(
+    header: Header,
+    is_used: bool,
+    is_protected: bool,
+) -> Option<(Queue, u8)> {
+    match (header.is_stub(), is_used) {
+        _ if !is_used && !is_protected => None,
+        (true, _) => Some((Queue::Cold, header.hits().saturating_sub(1))),
+        (false, true) => Some((Queue::Main, 0)),
+        (false, false) => Some((Queue::Probation, header.hits())),
+    }
 }
 
 impl Pool {
@@ -145,21 +160,26 @@ impl Partition {
     #[inline]
     pub(crate) fn is_cold_queue_full(&self) -> bool {
         let cold_bytes = self.log.queue_bytes(Queue::Cold);
+        let transit_bytes = || self.pool.transit_bytes() / self.pool.partitions();
         cold_bytes > 0
-            && cold_bytes + self.index_bytes() > self.share_bytes() / 4 * MAX_COLD_QUARTERS
+            && cold_bytes + self.index_bytes() + transit_bytes()
+                > self.share_bytes() / 4 * MAX_COLD_QUARTERS
     }
 
     /// Whether small items are to go to the cold queue, instead of being evicted.
+    #[cold]
     pub(crate) fn keeps_small_items(&self, flash: &Flash) -> bool {
         let item_bytes = u64::from(flash.tuning().item_bytes);
         let large = SizeClass::all().filter(|class| class.max_item_bytes() > item_bytes);
         let large_bytes: u64 = large.map(|class| self.counts.size_class(class).bytes).sum();
         (large_bytes as usize).max(self.log.queue_bytes(Queue::Cold))
             > self.share_bytes() / SIGNIFICANT_DIVISOR
+            // A load takes from each partition in turn, whichever has the large values.
+            || flash.is_loading_values()
     }
 
     /// Spills a live item's value. If that is too small, it may go to the cold queue whole.
-    #[inline(never)]
+    #[cold]
     pub(crate) fn demote(
         &mut self,
         address: Address,
@@ -169,8 +189,8 @@ impl Partition {
     ) -> Demotion {
         let (flash, item) = (self.pool.flash_of_stub(), self.item_at(address));
         let (key, value_bytes, item_bytes) = (item.key(), item.value.bytes(), item.bytes());
-        let is_large =
-            key.len() + value_bytes + MEMCACHED_ITEM_OVERHEAD > flash.tuning().item_bytes as usize;
+        let overhead = MEMCACHED_ITEM_OVERHEAD + usize::from(item.flags() != 0) * size_of::<u32>();
+        let is_large = key.len() + value_bytes + overhead > flash.tuning().item_bytes as usize;
         let least_bytes = if flash.options().churn { 0 } else { record::STUB_BYTES };
         if !is_large || value_bytes <= least_bytes {
             let is_kept = keeps_small
@@ -196,6 +216,11 @@ impl Partition {
                 Demotion::Refused
             }
         }
+    }
+
+    #[cold]
+    pub(crate) fn has_flash_slack(&self, flash: &Flash, now: Now) -> bool {
+        self.is_cold_queue_full() || self.needs_flash_maintenance(flash, now)
     }
 
     #[inline(never)]

@@ -19,13 +19,19 @@ pub enum Liveness {
 }
 
 impl Liveness {
-    /// Of a record in a partition. Every lookup runs this.
+    /// Of a record in a partition.
     #[inline(always)]
     pub(crate) fn of(record: Head<'_>, now: Now, pool: &Pool) -> Self {
         match Self::of_resident(record, now) {
             Self::Live if record.header.is_stub() && is_lost(record, pool) => Self::Lost,
             liveness => liveness,
         }
+    }
+
+    /// False if only [`Self::of`] can tell. It makes no call, which keeps a lookup's loop small.
+    #[inline(always)]
+    pub(crate) fn is_plainly_live(record: Head<'_>, now: Now) -> bool {
+        Self::of_resident(record, now).is_live() & !record.header.is_stub()
     }
 
     /// Of a record that is known to be no stub.

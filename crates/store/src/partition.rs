@@ -186,18 +186,21 @@ impl Partition {
         header.record_bytes() + blob_bytes
     }
 
-    /// Removes an item that is no longer live. Returns the bytes that it held, and whether it has
-    /// expired.
+    /// Removes an item unless it is live. Returns the bytes gained, too.
     #[inline(never)]
-    pub(crate) fn unlink_dead(
+    pub(crate) fn unlink_if_dead(
         &mut self,
         hash: KeyHash,
         (position, address): (Position, Address),
         now: Now,
-    ) -> (usize, bool) {
-        let is_lost = Liveness::of(self.log.head(address), now, &self.pool) == Liveness::Lost;
-        let cause = if is_lost { RemovalCause::Lost } else { RemovalCause::Expired };
-        (self.unlink(hash, position, address, cause, now), !is_lost)
+    ) -> (Liveness, usize) {
+        let liveness = Liveness::of(self.log.head(address), now, &self.pool);
+        let cause = match liveness {
+            Liveness::Live => return (liveness, 0),
+            Liveness::Lost => RemovalCause::Lost,
+            Liveness::Expired | Liveness::Flushed => RemovalCause::Expired,
+        };
+        (liveness, self.unlink(hash, position, address, cause, now))
     }
 
     /// Takes a record out of the counts, and lets go of its blob or its value on flash. Returns the
@@ -205,18 +208,25 @@ impl Partition {
     #[inline(always)]
     pub(crate) fn uncount(&mut self, address: Address) -> (&mut ClassCounts, usize) {
         let head = self.log.head(address);
-        if head.header.is_stub() {
-            release_stub(head, &self.pool, &mut self.stubs);
-        }
-        let blob_bytes = head.blob_number().map_or(0, |number| self.blobs.remove(number).0.bytes());
+        let blob_bytes = match head.header.is_inline() {
+            true => 0,
+            false => release_value(head, &self.pool, &mut self.blobs, &mut self.stubs),
+        };
         let size_class =
             SizeClass::for_item(head.header.key_bytes(), head.header.inline_bytes() + blob_bytes);
         (self.counts.remove(size_class, head.header.record_bytes() + blob_bytes), blob_bytes)
     }
 }
 
-#[cold]
-fn release_stub(stub: Head<'_>, pool: &Pool, stubs: &mut u64) {
-    pool.release_value_of(stub);
-    *stubs -= 1;
+/// For a record that has a blob or is a stub. Returns the size of the blob.
+#[inline(never)]
+fn release_value(
+    head: Head<'_>,
+    pool: &Pool,
+    blobs: &mut Slab<StoredBlob>,
+    stubs: &mut u64,
+) -> usize {
+    pool.release_value_of(head);
+    *stubs -= u64::from(head.header.is_stub());
+    head.blob_number().map_or(0, |number| blobs.remove(number).0.bytes())
 }

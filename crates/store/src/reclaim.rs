@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 
 use crate::entry::Item;
 use crate::eviction::Eviction;
-use crate::flash::Demotion;
+use crate::flash::{self, Demotion};
 use crate::hash::KeyHash;
 use crate::index::ResizeContext;
 use crate::liveness::Liveness;
@@ -66,7 +66,9 @@ enum Survivors {
 impl Partition {
     pub fn eviction_summary(&self, now: Now) -> EvictionSummary {
         EvictionSummary {
-            has_slack: self.has_waste() || self.needs_maintenance(now) || self.is_cold_queue_full(),
+            has_slack: self.has_waste()
+                || self.needs_upkeep_in_memory(now)
+                || (self.pool.flash()).is_some_and(|flash| self.has_flash_slack(flash, now)),
             ..self.queue_summary()
         }
     }
@@ -75,7 +77,7 @@ impl Partition {
     #[inline]
     pub fn rank(&self, source: ReclaimSource, now: Now) -> Option<u64> {
         match source {
-            ReclaimSource::Slack => self.eviction_summary(now).rank(source),
+            ReclaimSource::Slack | ReclaimSource::Stubs => self.eviction_summary(now).rank(source),
             ReclaimSource::Oldest(queue) => self.log.oldest_tick(queue),
         }
     }
@@ -85,6 +87,7 @@ impl Partition {
         let queues = Queue::BOTH;
         EvictionSummary {
             has_slack: false,
+            has_stubs: self.log.queue_bytes(Queue::Cold) > 0,
             queue_bytes: queues.map(|queue| self.log.queue_bytes(queue) as u64),
             oldest_tick: queues
                 .map(|queue| self.log.oldest_tick(queue).unwrap_or(EvictionSummary::EMPTY)),
@@ -93,11 +96,16 @@ impl Partition {
 
     /// Whether there is work that is worth doing even when memory is plentiful.
     pub fn needs_maintenance(&self, now: Now) -> bool {
+        self.needs_upkeep_in_memory(now)
+            || self.pool.flash().is_some_and(|flash| self.needs_flash_maintenance(flash, now))
+    }
+
+    #[inline(always)]
+    fn needs_upkeep_in_memory(&self, now: Now) -> bool {
         !self.garbage.is_empty()
             || self.log.sweeps().is_due(now.unix_seconds)
             || self.index.is_sparse()
             || (self.index.len() == 0 && self.holds_memory())
-            || self.pool.flash().is_some_and(|flash| self.needs_flash_maintenance(flash, now))
     }
 
     /// One step of that work. Returns the bytes gained.
@@ -136,6 +144,7 @@ impl Partition {
                 (self.log.oldest(Queue::Cold), survivors)
             }
             (ReclaimSource::Slack, _) => return self.run_maintenance(now),
+            (ReclaimSource::Stubs, _) => (self.log.oldest(Queue::Cold), Survivors::None),
             (ReclaimSource::Oldest(queue), Pressure::Normal) => {
                 (self.log.oldest(queue), Survivors::Used)
             }
@@ -155,7 +164,10 @@ impl Partition {
         let Self { feedback, pool, log, index, .. } = self;
         let log_bytes = Queue::BOTH.into_iter().map(|queue| log.queue_bytes(queue));
         feedback.apply(pool, || (log_bytes.sum::<usize>() / index.len().max(1)) as u64);
-        block.map_or(0, |block| self.empty_block(block, survivors, effort, now))
+        block.map_or(0, |block| match self.pool.flash() {
+            None => self.empty_block::<false>(block, survivors, effort, now),
+            Some(_) => self.empty_block::<true>(block, survivors, effort, now),
+        })
     }
 
     #[inline]
@@ -224,7 +236,8 @@ impl Partition {
         records.map(|(&at, &hash)| self.drop_dead(at, hash, now)).sum()
     }
 
-    fn empty_block(
+    /// It is compiled twice, so that a cache without flash pays nothing for it on each record.
+    fn empty_block<const HAS_FLASH: bool>(
         &mut self,
         block: BlockId,
         survivors: Survivors,
@@ -233,7 +246,8 @@ impl Partition {
     ) -> usize {
         self.log.close(block);
         if !self.log.holds(block) {
-            return self.pool.block_bytes();
+            // The next record that moves may open it again, so a waiting write has gained nothing.
+            return 0;
         }
         let (mut moved_bytes, mut dropped_bytes) = (0, 0);
         let is_sampled = matches!(effort.pressure, Pressure::AnyAge | Pressure::AnyAgeOrUse);
@@ -243,7 +257,8 @@ impl Partition {
             && self.pool.main_has_room(&self.queue_summary(), now);
         // A slow cycle counts for some of the quick ones that an idle item would have missed.
         let is_slow_cycle = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
-        let keeps_small = self.pool.flash().map(|flash| self.keeps_small_items(flash));
+        let keeps_small = (self.pool.flash().filter(|_| HAS_FLASH))
+            .map(|flash| survivors != Survivors::None && self.keeps_small_items(flash));
         // Filled in place: returning them would copy their whole capacity.
         let mut records = ArrayVec::new();
         let mut hashes = ArrayVec::new();
@@ -252,7 +267,12 @@ impl Partition {
         for (&address, &hash) in records.iter().zip(&hashes) {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
-            if !Liveness::of(head, now, &self.pool).is_live() {
+            let liveness = if HAS_FLASH {
+                Liveness::of(head, now, &self.pool)
+            } else {
+                Liveness::of_resident(head, now)
+            };
+            if !liveness.is_live() {
                 dropped_bytes += self.drop_dead(address, hash, now);
                 continue;
             }
@@ -272,15 +292,14 @@ impl Partition {
                     Some((Queue::Main, hits / 2))
                 }
                 (Survivors::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
-                (_, Queue::Cold) if head.header.is_stub() => {
-                    let stays = is_protected || (survivors == Survivors::Used && hits > 0);
-                    stays.then_some((Queue::Cold, hits.saturating_sub(1)))
+                (_, Queue::Cold) if HAS_FLASH => {
+                    let is_used = survivors == Survivors::Used && hits > 0;
+                    flash::destination_of_cold(head.header, is_used, is_protected)
                 }
-                (Survivors::Used, Queue::Cold) if hits > 0 => Some((Queue::Main, 0)),
                 (Survivors::Used, _) if self.replicas.is_replicated(hash) => Some((Queue::Main, 0)),
                 // To the other queue, so that a queue of nothing else shrinks and loses its turn.
                 (_, Queue::Probation) if is_protected => Some((Queue::Main, hits)),
-                (_, Queue::Main | Queue::Cold) if is_protected => Some((Queue::Probation, hits)),
+                (_, Queue::Main) if is_protected => Some((Queue::Probation, hits)),
                 _ => None,
             };
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
@@ -288,8 +307,6 @@ impl Partition {
                 // Even the reserve is gone. Compaction can wait, but eviction must free something.
                 Some(Err(_)) if survivors == Survivors::All => return dropped_bytes,
                 _ => {
-                    let keeps_small =
-                        keeps_small.map(|keeps| keeps && survivors != Survivors::None);
                     dropped_bytes +=
                         match keeps_small.map(|keeps| self.demote(address, hash, keeps, now)) {
                             Some(Demotion::Kept { freed_bytes }) => freed_bytes,
@@ -335,7 +352,7 @@ impl Partition {
 
     pub(crate) fn drop_dead(&mut self, address: Address, hash: KeyHash, now: Now) -> usize {
         let found = self.index.find(hash, |at| at == address).expect("it is in the index");
-        self.unlink_dead(hash, found, now).0
+        self.unlink_if_dead(hash, found, now).1
     }
 
     pub(crate) fn relocate(

@@ -23,6 +23,8 @@ use crate::stream::{CHUNKS_PER_SEND, slot};
 
 /// Rings count against `RLIMIT_MEMLOCK`, so a smaller one is tried before giving up.
 const SUBMISSION_ENTRIES: [u32; 2] = [1024, 64];
+/// After an error that says nothing about the disk, since a failed read loses its item.
+const MAX_DISK_RETRIES: u8 = 8;
 
 // An operation's `user_data` is its kind, with a connection, descriptor or number in the high half.
 const RECEIVE: u32 = 0;
@@ -51,12 +53,18 @@ pub(crate) struct Ring {
     buffers: Buffers,
     /// By connection.
     sends: ManuallyDrop<Vec<Option<InFlightSend>>>,
-    disk_operations: ManuallyDrop<Slab<Box<DiskOperation>>>,
+    disk_operations: ManuallyDrop<Slab<DiskInFlight>>,
     nonblocking_sends: Vec<ConnectionId>,
     owes_report: bool,
     is_signalled: bool,
     limits_receives: bool,
     enter_flags: EnterFlags,
+}
+
+struct DiskInFlight {
+    file: RawFd,
+    operation: Box<DiskOperation>,
+    retries: u8,
 }
 
 /// The memory that the kernel may read until a send has ended.
@@ -168,8 +176,13 @@ impl Ring {
 
     /// The file must stay open.
     pub fn queue_disk(&mut self, file: BorrowedFd<'_>, operation: Box<DiskOperation>) {
-        let number = self.disk_operations.insert(operation);
-        let (fd, io) = (Fd(file.as_raw_fd()), &mut self.disk_operations[number].io);
+        self.push_disk(DiskInFlight { file: file.as_raw_fd(), operation, retries: 0 });
+    }
+
+    fn push_disk(&mut self, in_flight: DiskInFlight) {
+        let fd = Fd(in_flight.file);
+        let number = self.disk_operations.insert(in_flight);
+        let io = &mut self.disk_operations[number].operation.io;
         let (bytes, offset) = (io.bytes().len() as u32, io.offset);
         let entry = match &mut io.data {
             Data::Read(buffer) => {
@@ -246,8 +259,15 @@ impl Ring {
                 }
                 DISK => {
                     let failure = |_| io::Error::from_raw_os_error(-result);
-                    let operation = self.disk_operations.remove(subject as usize);
-                    report(Completion::Disk(operation, usize::try_from(result).map_err(failure)));
+                    let one = self.disk_operations.remove(subject as usize);
+                    if is_transient(-result) && one.retries < MAX_DISK_RETRIES {
+                        self.push_disk(DiskInFlight { retries: one.retries + 1, ..one });
+                        continue;
+                    }
+                    report(Completion::Disk(
+                        one.operation,
+                        usize::try_from(result).map_err(failure),
+                    ));
                 }
                 HANGUP => report(Completion::HungUp(ConnectionId(subject))),
                 WATCH | REPORTED_WATCH | SIGNAL if result < 0 && !is_transient(-result) => {

@@ -96,7 +96,10 @@ impl Writer {
             return false;
         }
         let waited_ns = now_ns.saturating_sub(*self.blocked_since_ns.get_or_insert(now_ns));
-        self.space.ignores_pins |= waited_ns >= flash.options.timeout_ns / 2;
+        // A client that never reads its replies must not keep segments for ever.
+        if waited_ns >= flash.options.timeout_ns / 2 && self.space.open.is_none() {
+            flash.segments.void_pins();
+        }
         self.is_stalled = waited_ns >= flash.options.timeout_ns;
         if self.is_stalled {
             flash.counters.add_fault(
@@ -158,6 +161,10 @@ impl Writer {
 
     fn make_room(&mut self, bytes: usize, purpose: Purpose, flash: &Flash) -> Result<(), Refusal> {
         let Options { geometry, buffer_bytes, .. } = &flash.options;
+        if self.failed_until_ns.is_some() && purpose == Purpose::Rescue {
+            // The value is safe where it is.
+            return Err(Refusal::Blocked);
+        }
         if self.failed_until_ns.is_some() || bytes > geometry.max_entry_bytes() {
             return Err(Refusal::Bypassed);
         }

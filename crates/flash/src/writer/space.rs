@@ -31,8 +31,6 @@ pub(crate) struct Space {
     /// The full segment that is being compacted.
     pub victim: Option<Filled>,
     pub next_sequence: u32,
-    /// A client that never reads its replies must not keep a segment for ever.
-    pub ignores_pins: bool,
     /// While a restart file is loaded, nobody knows yet what is live in the full segments.
     pub is_loading: bool,
 }
@@ -45,7 +43,6 @@ impl Space {
             free: (0..segments as u16).collect(),
             victim: None,
             next_sequence: 1,
-            ignores_pins: false,
             is_loading: false,
         }
     }
@@ -69,14 +66,12 @@ impl Space {
             }
         }
         let segments = &flash.segments;
-        let is_unused = |&slot: &u16| {
-            segments.buffers(slot).load(SeqCst) == 0
-                && (self.ignores_pins || segments.pins(slot).load(SeqCst) == 0)
-        };
+        let is_unused =
+            |&slot: &u16| segments.buffers(slot).load(SeqCst) == 0 && !segments.is_pinned(slot);
         let place = self.free.iter().position(is_unused);
         let Some(slot) = place.and_then(|place| self.free.remove(place)) else { return false };
         let id = SegmentId { slot, sequence: self.next_sequence };
-        (self.next_sequence, self.ignores_pins) = (id.sequence.checked_add(1).unwrap_or(1), false);
+        self.next_sequence = id.sequence % SegmentId::MAX_SEQUENCE + 1;
         segments.open(id);
         flash.counters.add(Counter::SegmentsOpened, 1);
         self.open = Some(Filled { id, end: BLOCK_BYTES, entry_bytes: 0 });

@@ -4,7 +4,7 @@ use tessera_flash::{Counter, Flash};
 use tessera_protocol::{FlashSetting, StatsWriter};
 
 /// `stubs` is the number of items whose value is on flash.
-pub(super) fn figures(flash: &Flash, stubs: u64) -> [(&'static str, u64); 31] {
+pub(super) fn figures(flash: &Flash, stubs: u64) -> [(&'static str, u64); 32] {
     let (count, usage, geometry) = (|one| flash.counter(one), flash.usage(), flash.geometry());
     [
         ("get_extstore", count(Counter::Gets)),
@@ -34,6 +34,7 @@ pub(super) fn figures(flash: &Flash, stubs: u64) -> [(&'static str, u64); 31] {
         ("extstore_compact_rescues", count(Counter::Rescues)),
         ("flash_disk_bytes_written", count(Counter::DiskBytesWritten)),
         ("flash_write_waits", count(Counter::WriteWaits)),
+        ("flash_read_waits", count(Counter::ReadWaits)),
         ("flash_stalls", count(Counter::Stalls)),
         ("flash_bypassed", count(Counter::Bypassed)),
         ("flash_is_bypassed", usage.is_bypassed.into()),

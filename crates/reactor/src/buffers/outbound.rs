@@ -77,6 +77,7 @@ impl Outbound {
         self.blobs.iter().map(|(_, blob)| blob)
     }
 
+    #[inline(never)]
     pub(crate) fn push_blob(&mut self, blob: &Blob) {
         self.push_large(LargeValue::Stored(blob.clone()));
     }

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::Arc;
 
 use slab::Slab;
-use tessera_flash::{Counter, Flash, Io, Lookup, ReadValue};
+use tessera_flash::{Admission, Counter, Flash, Io, Lookup, ReadValue};
 
 use super::Downstream;
 use super::connection::{CREDIT_BYTES, Connection, Connections, SocketState};
@@ -58,6 +58,7 @@ struct Read {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Read,
+    Miss,
     AwaitClient,
     AwaitBudget,
 }
@@ -95,6 +96,10 @@ impl FlashReads {
             let Some(id) = has_room.then(|| self.waiting.pop_front()).flatten() else { break };
             let verdict = self.start_reads(id, connections, downstream, turn);
             awaits_budget |= verdict == Verdict::AwaitBudget;
+            if verdict == Verdict::AwaitClient && !connections[id].is_tracked {
+                // So that the end of its send is reported at once.
+                connections.track_holder(id, now_ns);
+            }
             match &mut self.queues[id.index()].replies {
                 replies if replies.is_empty() => replies.shrink_to(4),
                 _ => self.waiting.push_back(id),
@@ -115,11 +120,11 @@ impl FlashReads {
         turn: &Turn,
     ) {
         let Read { reply, ticket, .. } = self.reads.remove(number);
-        let value = reply.entry.finish_read(io, moved, turn.clock.ns);
         let Some(ticket) = ticket else {
             self.abandoned -= 1;
-            return;
+            return reply.entry.finish_abandoned_read(io, moved, turn.clock.ns);
         };
+        let value = reply.entry.finish_read(io, moved, turn.clock.ns);
         self.queues[ticket.connection.index()].reading_bytes -= reply.value_bytes();
         self.answer(ticket, reply, value, connections, downstream, turn);
     }
@@ -151,16 +156,22 @@ impl FlashReads {
         while self.reads.len() - self.abandoned < MAX_READS {
             let is_gone =
                 matches!(connections[id].socket, SocketState::Closing | SocketState::Closed);
-            let verdict = if is_gone { Verdict::Read } else { self.judge(id, &connections[id]) };
+            let verdict = if is_gone {
+                Verdict::Read
+            } else {
+                self.judge(id, &connections[id], turn.clock.ns)
+            };
             let queue = &mut self.queues[id.index()];
-            let next = if verdict == Verdict::Read { queue.replies.pop_front() } else { None };
+            let is_due = matches!(verdict, Verdict::Read | Verdict::Miss);
+            let next = is_due.then(|| queue.replies.pop_front()).flatten();
             let Some((ticket, reply)) = next else { return verdict };
             if is_gone {
                 self.flash.count(Counter::AbortedGets);
                 connections.answer(ticket, |_| {});
                 continue;
             }
-            match (self.abandoned < MAX_READS).then(|| reply.entry.look_up()) {
+            let is_read = verdict == Verdict::Read && self.abandoned < MAX_READS;
+            match is_read.then(|| reply.entry.look_up()) {
                 Some(Lookup::Pending(io)) => {
                     queue.reading_bytes += reply.value_bytes();
                     let read = Read { reply, ticket: Some(ticket), began_ns: turn.clock.ns };
@@ -175,26 +186,31 @@ impl FlashReads {
         Verdict::Read
     }
 
-    fn judge(&self, id: ConnectionId, connection: &Connection) -> Verdict {
+    fn judge(&self, id: ConnectionId, connection: &Connection, now_ns: u64) -> Verdict {
         let (queue, replies) = (&self.queues[id.index()], &connection.replies);
         let Some((ticket, reply)) = queue.replies.front() else { return Verdict::Read };
         let bytes = reply.value_bytes();
         let is_awaited = ticket.number == replies.numbers_in_flight().start
             && !connection.is_sending
             && !replies.has_ready();
-        let fits_ahead = || {
-            replies.backlog_bytes() + queue.reading_bytes + bytes <= READ_AHEAD_BYTES
-                && self.flash.read_buffer_bytes() + bytes
-                    <= self.flash.options().read_budget_bytes / 2
-        };
-        match is_awaited {
-            true if bytes < CREDIT_BYTES || !self.flash.is_read_budget_spent() => Verdict::Read,
-            // It will be a miss, which takes no buffer.
-            true if self.flash.are_reads_stalled() => Verdict::Read,
-            true => Verdict::AwaitBudget,
-            false if fits_ahead() => Verdict::Read,
-            false => Verdict::AwaitClient,
+        if is_awaited {
+            return match self.flash.admit_read(bytes, now_ns) {
+                Admission::Read => Verdict::Read,
+                Admission::Wait => Verdict::AwaitBudget,
+                Admission::Miss => Verdict::Miss,
+            };
         }
+        if replies.backlog_bytes() + queue.reading_bytes + bytes > READ_AHEAD_BYTES {
+            return Verdict::AwaitClient;
+        }
+        if self.flash.may_read_ahead(bytes) {
+            return Verdict::Read;
+        }
+        // A client that is stuck itself does not need the memory.
+        if !connection.is_sending {
+            self.flash.record_read_shortage(now_ns);
+        }
+        Verdict::AwaitClient
     }
 
     fn answer(

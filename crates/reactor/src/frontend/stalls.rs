@@ -1,6 +1,6 @@
 //! Large values that are half received or half sent hold memory that eviction cannot free, and so
-//! do replies beyond a connection's credit, and values that were read from flash. When that memory is needed, the holders that are stuck
-//! are closed. For any other holder, those who need the memory wait.
+//! do replies beyond a connection's credit, and values that were read from flash. When that memory
+//! is needed, the holders that are stuck are closed. For any other, those who need the memory wait.
 //!
 //! Stuck means that several probes in a row have found the client at a standstill. They are counted
 //! and not timed, so time in which the server does not run is not held against anybody.
@@ -73,7 +73,8 @@ impl Stalls {
         let mut transit_to_free = if is_needed { shared.pool.transit_limit_bytes() / 4 } else { 0 };
         let mut overdraft_to_free =
             connections.overdraft_bytes().saturating_sub(MAX_OVERDRAFT_BYTES);
-        let flash = shared.pool.flash().filter(|flash| flash.is_read_budget_spent());
+        let since_ns = self.shortage_counts_after_ns(now_ns);
+        let flash = shared.pool.flash().filter(|flash| flash.is_read_shortage_after(since_ns));
         let mut buffers_to_free = flash.map_or(0, |flash| flash.read_buffer_bytes() / 2);
         if transit_to_free + overdraft_to_free + buffers_to_free == 0 {
             return Vec::new();
@@ -117,10 +118,13 @@ impl Stalls {
         Shared { pool, shortage, limits, .. }: &Shared,
         now_ns: u64,
     ) -> bool {
-        let since_ns = now_ns.saturating_sub(2 * CHECK_EVERY_NS).max(self.closed_some_ns);
         let displaces_items = pool.free_blocks() < pool.capacity_blocks() / 16
             && pool.transit_bytes() > pool.transit_limit_bytes() + limits.max_item_bytes;
-        displaces_items || shortage.is_recorded_after(since_ns)
+        displaces_items || shortage.is_recorded_after(self.shortage_counts_after_ns(now_ns))
+    }
+
+    fn shortage_counts_after_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(2 * CHECK_EVERY_NS).max(self.closed_some_ns)
     }
 
     fn seems_still(&self, connection: &Connection) -> bool {

@@ -94,6 +94,7 @@ mod tests {
             for (reactor, &tick) in ticks.iter().enumerate() {
                 let summary = EvictionSummary {
                     has_slack: false,
+                    has_stubs: false,
                     queue_bytes: [1; 2],
                     oldest_tick: [tick; 2],
                 };

@@ -348,6 +348,8 @@ impl Reclaimer {
         let prefers_slack = self.pressure(need) == Pressure::Normal || victims.is_none();
         if all.has_slack && prefers_slack {
             Some(ReclaimSource::Slack)
+        } else if victims.is_none() && all.has_stubs && need.urgent {
+            Some(ReclaimSource::Stubs)
         } else {
             victims.map(ReclaimSource::Oldest)
         }

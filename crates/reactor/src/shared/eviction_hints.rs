@@ -13,6 +13,7 @@ pub(crate) struct EvictionHints(Box<[CachePadded<Hint>]>);
 struct Hint {
     flush_epoch: AtomicU32,
     has_slack: AtomicBool,
+    has_stubs: AtomicBool,
     queue_bytes: [AtomicU64; 2],
     oldest_tick: [AtomicU64; 2],
 }
@@ -32,6 +33,7 @@ impl EvictionHints {
         let hint = &self.0[number];
         hint.flush_epoch.store(flush_epoch, Relaxed);
         hint.has_slack.store(summary.has_slack, Relaxed);
+        hint.has_stubs.store(summary.has_stubs, Relaxed);
         for queue in 0..2 {
             hint.queue_bytes[queue].store(summary.queue_bytes[queue], Relaxed);
             hint.oldest_tick[queue].store(summary.oldest_tick[queue], Relaxed);
@@ -44,6 +46,7 @@ impl EvictionHints {
         let missed_flush = hint.flush_epoch.load(Relaxed) != flush_epoch;
         EvictionSummary {
             has_slack: missed_flush || hint.has_slack.load(Relaxed),
+            has_stubs: hint.has_stubs.load(Relaxed),
             queue_bytes: hint.queue_bytes.each_ref().map(|bytes| bytes.load(Relaxed)),
             oldest_tick: hint.oldest_tick.each_ref().map(|tick| tick.load(Relaxed)),
         }

@@ -219,6 +219,31 @@ fn when_keys_fill_the_memory_the_oldest_go_and_new_items_keep_their_time() {
 }
 
 #[test]
+fn a_large_value_is_stored_when_keys_fill_the_memory() {
+    let (memory_bytes, mut options) = (4 * MIB, tessera_sim::options(2));
+    options.max_item_bytes = 2 * MIB;
+    let flash = Some(tessera_sim::flash(64, 4 * MIB, memory_bytes));
+    let mut cache = Cache::with(Options { memory_bytes, flash, ..options });
+    fill(&mut cache, "k", 100_000, 500);
+    fill(&mut cache, "large", 3, 1_900_000);
+    assert_eq!(cache.hits("large", 3), 3);
+    assert!(cache.stat("", "curr_items") > 10_000);
+}
+
+#[test]
+fn a_client_that_never_reads_holds_up_writers_only_once() {
+    let mut cache = cache(8, 32);
+    fill(&mut cache, "k", 2500, 10_000);
+    let keys: String = (0..2500).step_by(10).map(|number| format!(" k{number}")).collect();
+    cache.stall(format!("get{keys}\r\n").as_bytes());
+    let sets: String = (0..8000).map(|number| set(&format!("new{number}"), 10_000, 0)).collect();
+    let writer = other_client(&mut cache, &sets);
+    cache.wait(SECOND * 3 / 2);
+    assert_eq!(replies(&mut cache, writer).matches("STORED").count(), 8000);
+    assert_eq!(cache.stat("", "flash_bypassed"), 0);
+}
+
+#[test]
 fn a_full_disk_drops_its_oldest_values_and_their_items() {
     let mut cache = cache(8, 32);
     fill(&mut cache, "old", 1000, 10_000);
@@ -255,6 +280,7 @@ fn clients_that_never_read_hold_bounded_memory_and_are_closed_when_it_is_needed(
     assert_eq!(cache.ask("get k100\r\n"), "");
     let found = cache.wait(20 * SECOND);
     assert!(found.starts_with("VALUE k100 0 200000\r\n"));
+    assert!(cache.stat("", "flash_read_waits") > 0);
     assert!(stuck.iter().any(|&wire| cache.simulation.wire(wire).is_closed_by_server()));
 }
 

@@ -33,6 +33,8 @@ const FLASH: &[Family] = &[
         &[("", "extstore_objects_evicted")]),
     ("tessera_flash_write_waits_total", "Times that eviction had to wait for the disk.",
         &[("", "flash_write_waits")]),
+    ("tessera_flash_read_waits_total", "Times that reads of large values began to wait for buffers.",
+        &[("", "flash_read_waits")]),
     ("tessera_flash_faults_total", "Times that the disk has failed.", &[
         ("kind=\"read\"", "flash_read_errors"),
         ("kind=\"write\"", "flash_write_errors"),

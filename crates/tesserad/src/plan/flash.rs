@@ -29,7 +29,8 @@ pub fn resolve(config: &Config, notices: &mut Vec<String>) -> Result<Option<Opti
         notices
             .push(format!("values above {most} cannot go to flash, because its files are small"));
     }
-    notices.extend(flash.churn.then(|| "flash.churn is for tests, and makes the server slow".into()));
+    notices
+        .extend(flash.churn.then(|| "flash.churn is for tests, and makes the server slow".into()));
     Ok(Some(if flash.churn { options.churning() } else { options }))
 }
 
@@ -44,11 +45,12 @@ fn options(config: &Config) -> Option<Options> {
     let sizes = Vec::from_iter(flash.files.iter().map(|file| file.size.0 as u64));
     // The standard library keys this from the kernel's randomness.
     let run = RandomState::new().hash_one(());
-    Some(Options {
+    let options = Options {
         tuning: flash.tuning,
         timeout_ns: u64::from(flash.timeout_ms) * 1_000_000,
         ..Options::new(Geometry::for_files(&sizes, config.max_item.0), config.memory.0, run)
-    })
+    };
+    Some(options.for_values_up_to(config.max_item.0))
 }
 
 fn check(config: &Config) -> Result<(), String> {

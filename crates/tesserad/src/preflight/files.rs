@@ -1,10 +1,12 @@
 //! Whether the server's user can create each file that the settings name.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::libc::O_NOATIME;
 use nix::unistd::{self, AccessFlags, Uid, User};
 
 use super::Severity::{Certain, Likely, Possible};
@@ -77,7 +79,7 @@ fn examine(config: &Config, if_denied: Severity) -> Vec<Obstacle> {
     ];
     let flash_files = config.flash.files.iter();
     let flash_files =
-        flash_files.map(|file| (flash::KEY, &file.path, may_overwrite as Probe, Certain));
+        flash_files.map(|file| (flash::KEY, &file.path, may_take_over as Probe, Certain));
     let named = probes.into_iter().chain(flash_files).filter(|(_, name, ..)| !name.is_empty());
     let obstacle = |(key, name, probe, severity): (&str, &String, Probe, Severity)| {
         let path = config.path(name);
@@ -122,6 +124,21 @@ fn may_overwrite(path: &Path) -> io::Result<()> {
         Ok(_) => may(path, AccessFlags::W_OK),
         Err(cause) if cause.kind() == ErrorKind::NotFound => may_create(path),
         Err(cause) => Err(cause),
+    }
+}
+
+/// The server sets a flash file's mode, which only its owner may do.
+fn may_take_over(path: &Path) -> io::Result<()> {
+    may_overwrite(path)?;
+    match path.metadata() {
+        // The kernel has the same rule for this flag.
+        Ok(file) if file.is_file() => {
+            let opened = File::options().read(true).custom_flags(O_NOATIME).open(path);
+            let explain = |why: io::Error| io::Error::new(why.kind(), "its user must own the file");
+            opened.map(drop).map_err(explain)
+        }
+        Ok(_) => Err(io::Error::other("it is not a plain file")),
+        Err(_) => Ok(()),
     }
 }
 

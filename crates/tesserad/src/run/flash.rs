@@ -1,6 +1,6 @@
 //! Opens the flash files: locks them, reserves their space, and reads and writes their labels.
 
-use std::fs::{File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
@@ -35,9 +35,15 @@ struct Opened {
 
 /// Completes `options` with what the files tell.
 pub fn open(config: &Config, options: &mut Options) -> Result<Disk, Failure> {
-    let each = config.flash.files.iter();
-    let each = each.map(|one| open_one(&config.path(&one.path), one.size, config.flash.direct_io));
-    let opened = each.collect::<Result<Vec<_>, _>>()?;
+    let (mut opened, mut created) = (Vec::new(), Vec::new());
+    for one in &config.flash.files {
+        let path = config.path(&one.path);
+        let is_new = !path.exists();
+        // A start that fails must not leave the disk full.
+        let remove_created = |_: &_| created.iter().for_each(|path| _ = fs::remove_file(path));
+        opened.push(open_one(&path, one.size, config.flash.direct_io).inspect_err(remove_created)?);
+        created.extend(is_new.then_some(path));
+    }
     let run = opened[0].label.map(|label| label.run);
     let is_of = |run| (0..).zip(&opened).all(|(file, one)| one.label == Some(Label { run, file }));
     options.previous_run = run.filter(|&run| is_of(run));

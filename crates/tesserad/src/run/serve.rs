@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 use tessera_drivers::{AcceptCounters, Acceptor, Backend, DatagramSockets, ListenerSet, Wakers};
 use tessera_host::{Cpus, Failure};
-use tessera_reactor::{PartitionMode, SteeringMode, VERSION};
+use tessera_reactor::{Options, PartitionMode, SteeringMode, VERSION};
 
 use super::arbiter::ArbiterClient;
 use super::flash;
@@ -82,6 +82,12 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, 
     // Only now, because low ports, real-time priority and a restricted io_uring may need root.
     user.as_ref().map(process::become_user).transpose()?;
     config.core_dumps.then(process::allow_core_dumps).transpose()?;
+    // Before the socket's file appears, which scripts take for a successful start.
+    let mut flash_options = plan.flash.clone();
+    let open_flash = |options| {
+        systemd.extend_timeout_during("reserving the flash files", || flash::open(config, options))
+    };
+    let mut disk = flash_options.as_mut().map(open_flash).transpose()?;
     if !config.unix_socket.is_empty() {
         listeners.add_unix(config, plan.protocol)?;
     }
@@ -97,11 +103,9 @@ fn start(plan: &Plan, systemd: &Systemd) -> Result<(Arc<ListenerSet>, Reloader, 
 
     let no_thread = || Failure::system("cannot start a thread");
     let wakers = Wakers::new(layout.reactors).map_err(Failure::system("cannot create eventfds"))?;
-    let mut options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
-    let open_flash = |options| {
-        systemd.extend_timeout_during("reserving the flash files", || flash::open(config, options))
-    };
-    let mut disk = options.flash.as_mut().map(open_flash).transpose()?;
+    let options = options(plan, &listeners, backend, arbiter.clone().map(|one| one as _));
+    let options = Options { flash: flash_options, ..options };
+
     let counters = Arc::<AcceptCounters>::default();
     let settings = StatsSettings::new(plan, backend, &listeners);
     let cpus = ReactorCpus::new(layout);

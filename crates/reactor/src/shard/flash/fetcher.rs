@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use slab::Slab;
-use tessera_flash::{Counter, Flash, Io, Lookup, PinnedEntry, ReadValue};
+use tessera_flash::{Admission, Counter, Flash, Io, Lookup, PinnedEntry, ReadValue};
 
 use super::RETRY_EVERY_NS;
 use crate::shard::operations::Fetched;
@@ -39,12 +39,13 @@ impl Fetcher {
         if self.reads.iter().any(|(_, read)| read.entry.location() == entry.location()) {
             return;
         }
-        if self.flash.is_read_budget_spent() && !self.flash.are_reads_stalled() {
-            self.is_short = true;
-            return;
-        }
+        let lookup = match self.flash.admit_read(entry.location().value_bytes(), turn.clock.ns) {
+            Admission::Read => entry.look_up(),
+            Admission::Miss => Lookup::Done(None),
+            Admission::Wait => return self.is_short = true,
+        };
         self.flash.count(Counter::Gets);
-        match entry.look_up() {
+        match lookup {
             Lookup::Done(value) => {
                 self.deliver(&entry, value, fetched);
                 turn.wake(turn.id());
@@ -65,12 +66,12 @@ impl Fetcher {
         now_ns: u64,
     ) {
         let Read { entry, began_ns } = self.reads.remove(number);
-        let value = entry.finish_read(io, moved, now_ns);
-        if began_ns.is_some() {
-            self.deliver(&entry, value, fetched);
-            // The operation may have had its try in this turn.
-            self.is_short = true;
+        if began_ns.is_none() {
+            return entry.finish_abandoned_read(io, moved, now_ns);
         }
+        self.deliver(&entry, entry.finish_read(io, moved, now_ns), fetched);
+        // The operation may have had its try in this turn.
+        self.is_short = true;
     }
 
     pub fn advance(&mut self, fetched: &mut Vec<Fetched>, turn: &mut Turn) {
