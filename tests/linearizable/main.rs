@@ -66,7 +66,7 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
         },
         elastic: rng.bool().then(|| Elastic { churn_every_ns: Some(200_000), ..Elastic::new(1) }),
         flash: seed.is_multiple_of(3).then(|| {
-            let options = tessera_sim::flash(if is_lossy { 8 } else { 128 }, 64 << 10, 2 << 20);
+            let options = tessera_sim::flash(if is_lossy { 32 } else { 512 }, 16 << 10, 2 << 20);
             // Time leaps here, and a read that times out is a miss for an item that stays.
             tessera_flash::Options { timeout_ns: 1 << 50, ..options.churning() }
         }),

@@ -18,7 +18,7 @@ fn a_bad_file_is_named_and_set_aside() {
         (Vec::new(), "it is cut short"),
         (changed(good.len() - 18, 0), "it is damaged"),
         (vec![0; 4096], "it is not one of Tessera's"),
-        (changed(8, 2), "it has format 2"),
+        (changed(8, 3), "it has format 3"),
     ]) {
         std::fs::write(cache.file(), &bytes).unwrap();
         let mut server = cache.start("");
