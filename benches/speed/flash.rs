@@ -245,13 +245,15 @@ fn round(
 }
 
 /// One spinning thread sends both kinds of get when they are due, and times those that hit memory.
-/// With a thread for each kind, the figure would be that of their one CPU's scheduler.
+/// With a thread for each kind, the figure would be that of their one CPU's scheduler. It gives the
+/// median over short spans, since the host stops both CPUs for more than 1% of the time.
 fn p99_of_hits(
     server: &Server,
     [large, small]: [&Workload; 2],
     disk_rate: Option<f64>,
 ) -> Result<f64> {
     const HITS_PER_SECOND: f64 = 10_000.0;
+    const SPANS: u32 = 25;
     let rng = &mut fastrand::Rng::new();
     let [disk_gets, memory_gets] = [large, small].map(|Workload { items, keys, .. }| {
         let get = |id| [b"get ", items.key(id, &mut KeyBuffer::default()), b"\r\n"].concat();
@@ -264,8 +266,8 @@ fn p99_of_hits(
     let gap = |rate: f64, rng: &mut fastrand::Rng| {
         Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / rate)
     };
-    let (mut latencies, mut sent, mut buffer) =
-        (Latencies::default(), VecDeque::new(), vec![0; 64 << 10]);
+    let mut spans = Vec::from_iter((0..SPANS).map(|_| Latencies::default()));
+    let (mut sent, mut buffer) = (VecDeque::new(), vec![0; 64 << 10]);
     let (start, mut reads) = (Instant::now(), 0);
     let (mut hit_due, mut read_due) = (start, start);
     while start.elapsed() < ROUND {
@@ -275,7 +277,8 @@ fn p99_of_hits(
             hit_due += gap(HITS_PER_SECOND, rng);
         }
         for due in sent.drain(..light.receive(hit_bytes, &mut buffer)?) {
-            latencies.record(due.elapsed().as_nanos() as u64, 1);
+            let span = (due - start).div_duration_f64(ROUND / SPANS) as usize;
+            spans[span.min(SPANS as usize - 1)].record(due.elapsed().as_nanos() as u64, 1);
         }
         if let Some(rate) = disk_rate.filter(|_| read_due <= Instant::now()) {
             let reader = &mut readers[reads % 32];
@@ -285,7 +288,8 @@ fn p99_of_hits(
             (reads, read_due) = (reads + 1, read_due + gap(rate, rng));
         }
     }
-    Ok(latencies.percentile_us(99.0).ok_or("no get was answered")?)
+    let p99s = Vec::from_iter(spans.iter().filter_map(|span| span.percentile_us(99.0)));
+    Ok(Spread::of(p99s).ok_or("no get was answered")?.median)
 }
 
 fn open_loop(per_second: f64) -> Pace {
