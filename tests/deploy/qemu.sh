@@ -11,11 +11,13 @@ make_disk() {
     local root=$work/root packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,kmod,procps
     ((EUID == 0)) || fail "making the guest's disk needs root"
     need e2fsprogs iproute2 mmdebstrap qemu-system-x86
-    if [[ ! -e $work/is-made ]]; then
+    # What Debian's memcached depends on.
+    packages+=,adduser,lsb-base,perl,libevent-2.1-7,libsasl2-2,libssl3
+    if [[ $(cat "$work/is-made" 2>&1) != "$packages" ]]; then
         rm -rf "$work" && mkdir -p "$work"
         mmdebstrap --variant=apt --architectures=amd64 \
             --include=$packages,passwd,iproute2,iputils-ping,ethtool,irqbalance bookworm "$root"
-        touch "$work/is-made"
+        echo "$packages" >"$work/is-made"
     fi
     rm -rf "$root/test" "$work/disk"
     install -D -t "$root/test" tests/deploy/common.sh "$@"

@@ -16,7 +16,8 @@ use tessera_reactor::{Elastic, Options, PartitionMode, Priority, Scheduling, Ste
 use tessera_sim::Simulation;
 
 use crate::session::{Session, check};
-use crate::support::{Client, FORCED_TO_FLASH, Server, churning_servers};
+use crate::support::upgrading::Upgrading;
+use crate::support::{Client, FORCED_TO_FLASH, Server, churning_servers, driver_flags};
 
 const CONNECTIONS: usize = 5;
 const MAX_DEPTH: usize = 6;
@@ -107,34 +108,59 @@ fn simulate(mode: PartitionMode, is_lossy: bool, seed: u64) -> String {
     String::from_utf8(std::mem::take(&mut simulation.wire(wires[0]).replies)).unwrap()
 }
 
+#[test]
+fn across_upgrades() {
+    for backend in ["io-uring", "epoll"] {
+        let Some(driver) = driver_flags(backend, "linearizability across upgrades") else {
+            continue;
+        };
+        for flags in ["", FORCED_TO_FLASH].map(|flags| format!("{driver} {flags}")) {
+            let (upgrading, clock, mut upgrades) = (Upgrading::start(&flags), AtomicU64::new(0), 0);
+            while upgrades < 20 {
+                upgrading.server.connect().ask("flush_all");
+                let sessions = std::thread::scope(|threads| {
+                    let players = threads.spawn(|| play(&upgrading.server, &clock, false));
+                    while !players.is_finished() {
+                        upgrading.upgrade_to_shape(upgrades);
+                        upgrades += 1;
+                    }
+                    players.join().unwrap()
+                });
+                check(&sessions, &format!("{flags}, upgrade {upgrades}"));
+            }
+        }
+    }
+}
+
+fn play<'a>(server: &Server, clock: &'a AtomicU64, is_lossy: bool) -> Vec<Session<'a>> {
+    let play_one = move |seed| {
+        let (client, rng) =
+            (Client::connect(server.address(seed as usize)), &mut Rng::with_seed(seed));
+        let (mut session, buffer) = (Session::new(clock, 4000, is_lossy), &mut [0; 4096]);
+        while session.unsent > 0 {
+            let burst = 0..rng.usize(1..=MAX_DEPTH).min(session.unsent);
+            client.send(burst.map(|_| session.request(rng)).collect::<String>());
+            while session.in_flight() > 0 {
+                let count = client.stream().read(buffer).unwrap();
+                assert!(count > 0, "the server has closed");
+                session.hear(&buffer[..count]);
+            }
+        }
+        session
+    };
+    std::thread::scope(|threads| {
+        let players = (0..CONNECTIONS as u64).map(|seed| threads.spawn(move || play_one(seed)));
+        Vec::from_iter(players).into_iter().map(|player| player.join().unwrap()).collect()
+    })
+}
+
 fn over_sockets(driver: &str) {
     for (mode, is_lossy) in
         churning_servers().flat_map(|mode| [(mode.clone(), false), (mode, true)])
     {
         let flags = format!("{driver} -m 2 {mode}");
         let (server, clock) = (&Server::start_tunnelled(&flags), &AtomicU64::new(0));
-        let play = move |seed| {
-            let (client, rng) =
-                (Client::connect(server.address(seed as usize)), &mut Rng::with_seed(seed));
-            let (mut session, buffer) = (Session::new(clock, 4000, is_lossy), &mut [0; 4096]);
-            while session.unsent > 0 {
-                let burst = 0..rng.usize(1..=MAX_DEPTH).min(session.unsent);
-                client.send(burst.map(|_| session.request(rng)).collect::<String>());
-                while session.in_flight() > 0 {
-                    let count = client.stream().read(buffer).unwrap();
-                    assert!(count > 0, "the server has closed");
-                    session.hear(&buffer[..count]);
-                }
-            }
-            session
-        };
-        let sessions = std::thread::scope(|threads| {
-            let players = Vec::from_iter(
-                (0..CONNECTIONS as u64).map(|seed| threads.spawn(move || play(seed))),
-            );
-            Vec::from_iter(players.into_iter().map(|player| player.join().unwrap()))
-        });
-        check(&sessions, &format!("{mode}, lossy {is_lossy}"));
+        check(&play(server, clock, is_lossy), &format!("{mode}, lossy {is_lossy}"));
         let mut admin = server.connect();
         server.assert_churned(&flags, 10);
         let replica_reads: i64 = admin.by_reactor("copy_reads").iter().sum();

@@ -5,6 +5,7 @@
 mod client;
 mod packet;
 pub mod tls;
+pub mod upgrading;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;

@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use nix::sys::socket::{MsgFlags, send};
 use socket2::Socket;
-use tessera_reactor::Admission;
+use tessera_reactor::{Admission, ConnectionState};
 
 use crate::admission::{AcceptCounters, admit};
 use crate::listeners::{LISTENING_REACTOR, Remainder};
+use crate::socket_info::receive_source;
 use crate::tls::{Handshakers, TlsSlot};
 use crate::wakeup::Wakers;
 
@@ -65,6 +66,27 @@ impl Acceptor {
 
     pub(crate) fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.listeners.iter().map(|listener| listener.socket.as_fd())
+    }
+
+    pub(crate) fn tls_sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.listeners.iter().filter(|one| one.tls.is_some()).map(|one| one.socket.as_fd())
+    }
+
+    /// It may exceed `-c`, since closing a client is worse.
+    pub(crate) fn adopt(&mut self, stream: Socket, state: &ConnectionState) {
+        let is_plain = |&number: &usize| {
+            self.listeners
+                .iter()
+                .any(|listener| listener.number == number && listener.tls.is_none())
+        };
+        let Some(listener) = self.admission.find_listener(&state.listener).filter(is_plain) else {
+            return;
+        };
+        let peer = stream.peer_addr().ok().and_then(|address| address.as_socket());
+        let client = self.admission.register(stream.as_raw_fd() as u32, listener, peer);
+        let (source, now_ns) =
+            (receive_source(&stream, self.admission.receive_path()), self.wakers.now_ns());
+        self.wakers.wake_any(self.admission.adopt(client, Box::new(stream), state, source, now_ns));
     }
 
     pub(crate) fn accept_one(&mut self, index: usize, now_ns: u64) -> Remainder {

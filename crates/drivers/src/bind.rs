@@ -24,13 +24,20 @@ pub enum Presence {
 pub fn bind_tcp(address: SocketAddr, presence: Presence, backlog: i32) -> io::Result<Socket> {
     let socket = internet_socket(address, presence, Type::STREAM.nonblocking())?;
     socket.set_reuse_address(true)?;
-    // Connections inherit these three.
-    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    socket.set_tcp_nodelay(true)?;
-    socket.set_keepalive(true)?;
     socket.bind(&address.into())?;
-    socket.listen(backlog)?;
-    Ok(socket)
+    listen(&socket, backlog).map(|()| socket)
+}
+
+/// Also for a socket that another process has bound, and may be listening on.
+pub fn listen(socket: &Socket, backlog: i32) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    if !socket.local_addr()?.is_unix() {
+        // Connections inherit these three.
+        socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_keepalive(true)?;
+    }
+    socket.listen(backlog)
 }
 
 pub fn bind_udp(address: SocketAddr, presence: Presence) -> io::Result<UdpSocket> {

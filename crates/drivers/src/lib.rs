@@ -29,7 +29,7 @@ mod wakeup;
 
 pub use acceptor::{Acceptor, ListeningSocket};
 pub use admission::AcceptCounters;
-pub use bind::{Presence, bind_tcp, bind_udp, bind_unix, probe_port};
+pub use bind::{Presence, bind_tcp, bind_udp, bind_unix, listen, probe_port};
 pub use datagrams::DatagramSockets;
 pub use disk::Disk;
 pub use driver::{Backend, Driver};

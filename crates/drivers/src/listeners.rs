@@ -5,12 +5,12 @@
 //! them directly would keep their ports taken for a moment after the process had been killed.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use tessera_reactor::ReactorId;
+use tessera_reactor::{ConnectionState, ReactorId};
 
 use crate::acceptor::Acceptor;
 use crate::datagrams::DatagramSockets;
@@ -71,6 +71,36 @@ impl ListenerSet {
             drop(sockets);
             acceptor.close();
         }
+    }
+
+    /// Copies of all its sockets, for another process.
+    pub fn duplicate(&self) -> io::Result<Vec<OwnedFd>> {
+        let Sockets { acceptor, datagrams } = &*self.lock();
+        let streams = acceptor.iter().flat_map(Acceptor::sockets);
+        streams.chain(datagrams.sockets()).map(|socket| socket.try_clone_to_owned()).collect()
+    }
+
+    /// From now on, new TLS clients wait in the kernel for another process.
+    pub fn leave_tls(&self) {
+        let sockets = self.lock();
+        let tls = sockets.acceptor.iter().flat_map(Acceptor::tls_sockets);
+        // This fails only for a socket that has been left already.
+        tls.for_each(|socket| _ = self.epoll.delete(socket));
+    }
+
+    /// The same for all new clients and datagrams.
+    pub fn leave(&self) {
+        let Sockets { acceptor, datagrams } = &*self.lock();
+        let streams = acceptor.iter().flat_map(Acceptor::sockets);
+        streams.chain(datagrams.sockets()).for_each(|socket| _ = self.epoll.delete(socket));
+    }
+
+    /// Serves a connection that an earlier process has accepted. It is closed if its listener is
+    /// gone, or now has TLS.
+    pub fn adopt(&self, stream: OwnedFd, state: &ConnectionState) {
+        self.lock().acceptor.iter_mut().zip([stream]).for_each(|(acceptor, stream)| {
+            acceptor.adopt(stream.into(), state);
+        });
     }
 
     #[inline(never)]

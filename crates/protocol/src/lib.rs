@@ -10,6 +10,7 @@
 
 mod admin;
 mod binary;
+pub mod client;
 mod command;
 pub mod dump;
 mod encode;
@@ -18,6 +19,7 @@ mod meta;
 mod number;
 mod parser;
 mod reply;
+mod saved;
 mod style;
 mod text;
 pub mod udp;
@@ -31,4 +33,5 @@ pub use limits::{Limits, MAX_ECHO_BYTES, MAX_KEY_BYTES};
 pub use number::parse_counter;
 pub use parser::{Parser, Protocol, Request, Scratch, Step};
 pub use reply::{Error, Facts, Lease, Reply};
+pub use saved::SavedParser;
 pub use style::Style;

@@ -41,8 +41,12 @@ mod server;
 pub use admin::{Figures, Reading};
 pub use batch::ConnectionId;
 pub use buffers::Outbound;
-pub use frontend::{Cipher, Client, Datagrams, DirectReceive, Flow, Responder, SocketQueues};
-pub use handles::{Admission, ControlHandle};
+pub use frontend::{
+    Cipher, Client, ConnectionState, Datagrams, Departure, DirectReceive, Flow, Responder,
+    SocketQueues,
+};
+pub use handles::{Admission, ControlHandle, Receipt, WarmingHandle};
+pub use message::HandoverStep;
 pub use reactor::{Reactor, Rest};
 pub use server::{ReactorBuilder, build, take_contents};
 pub use shard::JOBS_PER_LOCKING;
@@ -53,7 +57,7 @@ pub use shared::{
 pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
-pub use tessera_store::{Contents, Eviction};
+pub use tessera_store::{Contents, Eviction, Expiry, Incoming, Marks, Shipment, WarmingState};
 pub use turn::{Action, DiskOperation, Durations, Histogram, Socket};
 pub use work::Work;
 

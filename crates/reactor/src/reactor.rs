@@ -21,7 +21,7 @@ use crate::balance::{self, Balance, MoveStep};
 use crate::batch::ConnectionId;
 use crate::buffers::Outbound;
 use crate::frontend::{self, Clients, DirectReceive, Downstream, Frontend, SocketQueues, Wait};
-use crate::message::ControlMessage;
+use crate::message::{ControlMessage, HandoverStep};
 use crate::router::{Mesh, Router, Submitter};
 use crate::shard::{Allocator, Recache, Shard};
 use crate::shared::{ReceivePath, Shared};
@@ -243,7 +243,7 @@ impl Reactor {
 
     #[inline(never)]
     fn dispatch(&mut self, message: ControlMessage) {
-        let Self { turn, frontend, router, shard, balance, admin, idler, .. } = self;
+        let Self { shared, turn, frontend, router, shard, balance, admin, idler, .. } = self;
         turn.record_activity(Activity::Local);
         match message {
             ControlMessage::Frontend(message) => {
@@ -260,6 +260,20 @@ impl Reactor {
             }
             ControlMessage::Admin(message) => admin
                 .receive(message, &mut Scope { clients: frontend.clients(), router, shard, turn }),
+            ControlMessage::Handover(step, answers) => {
+                // If the process has stopped listening, it is about to exit.
+                _ = answers.send(match step {
+                    HandoverStep::CloseTls => frontend.close_tls(turn),
+                    HandoverStep::Freeze(departures) => {
+                        frontend.freeze(departures, turn)
+                            && router.is_idle(shared.options.reactors())
+                    }
+                    HandoverStep::Surrender(partitions) => {
+                        shard.surrender(turn, |id, partition| _ = partitions.send((id, partition)));
+                        true
+                    }
+                });
+            }
             ControlMessage::Steering { mode, spin_us } => {
                 idler.set_mode(mode, spin_us);
                 balance.set_steering(mode, shard, turn);

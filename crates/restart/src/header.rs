@@ -3,6 +3,8 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
+use tessera_store::Contents;
+
 use crate::frame::{self, Frames, ReadAt, field};
 use crate::{Clocks, LoadError};
 
@@ -26,6 +28,16 @@ pub(crate) struct FileHeader {
 }
 
 impl FileHeader {
+    pub fn of(contents: &Contents, clocks: Clocks) -> Self {
+        let flash = contents.pool.flash().map(|flash| flash.save());
+        Self {
+            clocks,
+            cas_limit: contents.cas_limit(),
+            pending_flush: contents.pending_flush,
+            flash,
+        }
+    }
+
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let Clocks { cache, wall, uptime, boot_id } = self.clocks;
         let mut body = Vec::new();

@@ -14,6 +14,7 @@ mod load;
 mod record;
 mod restorer;
 mod save;
+mod stream;
 mod workers;
 
 pub use clocks::Clocks;
@@ -21,4 +22,5 @@ pub use error::LoadError;
 pub use frame::ReadAt;
 pub use load::{Destination, Loaded, load};
 pub use save::save;
+pub use stream::{Exporter, Importer};
 pub use workers::Workers;

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::num::NonZeroU64;
 
 use tessera_flash::Location;
-use tessera_store::{Blob, EvictionState, Expiry, Item, Marks, NewItem, Queue};
+use tessera_store::{Blob, EvictionState, Expiry, Incoming, Item, Marks, NewItem, Queue};
 
 use crate::LoadError;
 use crate::clocks::ClockOffset;
@@ -90,6 +90,12 @@ impl SavedItem {
             marks: marks.fold(Marks::default(), Marks::with),
             eviction: EvictionState { queue, hits, used_at: clock_offset.apply(used_at) },
         })
+    }
+
+    #[inline]
+    pub fn incoming(&self) -> Incoming {
+        let Self { value_bytes, is_stub, flags, expiry, marks, cas, eviction, .. } = *self;
+        Incoming { value_bytes, is_stub, flags, expiry, marks, cas, eviction: Some(eviction) }
     }
 
     #[inline]

@@ -22,9 +22,7 @@ pub fn save(
     out: &mut (impl Write + Send),
     workers: &Workers<'_>,
 ) -> io::Result<u64> {
-    let (cas_limit, pending_flush) = (contents.cas_limit(), contents.pending_flush);
-    let flash = contents.pool.flash().map(|flash| flash.save());
-    FileHeader { clocks, cas_limit, pending_flush, flash }.write(out)?;
+    FileHeader::of(contents, clocks).write(out)?;
     let now = contents.pool.now(clocks.unix_seconds());
     let expected: u64 = contents.partitions.iter().map(|one| one.counts().total().items).sum();
     // A partition may be sent to a thread, but not shared with it.
@@ -35,7 +33,7 @@ pub fn save(
         let work = |worker| {
             let own = Vec::from_iter(partitions.iter().skip(worker).step_by(threads).map(lock));
             let mut writer = FrameWriter { out: &out, saved: &saved, body: Vec::new(), items: 0 };
-            for queue in [Queue::Cold, Queue::Main, Queue::Probation] {
+            for queue in Queue::OLDEST_FIRST {
                 writer.add_all(own.iter().map(|one| &***one), queue, has_hits, now)?;
             }
             writer.end_frame(None)

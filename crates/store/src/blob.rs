@@ -194,6 +194,13 @@ impl ValueBuilder {
         self.data.len += bytes;
     }
 
+    /// The bytes that it has so far.
+    pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+        let (len, block_bytes) = (self.data.len, self.data.pool.block_bytes());
+        let filled = self.data.blocks.iter().zip((0..len).step_by(block_bytes));
+        filled.map(move |(block, at)| &block[..block_bytes.min(len - at)]).chain([&self.tail[..]])
+    }
+
     pub fn blob_bytes_to_come(&self) -> usize {
         self.blob_bytes - self.data.len
     }

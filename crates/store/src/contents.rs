@@ -36,6 +36,16 @@ pub struct EvictionState {
     pub used_at: u32,
 }
 
+impl EvictionState {
+    #[inline]
+    pub(crate) fn of(item: Item<'_>, queue: Queue, now: Now) -> Self {
+        let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
+        // A smaller cache should keep these too, though their reads have come too soon to count.
+        let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
+        Self { queue, hits: item.head.header.hits().max(was_read.into()), used_at }
+    }
+}
+
 impl Contents {
     /// With a partition for each of `nodes`.
     pub fn empty(pool: Arc<Pool>, hasher: Hasher, nodes: Vec<Node>) -> Self {
@@ -76,21 +86,8 @@ impl Partition {
         now: Now,
     ) -> impl Iterator<Item = (Item<'_>, EvictionState)> {
         let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
-        items.filter(move |item| Liveness::of(item.head, now, &self.pool).is_live()).map(
-            move |item| {
-                let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
-                // A smaller cache should keep these too, though their reads have come too soon to count.
-                let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
-                (
-                    item,
-                    EvictionState {
-                        queue,
-                        hits: item.head.header.hits().max(was_read.into()),
-                        used_at,
-                    },
-                )
-            },
-        )
+        let live = items.filter(move |item| Liveness::of(item.head, now, &self.pool).is_live());
+        live.map(move |item| (item, EvictionState::of(item, queue, now)))
     }
 
     /// Stores an item at the young end of its queue, as it was in another cache.

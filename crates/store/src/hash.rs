@@ -42,7 +42,7 @@ impl PartitionId {
 
 /// From the top: 16 bits for the partition, 24 for the index page, 8 for telling ghosts apart,
 /// 8 for the tag and 8 for the bucket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KeyHash(u64);
 
 impl KeyHash {

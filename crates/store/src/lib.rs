@@ -32,6 +32,7 @@ mod scan;
 mod summary;
 mod supply;
 mod transit;
+mod warming;
 
 pub use blob::{Blob, ValueBuilder};
 pub use contents::{Contents, EvictionState};
@@ -51,3 +52,4 @@ pub use replica::Replica;
 pub use scan::Cursor;
 pub use summary::{EvictionSummary, ReclaimSource};
 pub use supply::{prefer_node, use_block_cache};
+pub use warming::{Incoming, Intent, Presence, Shipment, Warming, WarmingState};

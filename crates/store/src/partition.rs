@@ -19,6 +19,7 @@ use crate::pool::{Now, Pool};
 use crate::quota::PartitionQuota;
 use crate::record::{Expiry, Head, Marks};
 use crate::replica::ReplicaTracker;
+use crate::warming::{Ledger, WarmingState};
 
 /// Beyond this, the CPU's own prefetcher takes over.
 const MAX_PREFETCH_BYTES: usize = 8 * CACHE_LINE_BYTES;
@@ -42,6 +43,8 @@ pub struct Partition {
     pub(crate) feedback: Feedback,
     /// What its items count for, if the cache must not evict.
     pub(crate) quota: PartitionQuota,
+    /// Only while the cache is warming.
+    pub(crate) ledger: Option<Box<Ledger>>,
     /// Serial numbers start at the partition's own number and rise by the number of partitions, so
     /// no two partitions share one.
     pub(crate) next_serial: u64,
@@ -82,6 +85,7 @@ impl Partition {
             protection: Protection::default(),
             feedback: Feedback::default(),
             quota: PartitionQuota::new(id),
+            ledger: None,
             next_serial: u64::from(id.0) + 1,
             serial_step: partitions.get().into(),
             recent_record_bytes: 0,
@@ -91,6 +95,11 @@ impl Partition {
 
     /// Drops every item at once. Their memory returns through [`Self::run_maintenance`].
     pub fn flush(&mut self) {
+        self.pool.warming.end(WarmingState::Flushed);
+        self.drop_items();
+    }
+
+    pub(crate) fn drop_items(&mut self) {
         if !self.holds_memory() {
             return;
         }
@@ -150,6 +159,9 @@ impl Partition {
         now: Now,
     ) -> usize {
         self.replicas.invalidate(hash);
+        if self.ledger.is_some() {
+            self.record_removal(hash, address);
+        }
         let evicted_from = (cause == RemovalCause::Evicted).then(|| self.log.queue_of(address));
         let evicted_from = evicted_from.filter(|&queue| queue != Queue::Cold);
         evicted_from.inspect(|&queue| self.feedback.add_eviction(queue));

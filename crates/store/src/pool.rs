@@ -13,6 +13,7 @@ use crate::eviction::SharedEviction;
 use crate::quota::Quota;
 use crate::supply::{Supply, prefer_node};
 use crate::transit::Transit;
+use crate::warming::Warming;
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
 /// A block is the unit of eviction and of index growth, so this bounds the longest step.
@@ -100,6 +101,7 @@ pub struct Pool {
     pub(crate) flash: Option<Arc<Flash>>,
     /// In the cold queues of all partitions.
     pub(crate) cold_blocks: CachePadded<AtomicUsize>,
+    pub(crate) warming: CachePadded<Warming>,
 }
 
 #[derive(Default)]
@@ -145,6 +147,7 @@ impl Pool {
             replicas: CachePadded::default(),
             flash,
             cold_blocks: CachePadded::default(),
+            warming: CachePadded::default(),
         };
         pool.set_limit(options.limit_bytes);
         pool
@@ -216,6 +219,13 @@ impl Pool {
         let surplus = self.supply.held_blocks().saturating_sub(capacity.max(used));
         self.supply.discard(surplus.min(DISCARDS_PER_STEP));
         capacity > limit || surplus > DISCARDS_PER_STEP
+    }
+
+    /// For a cache that will take no more items: gives some of its free memory back to the kernel.
+    pub fn discard_free_blocks(&self) {
+        const MOST_BYTES: usize = 4 << 20;
+        let free_blocks = self.supply.held_blocks().saturating_sub(self.used_blocks());
+        self.supply.discard(free_blocks.min(MOST_BYTES / self.block_bytes));
     }
 
     /// Whether the capacity is what the limit says, and no block beyond it is held.

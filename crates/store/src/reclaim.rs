@@ -111,7 +111,7 @@ impl Partition {
     /// One step of that work. Returns the bytes gained.
     pub fn run_maintenance(&mut self, now: Now) -> usize {
         if self.index.len() == 0 {
-            self.flush();
+            self.drop_items();
         }
         if !self.garbage.is_empty() {
             self.release_garbage()
@@ -326,7 +326,7 @@ impl Partition {
         }
     }
 
-    fn hash_and_prefetch(
+    pub(crate) fn hash_and_prefetch(
         &self,
         records: &[Address],
         hashes: &mut ArrayVec<KeyHash, MAX_RECORDS_PER_BLOCK>,

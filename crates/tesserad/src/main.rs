@@ -20,7 +20,7 @@ use tessera_host::Failure;
 use crate::cli::{Invocation, Task};
 use crate::os::logging;
 use crate::plan::Plan;
-use crate::tools::{check_config, doctor, isolate, print, reload};
+use crate::tools::{check_config, doctor, isolate, print, request};
 
 fn main() -> ExitCode {
     match cli::parse(std::env::args_os()) {
@@ -35,14 +35,17 @@ fn main() -> ExitCode {
 
 fn perform(Invocation { task, command_line }: Invocation) -> Result<ExitCode, Failure> {
     match task {
-        Task::Serve => run::serve(Plan::new(command_line)?)?,
+        Task::Serve => run::serve(command_line)?,
         Task::Doctor { as_json } => return doctor::run(Plan::checked(command_line), as_json),
         Task::Isolate(command) => return isolate::run(&command),
-        Task::Reload(server) => print(&format!("{}\n", reload::send(server)?))?,
+        Task::Reload(server) => print(&format!("{}\n", request::reload(server)?))?,
+        Task::Upgrade(server) => print(&format!("{}\n", request::upgrade(server)?))?,
         Task::Generate(folder) => cli::generate_manuals(&folder)
             .map_err(Failure::system(format_args!("cannot write in {}", folder.display())))?,
         Task::PrintLicence => print(include_str!("../../../LICENSE"))?,
-        Task::PrintConfig => print(&config::to_toml(&Plan::new(command_line)?.config))?,
+        Task::PrintConfig { only_changed } => {
+            print(&config::to_toml(&Plan::new(command_line)?.config, only_changed))?;
+        }
         Task::CheckConfig => check_config::run(&Plan::checked(command_line)?)?,
     }
     Ok(ExitCode::SUCCESS)

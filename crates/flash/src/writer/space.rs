@@ -31,7 +31,8 @@ pub(crate) struct Space {
     /// The full segment that is being compacted.
     pub victim: Option<Filled>,
     pub next_sequence: u32,
-    /// While a restart file is loaded, nobody knows yet what is live in the full segments.
+    /// While items come from a restart file, or pass between processes, nobody knows what is live
+    /// in the full segments.
     pub is_loading: bool,
 }
 
@@ -110,6 +111,10 @@ impl Space {
 
     pub fn finish_compaction(&mut self, flash: &Flash) {
         let victim = self.victim.take().expect("a compaction has its victim until it finishes");
+        if self.is_loading {
+            // Its items may have left for another process before they were rescued.
+            return self.full.push_front(victim);
+        }
         reclaim(victim.id, flash);
         self.free.push_back(victim.id.slot);
         self.review(flash);

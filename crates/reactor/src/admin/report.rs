@@ -24,6 +24,7 @@ pub struct Reading {
     pub general: Figures,
     pub reactors: Vec<Figures>,
     pub durations: Durations,
+    pub warm_state: &'static str,
 }
 
 pub(super) struct Report<'a> {
@@ -75,6 +76,7 @@ impl<'a> Report<'a> {
             general: general.chain([("total_malloced", self.used_bytes() as i64)]).collect(),
             reactors: self.snapshots.iter().map(|one| self.reactor_figures(one)).collect(),
             durations,
+            warm_state: self.shared.pool.warming().state().name(),
         }
     }
 
@@ -85,6 +87,7 @@ impl<'a> Report<'a> {
         out.stat("time", WallClock::read(&**process).at(self.clock.unix_seconds));
         out.stat("version", VERSION);
         out.stat("pointer_size", usize::BITS);
+        out.stat("warm_state", self.shared.pool.warming().state().name());
         for (name, time) in ["rusage_user", "rusage_system"].into_iter().zip(process.cpu_time()) {
             out.stat(name, format_args!("{}.{:06}", time.as_secs(), time.subsec_micros()));
         }
@@ -105,6 +108,9 @@ impl<'a> Report<'a> {
             ("rejected_connections", connection_counts.rejected.load(Relaxed)),
             ("connection_structures", connections.max(slots as u64)),
             ("stalled_kicks", count(Counter::StalledKicks)),
+            ("warm_source_items", pool.warming().source_items.load(Relaxed)),
+            ("warm_items", pool.warming().stored_items.load(Relaxed)),
+            ("warm_fetches", pool.warming().awaited_keys.load(Relaxed)),
             ("cmd_get", total(ClassCounter::GetHits) + cache(CacheCounter::GetMisses)),
             ("cmd_set", total(ClassCounter::CmdSet)),
             ("cmd_flush", count(Counter::CmdFlush)),

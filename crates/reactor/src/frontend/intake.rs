@@ -214,6 +214,9 @@ fn take_any(
             let hash = shared.hasher.hash(command.key);
             downstream.submitter().submit(id, command, hash, connections, turn)?
         }
+        Request::ValueStart { command, value_bytes } => {
+            uploads::begin(id, (command, &input[..step.consumed]), value_bytes, connections, turn);
+        }
         other => take_other(id, other, &mut step.next, connections, downstream, turn)?,
     }
     let connection = &mut connections[id];
@@ -232,7 +235,7 @@ fn take_other(
     turn: &mut Turn,
 ) -> Result<(), Wait> {
     match request {
-        Request::Command(_) => unreachable!("take_any keeps commands on the short path"),
+        Request::Command(_) | Request::ValueStart { .. } => unreachable!("take_any keeps these"),
         Request::Skipped => Ok(()),
         Request::Answered(reply, style) => connections.answer_now(id, reply, style),
         Request::AnsweredWith(line, style) => connections.answer_with_line(id, line, style),
@@ -260,10 +263,6 @@ fn take_other(
             connections[id].close_reason =
                 if is_error { CloseReason::Error } else { CloseReason::Normal };
             Err(Wait::Forever)
-        }
-        Request::ValueStart { command, value_bytes } => {
-            uploads::begin(id, command, value_bytes, connections, turn);
-            Ok(())
         }
         Request::ValuePart(part) => {
             uploads::append(id, part, connections, downstream.allocator(), turn)

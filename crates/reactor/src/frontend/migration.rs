@@ -4,11 +4,13 @@
 //! and sent. Then the driver gives its socket up, and one control message carries both. So nothing
 //! is in flight across a move.
 
+use crossbeam::channel::Sender;
 use tessera_steering::{Mailboxes, ReactorId};
 
 use super::connection::{
     Cipher, Connection, Connections, SocketState, TlsTransport, Transport, Usage, Wait,
 };
+use super::handover::{self, ConnectionState, Departure};
 use super::usage::UsageMeter;
 use super::{Client, Message};
 use crate::batch::ConnectionId;
@@ -46,6 +48,21 @@ impl ArrivingConnection {
             cipher.map(|cipher| Box::new(Transport::Tls(TlsTransport::new(cipher))));
         Self { connection, socket, arrival: Arrival::New }
     }
+
+    /// Goes on where another process has stopped. `None` if that is not allowed.
+    pub fn resuming(mut self, state: &ConnectionState, options: &Options) -> Option<Self> {
+        let connection = &mut self.connection;
+        connection.parser = state.parser(connection.parser, options)?;
+        if !state.input.is_empty() {
+            connection.unparsed.get_or_insert_default().extend(&state.input);
+            connection.wait = Wait::Migration;
+        }
+        Some(self)
+    }
+
+    pub fn client(&mut self) -> &mut Client {
+        self.connection.client.as_mut().expect("only a datagram has no client")
+    }
 }
 
 pub(super) fn open(
@@ -82,6 +99,8 @@ pub(super) fn open(
 pub(super) struct Migrations {
     under_way: Vec<Migration>,
     mailboxes: Mailboxes<Message>,
+    /// Once another process takes over, all connections go there, however long that takes.
+    departures: Option<Sender<Departure>>,
 }
 
 struct Migration {
@@ -103,7 +122,7 @@ enum MigrationState {
 
 impl Migrations {
     pub fn new(mailboxes: Mailboxes<Message>) -> Self {
-        Self { under_way: Vec::new(), mailboxes }
+        Self { under_way: Vec::new(), mailboxes, departures: None }
     }
 
     #[inline]
@@ -126,6 +145,38 @@ impl Migrations {
         self.under_way.push(Migration { id, to, arrival, deadline_ns, state });
     }
 
+    pub fn evacuate(&mut self, to: Sender<Departure>, connections: &mut Connections, turn: &Turn) {
+        if self.departures.replace(to).is_some() {
+            return;
+        }
+        self.under_way.retain(|migration| {
+            matches!(migration.state, MigrationState::Detaching | MigrationState::Detached(_))
+        });
+        for id in connections.open_ids() {
+            self.pass_on_if_evacuating(id, connections, turn);
+        }
+    }
+
+    /// For a connection that is not migrating.
+    pub fn pass_on_if_evacuating(
+        &mut self,
+        id: ConnectionId,
+        connections: &mut Connections,
+        turn: &Turn,
+    ) {
+        if self.departures.is_none() {
+            return;
+        }
+        if handover::can_depart(&connections[id]) {
+            connections.wait_instead(id, Wait::Migration);
+            let (to, arrival, state) = (turn.id(), Arrival::Moved, MigrationState::Starting);
+            self.under_way.push(Migration { id, to, arrival, deadline_ns: u64::MAX, state });
+        } else {
+            connections.stop_parsing(id);
+            connections.touch(id);
+        }
+    }
+
     pub fn detached(&mut self, id: ConnectionId, socket: Socket) {
         let migration = self.under_way.iter_mut().find(|migration| migration.id == id);
         migration.expect("only a migrating connection is detached").state =
@@ -134,8 +185,8 @@ impl Migrations {
 
     #[cold]
     pub fn advance(&mut self, connections: &mut Connections, turn: &mut Turn) {
-        self.under_way
-            .retain_mut(|migration| migration.advance(&self.mailboxes, connections, turn));
+        let ways = (&self.mailboxes, self.departures.as_ref());
+        self.under_way.retain_mut(|migration| migration.advance(ways, connections, turn));
     }
 
     #[inline]
@@ -153,7 +204,7 @@ impl Migration {
     /// False once the migration has ended, either way.
     fn advance(
         &mut self,
-        mailboxes: &Mailboxes<Message>,
+        (mailboxes, departures): (&Mailboxes<Message>, Option<&Sender<Departure>>),
         connections: &mut Connections,
         turn: &mut Turn,
     ) -> bool {
@@ -179,6 +230,13 @@ impl Migration {
             }
             MigrationState::Detached(socket) if !connections[id].is_touched => {
                 let connection = Box::new(connections.remove(id));
+                if let Some(departures) = departures {
+                    let departure =
+                        Departure::new(&connection, socket, &connections.shared.options);
+                    // If nobody takes it, it is closed.
+                    departure.into_iter().for_each(|departure| _ = departures.send(departure));
+                    return false;
+                }
                 let arriving = ArrivingConnection { connection, socket, arrival: self.arrival };
                 turn.post(mailboxes, self.to, Message::Connection(arriving));
                 return false;

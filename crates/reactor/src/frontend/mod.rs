@@ -7,6 +7,7 @@
 mod client;
 mod connection;
 mod flash_reads;
+mod handover;
 mod idle_timeout;
 mod intake;
 mod migration;
@@ -21,6 +22,7 @@ mod views;
 use std::io::{self, IoSliceMut};
 use std::sync::Arc;
 
+use crossbeam::channel::Sender;
 use tessera_flash::Io;
 use tessera_protocol::{Admin, Style};
 use tessera_steering::{Activity, Mailboxes, Priority};
@@ -30,6 +32,7 @@ pub(crate) use self::connection::Wait;
 pub use self::connection::{Cipher, Datagrams, Flow, Responder, SocketQueues};
 use self::connection::{CipherFailed, Connections, SocketState};
 use self::flash_reads::FlashReads;
+pub use self::handover::{ConnectionState, Departure};
 use self::migration::Migrations;
 pub(crate) use self::migration::{Arrival, ArrivingConnection};
 pub(crate) use self::sockets::Phase;
@@ -139,6 +142,17 @@ impl Frontend {
                 }
             }
         }
+    }
+
+    /// See `HandoverStep::CloseTls`.
+    pub fn close_tls(&mut self, turn: &mut Turn) -> bool {
+        handover::close_tls(&mut self.connections, turn)
+    }
+
+    /// From now on, every connection leaves for `departures`. True if no datagram is being served.
+    pub fn freeze(&mut self, departures: Sender<Departure>, turn: &Turn) -> bool {
+        self.migrations.evacuate(departures, &mut self.connections, turn);
+        self.connections.iter_mut().all(|(_, connection)| connection.socket != SocketState::None)
     }
 
     /// Closes the clients that are stuck while they hold memory that others need.
@@ -253,6 +267,7 @@ impl Frontend {
     ) {
         let (id, arrival) = migration::open(arriving, &mut self.connections, &self.usage, turn);
         self.end_input_if_draining(id, turn);
+        self.migrations.pass_on_if_evacuating(id, &mut self.connections, turn);
         if arrival == Arrival::New && self.connections[id].transport.is_some() {
             // Requests may have come with the end of the handshake.
             self.received_ciphertext(id, &[], downstream, turn);

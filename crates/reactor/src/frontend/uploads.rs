@@ -37,7 +37,7 @@ pub(super) struct Placed {
 
 pub(super) fn begin(
     id: ConnectionId,
-    command: Command<'_>,
+    command: (Command<'_>, &[u8]),
     value_bytes: usize,
     connections: &mut Connections,
     turn: &Turn,

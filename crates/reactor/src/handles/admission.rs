@@ -9,7 +9,9 @@ use tessera_protocol::{Error, Reply, Style};
 use tessera_steering::ReactorId;
 
 use super::ControlHandle;
-use crate::frontend::{ArrivingConnection, ArrivingDatagram, Cipher, Client, Message, Responder};
+use crate::frontend::{
+    ArrivingConnection, ArrivingDatagram, Cipher, Client, ConnectionState, Message, Responder,
+};
 use crate::message::ControlMessage;
 use crate::shared::{Placement, ReceivePath};
 use crate::turn::Socket;
@@ -58,18 +60,37 @@ impl Admission {
     #[must_use]
     pub fn admit(
         &mut self,
-        mut client: Client,
+        client: Client,
         socket: Socket,
         cipher: Option<Box<dyn Cipher>>,
         received_on: Option<u32>,
         now_ns: u64,
     ) -> Option<ReactorId> {
-        let pin = self.control.shared.options.listeners[client.listener].pin;
-        let reactor = pin.unwrap_or_else(|| self.place(&mut client.placement, received_on, now_ns));
-        let shared = &self.control.shared;
-        shared.load_table.assign(&mut client.placement, Some(reactor));
-        let arriving = ArrivingConnection::new(&shared.options, client, socket, cipher);
-        self.control.post(reactor, ControlMessage::Frontend(Message::Connection(arriving)))
+        let arriving =
+            ArrivingConnection::new(&self.control.shared.options, client, socket, cipher);
+        self.pass_on(arriving, received_on, now_ns)
+    }
+
+    /// The same for a connection that an earlier process has served. It is closed if it cannot go
+    /// on here.
+    #[must_use]
+    pub fn adopt(
+        &mut self,
+        client: Client,
+        socket: Socket,
+        state: &ConnectionState,
+        received_on: Option<u32>,
+        now_ns: u64,
+    ) -> Option<ReactorId> {
+        let options = &self.control.shared.options;
+        let arriving =
+            ArrivingConnection::new(options, client, socket, None).resuming(state, options)?;
+        self.pass_on(arriving, received_on, now_ns)
+    }
+
+    /// The index of the listener with that name.
+    pub fn find_listener(&self, name: &str) -> Option<usize> {
+        self.control.shared.options.listeners.iter().position(|listener| listener.name == name)
     }
 
     /// A datagram that is no whole request is dropped, and `responder` with it. The caller bounds
@@ -100,6 +121,19 @@ impl Admission {
     /// For a thread of its own, which then spares the reactors the page faults of a growing cache.
     pub fn keep_memory_warm(&self) -> ! {
         self.control.shared.pool.run_prefaulter()
+    }
+
+    fn pass_on(
+        &mut self,
+        mut arriving: ArrivingConnection,
+        received_on: Option<u32>,
+        now_ns: u64,
+    ) -> Option<ReactorId> {
+        let client = arriving.client();
+        let pin = self.control.shared.options.listeners[client.listener].pin;
+        let reactor = pin.unwrap_or_else(|| self.place(&mut client.placement, received_on, now_ns));
+        self.control.shared.load_table.assign(&mut client.placement, Some(reactor));
+        self.control.post(reactor, ControlMessage::Frontend(Message::Connection(arriving)))
     }
 
     fn place(

@@ -110,7 +110,7 @@ impl ControlHandle {
         self.mailboxes.post(to, message, &self.shared.doorbells)
     }
 
-    fn post_to_all(&self, message: impl Fn() -> ControlMessage) -> Vec<ReactorId> {
+    pub(super) fn post_to_all(&self, message: impl Fn() -> ControlMessage) -> Vec<ReactorId> {
         self.reactors().filter_map(|one| self.post(one, message())).collect()
     }
 

@@ -4,6 +4,9 @@
 
 mod admission;
 mod control;
+mod handover;
+mod warming;
 
 pub use self::admission::Admission;
 pub use self::control::ControlHandle;
+pub use self::warming::{Receipt, WarmingHandle};

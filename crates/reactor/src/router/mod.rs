@@ -330,6 +330,12 @@ impl Router {
         self.pause.iter().flatten().all(|&watermark| self.lanes.is_answered(watermark))
     }
 
+    /// Whether every request that this reactor has taken has been executed.
+    pub fn is_idle(&self, reactors: u16) -> bool {
+        let mut under_way = (0..reactors).flat_map(|one| self.lanes.watermarks(ReactorId(one)));
+        under_way.all(|watermark| self.lanes.is_answered(watermark))
+    }
+
     /// Ends the pause. `owners` has the new owner of each paused partition.
     pub fn resume(
         &mut self,

@@ -65,7 +65,7 @@ impl Cache {
     ) -> (usize, Result<(), Interruption>) {
         let now = self.catch_up(turn);
         let Self { shared, table, executor, observer, lookahead } = self;
-        Execution { shared, lookahead, executor, observer, origin, now }
+        Execution { shared, lookahead, executor, observer, reactor: turn.id(), origin, now }
             .run_all(table, requests, sink)
     }
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use tessera_protocol::Reply;
+use tessera_protocol::{Operation, Reply, Store, StoreMode};
 use tessera_steering::ReactorId;
-use tessera_store::{Liveness, Lookahead, Now};
+use tessera_store::{Intent, Liveness, Lookahead, Now, Presence};
 
 use super::observer::{Before, Observer};
 use super::operations::{Executor, Interruption};
@@ -22,6 +22,7 @@ pub(super) struct Execution<'a> {
     pub lookahead: &'a mut Lookahead,
     pub executor: &'a mut Executor,
     pub observer: &'a mut Observer,
+    pub reactor: ReactorId,
     pub origin: ReactorId,
     pub now: Now,
 }
@@ -56,14 +57,58 @@ impl Execution<'_> {
         &mut self,
         partitions: &mut Slots,
         requests: &Requests,
-        numbers: Range<usize>,
+        mut numbers: Range<usize>,
         sink: &mut impl ReplySink,
     ) -> Progress {
+        if self.shared.pool.warming().is_running() {
+            numbers.end = self.first_unknown(partitions, requests, numbers.clone());
+            if numbers.is_empty() {
+                return (0, Err(Interruption::NeedsSource));
+            }
+        }
         if self.observer.is_active() {
             self.observed(partitions, requests, numbers, sink)
         } else {
             self.prefetching(partitions, requests, numbers, sink)
         }
+    }
+
+    /// While the cache is warming: the first job that has to wait for the source, or the end. All
+    /// unknown keys are asked for at once.
+    #[cold]
+    fn first_unknown(
+        &self,
+        partitions: &mut Slots,
+        requests: &Requests,
+        numbers: Range<usize>,
+    ) -> usize {
+        let mut first = numbers.end;
+        for number in numbers {
+            let Some(partition) = &mut partitions[requests.jobs[number].partition.index()] else {
+                // The run stops there anyway.
+                break;
+            };
+            let (job, is_next) = (requests.view(number), number < first);
+            let intent = match job.operation {
+                Operation::Store(Store { mode: StoreMode::Set, .. }) => continue,
+                Operation::Refused { store, .. } => {
+                    if is_next && store.is_some_and(|store| store.drops_old_if_refused) {
+                        partition.void_at_source(job.key, self.now);
+                    }
+                    continue;
+                }
+                Operation::Delete(_) if is_next => Intent::Remove,
+                _ => Intent::Use,
+            };
+            let presence = partition.check_presence(job.key, intent, self.reactor.0, self.now);
+            if presence == Presence::Unknown {
+                self.shared.wanted_keys.add(job.key.bytes);
+            }
+            if presence != Presence::Known {
+                first = first.min(number);
+            }
+        }
+        first
     }
 
     /// Runs as many jobs from `first` on as it gets the locks for at once.

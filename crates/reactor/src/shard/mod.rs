@@ -6,6 +6,7 @@ mod cache;
 mod counters;
 mod execution;
 mod flash;
+mod installer;
 mod lending;
 mod load;
 mod observer;
@@ -27,6 +28,8 @@ use self::cache::Cache;
 pub(crate) use self::counters::{CacheCounter, CacheCounters, ClassCounter};
 use self::flash::FlashWork;
 pub(crate) use self::flash::Recache;
+use self::installer::Installer;
+pub(crate) use self::installer::Parcel;
 use self::lending::Lending;
 use self::load::PartitionLoad;
 pub(crate) use self::observer::PrefixCounts;
@@ -44,6 +47,7 @@ use crate::turn::{Counter, DiskOperation, Due, Turn};
 pub(crate) enum Message {
     Reclaimer(reclaimer::Message),
     Flash(flash::Message),
+    Install(Parcel),
 }
 
 const HAS_FLASH: &str = "only a server with flash gets here";
@@ -53,6 +57,7 @@ pub(crate) struct Shard {
     lending: Lending,
     reclaimer: Reclaimer,
     flash: Option<Box<FlashWork>>,
+    installer: Installer,
     /// `None` if partitions never move.
     load: Option<PartitionLoad>,
     needs_maintenance: bool,
@@ -82,6 +87,7 @@ impl Shard {
             reclaimer: Reclaimer::new(Arc::clone(shared), id, mailboxes.of(Message::Reclaimer)),
             flash: (shared.pool.flash())
                 .map(|flash| FlashWork::new(flash, &mailboxes.of(Message::Flash)).into()),
+            installer: Installer::new(mailboxes.of(Message::Install)),
             load: PartitionLoad::new(&shared.options, id),
             // Peers must learn what a cache that was loaded from a file has to evict.
             needs_maintenance: shared.pool.used_blocks() > 0,
@@ -97,13 +103,20 @@ impl Shard {
         self.schedule_maintenance();
         self.flash.iter().for_each(|flash| flash.begin_second(turn));
         let now = self.cache.catch_up(turn);
-        self.cache.table.each(now, |partition| partition.review_replicas(now));
+        self.cache.table.each(now, |partition| {
+            partition.review_replicas(now);
+            partition.review_warming();
+        });
     }
 
     pub fn receive(&mut self, message: Message, turn: &mut Turn) {
         match message {
             Message::Reclaimer(message) => self.reclaimer.receive(message, &mut self.cache, turn),
             Message::Flash(message) => self.flash.as_mut().expect(HAS_FLASH).receive(message),
+            Message::Install(parcel) => {
+                self.installer.receive(parcel, &self.cache, turn);
+                self.schedule_maintenance();
+            }
         }
     }
 
@@ -126,8 +139,9 @@ impl Shard {
     #[inline]
     pub fn run_maintenance(&mut self, turn: &mut Turn) {
         if self.needs_maintenance {
-            let has_swept = self.cache.run_maintenance(turn);
-            self.needs_maintenance = self.reclaimer.shrink(&mut self.cache, turn) || has_swept;
+            let Self { cache, reclaimer, installer, .. } = self;
+            let has_more = installer.advance(cache, reclaimer, turn) | cache.run_maintenance(turn);
+            self.needs_maintenance = reclaimer.shrink(cache, turn) || has_more;
             self.cache.executor.has_written = true;
         } else if let Some(flash) = &self.flash {
             self.needs_maintenance = self.cache.executor.has_written && flash.spills_at_once();
@@ -169,9 +183,9 @@ impl Shard {
 
 /// For the router.
 impl Shard {
-    /// Carries out the remaining requests in order. False if the next one has to wait for memory
-    /// or flash, or another reactor has its partition. If the partition is this shard's own, the reactor will
-    /// get the turn in which to try again.
+    /// Carries out the remaining requests in order. False if the next one has to wait for memory,
+    /// flash or the source, or another reactor has its partition. If the partition is this shard's
+    /// own, the reactor will get the turn in which to try again.
     #[inline]
     pub fn execute(
         &mut self,
@@ -264,8 +278,10 @@ impl Shard {
         requests: &mut Requests,
         turn: &mut Turn,
     ) -> bool {
-        if let Interruption::Memory(lack) = cause {
-            return self.free_memory_for_next(lack, requests, turn);
+        match cause {
+            Interruption::Memory(lack) => return self.free_memory_for_next(lack, requests, turn),
+            Interruption::NeedsSource => return false,
+            Interruption::NeedsValue | Interruption::Deferred => {}
         }
         let entry = self.cache.executor.flash.take_needed();
         // A borrower forwards the request, and the owner then fetches the value.
@@ -341,6 +357,14 @@ impl Shard {
         self.lending.unsettle();
         self.schedule_maintenance();
         self.cache.publish_eviction_hint(turn);
+    }
+
+    /// Gives away those of the owned partitions that are at hand, and serves empty ones instead.
+    pub fn surrender(&mut self, turn: &Turn, mut give: impl FnMut(PartitionId, Partition)) {
+        let (now, count) = (self.cache.catch_up(turn), self.cache.shared.options.partitions);
+        for id in self.cache.table.ownership.ours().to_vec() {
+            self.cache.table.with(id, now, |partition| give(id, partition.take(id, count)));
+        }
     }
 
     /// Gives the owned partitions away for good.

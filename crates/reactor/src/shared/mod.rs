@@ -14,6 +14,7 @@ mod options;
 mod partitions;
 mod process;
 mod shortage;
+mod source;
 mod wall_clock;
 mod watchers;
 
@@ -43,6 +44,7 @@ pub use self::options::{Features, Listener, Login, Options, PartitionMode, Sched
 pub(crate) use self::partitions::{PartitionGuard, SharedPartitions};
 pub use self::process::{DeferredCommand, Process};
 pub(crate) use self::shortage::TransitShortage;
+use self::source::WantedKeys;
 pub(crate) use self::wall_clock::WallClock;
 pub(crate) use self::watchers::{WatcherId, Watchers};
 
@@ -70,6 +72,7 @@ pub(crate) struct Shared {
     pub eviction_hints: EvictionHints,
     pub shortage: CachePadded<TransitShortage>,
 
+    pub wanted_keys: WantedKeys,
     pub moves: CachePadded<MoveCoordinator>,
     pub active_set: CachePadded<ActiveSet>,
     pub load_table: LoadTable,
@@ -111,6 +114,7 @@ impl Shared {
             flushes: FlushSchedule::new(contents.pending_flush).into(),
             eviction_hints: EvictionHints::new(reactors),
             shortage: CachePadded::default(),
+            wanted_keys: WantedKeys::new(),
             moves: MoveCoordinator::new(&options).into(),
             active_set: ActiveSet::new(options.min_reactors()).into(),
             load_table: LoadTable::new(reactors),

@@ -48,6 +48,8 @@ pub enum Queue {
 impl Queue {
     /// Those of S3-FIFO.
     pub const BOTH: [Self; 2] = [Self::Probation, Self::Main];
+    /// The order in which a smaller cache should give their items up.
+    pub const OLDEST_FIRST: [Self; 3] = [Self::Cold, Self::Main, Self::Probation];
 }
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! The command line. Each of memcached's flags is a short way to set a configuration key.
 
+mod conf_file;
 mod extended;
 mod flags;
 mod isolate;
@@ -42,7 +43,7 @@ pub struct CommandLine {
 type Placed = Vec<(usize, Setting)>;
 
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation, clap::Error> {
-    let arguments: Vec<_> = arguments.into_iter().collect();
+    let arguments = conf_file::expand(arguments).map_err(misuse)?;
     // Scripts read the version from the second word, and some check the first.
     let is_linked = arguments.first().is_some_and(|path| Path::new(path).ends_with("memcached"));
     let matches = command(if is_linked { "memcached" } else { "tesserad" })
@@ -94,6 +95,12 @@ fn with_settings(command: Command) -> Command {
             long("config", "Read settings from a TOML file")
                 .value_name("FILE")
                 .value_parser(value_parser!(PathBuf)),
+            // It is only for the help, since it has been expanded by now.
+            long(conf_file::FLAG, "Read flags from a file such as Debian's /etc/memcached.conf")
+                .value_name("FILE")
+                .value_parser(|_: &str| {
+                    Err::<String, _>("write the flag in full, and outside that file")
+                }),
             long("set", "Set one key, as in --set steering.mode=eventfd")
                 .value_name("KEY=VALUE")
                 .value_parser(assignment)
@@ -152,7 +159,7 @@ impl CommandLine {
     fn read_stray(&mut self, matches: &ArgMatches, task: &Task) -> Result<(), clap::Error> {
         let reading_flag = match task {
             Task::CheckConfig => matches.index_of("check-config"),
-            Task::PrintConfig => matches.index_of("print-config"),
+            Task::PrintConfig { .. } => matches.index_of("print-config"),
             _ => None,
         };
         let words = || with_places::<String>(matches, stray::ID);

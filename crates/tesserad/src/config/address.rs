@@ -63,6 +63,17 @@ impl Address {
             .then(|| Self { host: host.into(), port, ..address })
     }
 
+    /// A host and a port with no prefix, or the word for none.
+    pub fn parse_or_off(text: &str) -> Option<Option<Self>> {
+        let is_plain = |one: &Self| {
+            one.port.is_some() && one.tls.is_none() && one.protocol.is_none() && one.tag.is_none()
+        };
+        match text {
+            "" | "off" | "false" => Some(None),
+            _ => Self::parse(text).filter(is_plain).map(Some),
+        }
+    }
+
     pub fn parse_list(text: &str) -> Option<Vec<Self>> {
         text.split([',', ';'])
             .map(str::trim)

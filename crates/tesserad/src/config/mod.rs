@@ -8,6 +8,7 @@ mod keys;
 mod listener;
 mod print;
 mod values;
+mod warm;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};
@@ -26,6 +27,7 @@ pub use self::flash::FlashFile;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
 pub use self::print::to_toml;
 pub use self::values::{ClientCerts, Group, ReactorCount, Size, name_of};
+use self::warm::WarmConfig;
 
 pub struct Setting {
     pub key: String,
@@ -60,6 +62,8 @@ pub struct Config {
     pub eviction: Eviction,
     pub restart_file: String,
     pub flash: FlashConfig,
+    pub warm: WarmConfig,
+    pub upgrade_timeout_ms: u32,
     pub backend: Option<Backend>,
     pub reactors: Option<ReactorCount>,
     pub cpus: Option<Cpus>,
@@ -176,6 +180,8 @@ impl Default for Config {
             eviction: Eviction::default(),
             restart_file: String::new(),
             flash: FlashConfig::default(),
+            warm: WarmConfig::default(),
+            upgrade_timeout_ms: 10_000,
             backend: None,
             reactors: None,
             cpus: None,

@@ -8,10 +8,23 @@ use super::{Config, LISTENER_ADDRESS};
 const LISTENER: &str = "listener";
 
 /// Loading the result gives the same settings. A key for tests appears only if it is switched on.
-pub fn to_toml(config: &Config) -> String {
+pub fn to_toml(config: &Config, only_changed: bool) -> String {
     let (mut text, mut current_section) = (String::new(), "");
     let default = Config::default();
-    let is_hidden = |key: &Key| key.is_for_tests() && (key.show)(config) == (key.show)(&default);
+    // Naming one of these changes what another setting means, even with its default value.
+    let is_telling = |key: &Key| {
+        config.is_given(key.name)
+            && match key.name {
+                "network.port" => config.udp_port != 0 || !config.listeners.is_empty(),
+                "scheduler.policy" => config.scheduler.napi_ids > 0,
+                _ => false,
+            }
+    };
+    let is_hidden = |key: &Key| {
+        (only_changed || key.is_for_tests())
+            && (key.show)(config) == (key.show)(&default)
+            && !is_telling(key)
+    };
     for key in keys::all().filter(|key| !is_hidden(key)) {
         let (section, name) = key.section_and_name();
         if key.name == LISTENER_ADDRESS {

@@ -47,6 +47,11 @@ const FLASH: &[Family] = &[
 
 #[rustfmt::skip]
 const GENERAL: &[Family] = &[
+    ("tessera_warm_source_items", "Items that the source had when warming began.",
+        &[("", "warm_source_items")]),
+    ("tessera_warm_items_total", "Items that have come from the source.", &[("", "warm_items")]),
+    ("tessera_warm_fetches_total", "Keys that a request has had to wait for.",
+        &[("", "warm_fetches")]),
     ("tessera_get_hits_total", "Keys that a read found.", &[("", "get_hits")]),
     ("tessera_get_misses_total", "Keys that a read did not find.", &[("", "get_misses")]),
     ("tessera_commands_total", "Commands, with each key of a multiget as one.", &[
@@ -138,7 +143,14 @@ pub fn process(
     }
 }
 
-pub fn cache(page: &mut Exposition, Reading { general, reactors, durations }: &Reading) {
+pub fn cache(
+    page: &mut Exposition,
+    Reading { general, reactors, durations, warm_state }: &Reading,
+) {
+    page.family("tessera_warm_state", "1 for the state that warming is in, and 0 for the others.");
+    for state in ["off", "running", "done", "failed"] {
+        page.sample(&format!("state=\"{state}\""), u8::from(state == *warm_state));
+    }
     let has_flash = general.iter().any(|(name, _)| *name == "get_extstore");
     for (name, help, samples) in GENERAL.iter().chain(FLASH.iter().filter(|_| has_flash)) {
         page.family(name, help);

@@ -40,6 +40,15 @@ struct StatsCollection {
     began: Option<Instant>,
 }
 
+/// The tasks that accept scrapers.
+pub struct Serving(Vec<tokio::task::JoinHandle<()>>);
+
+impl Serving {
+    pub fn stop_accepting(&self) {
+        self.0.iter().for_each(tokio::task::JoinHandle::abort);
+    }
+}
+
 impl Monitor {
     pub fn new(
         control: ControlHandle,
@@ -50,20 +59,20 @@ impl Monitor {
     }
 
     /// `cpus` are those that no reactor is pinned to, if there are any.
-    pub fn spawn(self, listeners: Vec<TcpListener>, cpus: Option<Cpus>) -> io::Result<()> {
+    pub fn spawn(self, listeners: Vec<TcpListener>, cpus: Option<Cpus>) -> io::Result<Serving> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let monitor = Arc::new(self);
+        let (monitor, mut acceptors) = (Arc::new(self), Vec::new());
         for listener in listeners {
             let _context = runtime.enter();
             let listener = tokio::net::TcpListener::from_std(listener)?;
-            runtime.spawn(http::serve(listener, Arc::clone(&monitor)));
+            acceptors.push(runtime.spawn(http::serve(listener, Arc::clone(&monitor))));
         }
         let run = move || {
             // Failing that, it only shares a CPU with a reactor.
             let _ = cpus.as_ref().map(Cpus::confine_this_thread);
             runtime.block_on(std::future::pending::<()>())
         };
-        std::thread::Builder::new().name("metrics".into()).spawn(run).map(drop)
+        std::thread::Builder::new().name("metrics".into()).spawn(run).map(|_| Serving(acceptors))
     }
 
     async fn respond(&self, path: &str) -> Response {

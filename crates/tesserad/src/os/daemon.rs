@@ -10,7 +10,8 @@ use nix::unistd::{self, ForkResult};
 use super::logging;
 
 pub struct Daemon {
-    parent: PipeWriter,
+    /// `None` if this process has taken over from a daemon.
+    parent: Option<PipeWriter>,
     null: File,
 }
 
@@ -18,11 +19,11 @@ impl Daemon {
     /// Returns only in the child. Call it while the process has one thread.
     pub fn fork() -> io::Result<Self> {
         let (mut from_child, parent) = io::pipe()?;
-        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let Self { null, .. } = Self::succeed()?;
         // SAFETY: there is no other thread, so the child inherits no lock that is held.
         let ForkResult::Parent { child } = (unsafe { unistd::fork() })? else {
             unistd::setsid()?;
-            return Ok(Self { parent, null });
+            return Ok(Self { parent: Some(parent), null });
         };
         drop(parent);
         std::process::exit(
@@ -34,8 +35,13 @@ impl Daemon {
         )
     }
 
+    /// In place of [`Self::fork`], for a process that a daemon has started.
+    pub fn succeed() -> io::Result<Self> {
+        Ok(Self { parent: None, null: File::options().read(true).write(true).open("/dev/null")? })
+    }
+
     /// As in memcached, `-v` keeps the log and `-r` the folder that a core dump goes to.
-    pub fn detach(mut self, keeps_output: bool, keeps_folder: bool) -> io::Result<()> {
+    pub fn detach(self, keeps_output: bool, keeps_folder: bool) -> io::Result<()> {
         if !keeps_folder {
             std::env::set_current_dir("/")?;
         }
@@ -45,6 +51,6 @@ impl Daemon {
             unistd::dup2_stdout(&self.null)?;
             unistd::dup2_stderr(&self.null)?;
         }
-        self.parent.write_all(&[0])
+        self.parent.map_or(Ok(()), |mut parent| parent.write_all(&[0]))
     }
 }

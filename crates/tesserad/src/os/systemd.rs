@@ -33,6 +33,15 @@ impl Systemd {
         self.notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", now.as_micros()));
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The service goes on when this process exits.
+    pub fn hand_over_to(&self, successor: nix::unistd::Pid) {
+        self.notify(&format!("MAINPID={successor}"));
+    }
+
     pub fn stopping(&self) {
         self.notify("STOPPING=1");
     }

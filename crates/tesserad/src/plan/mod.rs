@@ -9,6 +9,7 @@ pub mod memory;
 pub mod restart_file;
 pub mod scheduling;
 pub mod sharing;
+pub mod source;
 pub mod user;
 
 use std::net::SocketAddr;
@@ -39,6 +40,7 @@ pub struct Plan {
     pub scheduling: Scheduling,
     pub elastic: Option<Elastic>,
     pub flash: Option<tessera_flash::Options>,
+    pub source: Option<source::Source>,
     pub secrets: Arc<Secrets>,
     pub protocol: Protocol,
     pub addresses: Vec<ResolvedAddress>,
@@ -73,6 +75,7 @@ impl Plan {
             scheduling: scheduling::resolve(&config, &layout, host, &mut command_line.notices)?,
             elastic: elastic::resolve(&config, &layout, &mut command_line.notices),
             flash: flash::resolve(&config, &mut command_line.notices)?,
+            source: source::resolve(&config, &mut command_line.notices)?,
             protocol: listeners::protocol(&config, logins.as_ref())?,
             addresses: listeners::resolve(&config, logins.as_ref())?,
             metrics_addresses: listeners::resolve_metrics(&config)?,
@@ -92,8 +95,10 @@ impl Plan {
         let scrapers = self.metrics_addresses.len() * (metrics::MAX_CONNECTIONS + 4);
         // An epoll set for the sockets of high priority, and a copy of it for tokio-uring.
         let each = DESCRIPTORS_PER_REACTOR + 2 * usize::from(self.config.has_high_priority());
-        (self.layout.reactors * each + OTHER_DESCRIPTORS + scrapers + self.config.flash.files.len())
-            as u64
+        (self.layout.reactors * each
+            + OTHER_DESCRIPTORS
+            + scrapers
+            + 2 * self.config.flash.files.len()) as u64
     }
 
     fn general_notices(&self) -> Vec<&'static str> {

@@ -16,6 +16,7 @@ use tessera_drivers::Disk;
 use tessera_flash::{BLOCK_BYTES, Label, Options};
 use tessera_host::Failure;
 
+use super::inherited::Locks;
 use crate::config::{Config, Size};
 
 /// The kernel keeps a killed server's lock until its last reads and writes have ended.
@@ -34,14 +35,16 @@ struct Opened {
 }
 
 /// Completes `options` with what the files tell.
-pub fn open(config: &Config, options: &mut Options) -> Result<Disk, Failure> {
+pub fn open(config: &Config, options: &mut Options, locks: &mut Locks) -> Result<Disk, Failure> {
     let (mut opened, mut created) = (Vec::new(), Vec::new());
     for one in &config.flash.files {
         let path = config.path(&one.path);
         let is_new = !path.exists();
         // A start that fails must not leave the disk full.
         let remove_created = |_: &_| created.iter().for_each(|path| _ = fs::remove_file(path));
-        opened.push(open_one(&path, one.size, config.flash.direct_io).inspect_err(remove_created)?);
+        opened.push(
+            open_one(&path, one.size, config.flash.direct_io, locks).inspect_err(remove_created)?,
+        );
         created.extend(is_new.then_some(path));
     }
     let run = opened[0].label.map(|label| label.run);
@@ -62,7 +65,12 @@ pub fn write_labels(disk: &Disk, options: &Options) -> Result<(), Failure> {
     (0..).zip(disk.files()).try_for_each(write)
 }
 
-fn open_one(path: &Path, size: Size, wants_direct: bool) -> Result<Opened, Failure> {
+fn open_one(
+    path: &Path,
+    size: Size,
+    wants_direct: bool,
+    locks: &mut Locks,
+) -> Result<Opened, Failure> {
     let (name, bytes) = (path.display(), size.0 as u64);
     let failure = |what: &str| Failure::system(format!("cannot {what} the flash file {name}"));
     let mut how = File::options();
@@ -72,12 +80,12 @@ fn open_one(path: &Path, size: Size, wants_direct: bool) -> Result<Opened, Failu
     if !file.metadata().map_err(failure("examine"))?.is_file() {
         return Err(Failure::System(format!("the flash file {name} is not a plain file")));
     }
-    lock(&file).map_err(|cause| match cause {
-        Errno::EAGAIN | Errno::EACCES => Failure::System(format!(
+    locks.acquire(&file, || Ok(lock(&file)?)).map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::PermissionDenied => Failure::System(format!(
             "another server has the flash file {name}; wait until that has stopped, or name \
              another file"
         )),
-        _ => failure("lock")(cause.into()),
+        _ => failure("lock")(cause),
     })?;
     file.set_permissions(Permissions::from_mode(MODE)).map_err(failure("set mode 0600 on"))?;
 

@@ -3,10 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 
-use tessera_drivers::{ListeningSocket, Presence, bind_tcp, bind_udp, bind_unix};
+use socket2::{Socket, Type};
+use tessera_drivers::{ListeningSocket, Presence, bind_tcp, bind_udp, bind_unix, listen};
 use tessera_host::Failure;
 use tessera_reactor::{Listener, Protocol};
 
+use super::inherited::Sockets;
 use crate::auth::Certificates;
 use crate::config::Config;
 use crate::plan::listeners::{ResolvedAddress, is_lacking};
@@ -24,11 +26,15 @@ pub struct Listeners {
     pub udp_addresses: Vec<SocketAddr>,
 }
 
-pub fn bind_metrics(addresses: &[SocketAddr]) -> Result<Vec<TcpListener>, Failure> {
+pub fn bind_metrics(
+    addresses: &[SocketAddr],
+    inherited: &mut Sockets,
+) -> Result<Vec<TcpListener>, Failure> {
     const BACKLOG: i32 = 128;
     let mut bound = Vec::new();
-    let outcome = bind_each(addresses, "metrics", |address, presence| {
-        let socket = TcpListener::from(bind_tcp(address, presence, BACKLOG)?);
+    let addresses = inherited.addresses_for(addresses, Type::STREAM);
+    let outcome = bind_each(&addresses, "metrics", |address, presence| {
+        let socket = TcpListener::from(open_tcp((address, presence), BACKLOG, inherited)?);
         let address = socket.local_addr();
         bound.push(socket);
         address
@@ -37,6 +43,17 @@ pub fn bind_metrics(addresses: &[SocketAddr]) -> Result<Vec<TcpListener>, Failur
         let problem = format!("cannot serve metrics on {address}: {cause}");
         Failure::System(format!("{problem}; change metrics.listen"))
     })
+}
+
+fn open_tcp(
+    (address, presence): (SocketAddr, Presence),
+    backlog: i32,
+    inherited: &mut Sockets,
+) -> io::Result<Socket> {
+    match inherited.take(address, Type::STREAM) {
+        Some(socket) => listen(&socket, backlog).map(|()| socket),
+        None => bind_tcp(address, presence, backlog),
+    }
 }
 
 /// Binds the addresses of one name. Those that the machine lacks come last, and work from the
@@ -81,14 +98,17 @@ impl Listeners {
         all: &[ResolvedAddress],
         backlog: i32,
         certificates: Option<&Certificates>,
+        inherited: &mut Sockets,
     ) -> Result<Self, Failure> {
         let (mut listeners, mut lacking) = (Self::default(), Vec::new());
         for resolved in all {
-            let service = if resolved.is_udp { "UDP" } else { "TCP" };
+            let (service, kind) =
+                if resolved.is_udp { ("UDP", Type::DGRAM) } else { ("TCP", Type::STREAM) };
+            let addresses = inherited.addresses_for(&resolved.alternatives, kind);
             let add = |address, presence| {
-                listeners.add(address, presence, resolved, backlog, certificates)
+                listeners.add((address, presence), resolved, backlog, certificates, inherited)
             };
-            match bind_each(&resolved.alternatives, service, add) {
+            match bind_each(&addresses, service, add) {
                 Ok(()) => {}
                 Err((address, cause)) if is_lacking(&cause) => {
                     lacking.push(cannot_listen(address, &cause))
@@ -104,17 +124,25 @@ impl Listeners {
     }
 
     /// The socket belongs to whoever calls this. There is no TLS on it.
-    pub fn add_unix(&mut self, config: &Config, protocol: Protocol) -> Result<(), Failure> {
+    pub fn add_unix(
+        &mut self,
+        config: &Config,
+        protocol: Protocol,
+        inherited: &mut Sockets,
+    ) -> Result<(), Failure> {
         let path = &config.unix_socket;
-        let socket =
-            bind_unix(path.as_ref(), config.unix_mask, config.backlog).map_err(|cause| {
-                let remedy = if cause.kind() == ErrorKind::AddrInUse {
-                    "; a server or another file has that path"
-                } else {
-                    ""
-                };
-                Failure::System(format!("cannot listen on {path}: {cause}{remedy}"))
-            })?;
+        let socket = match inherited.take_unix(path.as_ref()) {
+            Some(socket) => listen(&socket, config.backlog).map(|()| socket),
+            None => bind_unix(path.as_ref(), config.unix_mask, config.backlog),
+        };
+        let socket = socket.map_err(|cause| {
+            let remedy = if cause.kind() == ErrorKind::AddrInUse {
+                "; a server or another file has that path"
+            } else {
+                ""
+            };
+            Failure::System(format!("cannot listen on {path}: {cause}{remedy}"))
+        })?;
         self.stream_sockets.push(ListeningSocket {
             socket,
             number: self.described.len(),
@@ -137,21 +165,24 @@ impl Listeners {
 
     fn add(
         &mut self,
-        address: SocketAddr,
-        presence: Presence,
+        (address, presence): (SocketAddr, Presence),
         resolved: &ResolvedAddress,
         backlog: i32,
         certificates: Option<&Certificates>,
+        inherited: &mut Sockets,
     ) -> io::Result<SocketAddr> {
         let number = self.described.len();
         let (name, address) = if resolved.is_udp {
-            let socket = bind_udp(address, presence)?;
+            let socket = match inherited.take(address, Type::DGRAM) {
+                Some(socket) => socket.set_nonblocking(false).map(|()| socket.into()),
+                None => bind_udp(address, presence),
+            }?;
             let address = socket.local_addr()?;
             self.udp_sockets.push((socket, number));
             self.udp_addresses.push(address);
             ("udp", address)
         } else {
-            let socket = bind_tcp(address, presence, backlog)?;
+            let socket = open_tcp((address, presence), backlog, inherited)?;
             let address = socket.local_addr()?.as_socket().unwrap_or(address);
             let tls = certificates.zip(resolved.client_certs).map(|(all, mode)| all.slot(mode));
             self.stream_sockets.push(ListeningSocket { socket, number, tls });

@@ -10,7 +10,7 @@ use tessera_drivers::Wakers;
 use tessera_host::{Failure, Host};
 use tessera_reactor::ControlHandle;
 
-use super::reload_reply::Outcome;
+use super::requester::Outcome;
 use super::stats_settings::StatsSettings;
 use crate::auth::{Certificates, Logins, Replaced, Secrets};
 use crate::config::{Config, Size};
@@ -93,7 +93,7 @@ impl Reloader {
             tracing::warn!("the file's {key} has no effect, because {flag} sets it");
         }
         if !fixed.is_empty() {
-            tracing::warn!("a restart is needed for {}", fixed.join(", "));
+            tracing::warn!("an upgrade or a restart is needed for {}", fixed.join(", "));
         }
         plan.config = next;
         let applied =
@@ -118,6 +118,7 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
     match key {
         "memory.limit" => !running.features.preallocate,
         "memory.eviction" | "log.verbosity" | "steering.mode" | "steering.spin_us" => true,
+        "upgrade.timeout_ms" => true,
         "flash.item_size" | "flash.item_age" | "flash.recache" | "flash.compact_below" => true,
         "auth.file" => in_both(|config| !config.auth_file.is_empty()),
         "auth.sasl_file" => in_both(|config| config.sasl),

@@ -4,12 +4,13 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use tessera_drivers::{Disk, Wakers};
+use tessera_drivers::{Backend, Disk, Wakers};
 use tessera_host::Failure;
 use tessera_reactor::ControlHandle;
 
 use super::restart::{self, Environment, RestartFile};
 use super::threads::RunningReactors;
+use crate::metrics::Serving;
 use crate::os::systemd::Systemd;
 use crate::plan::layout::Layout;
 
@@ -22,14 +23,21 @@ pub struct Server {
     pub running: RunningReactors,
     pub control: ControlHandle,
     pub wakers: Wakers,
+    pub backend: Backend,
     pub file: Option<RestartFile>,
     pub disk: Option<Disk>,
+    pub metrics: Option<Serving>,
 }
 
 impl Server {
+    /// Leaves the scrapers to another process.
+    pub fn stop_metrics(&self) {
+        self.metrics.iter().for_each(Serving::stop_accepting);
+    }
+
     pub fn stop(self, signal: Signal, layout: &Layout, systemd: &Systemd) -> Result<(), Failure> {
         self.drain();
-        let Self { running, control, wakers, file, disk } = self;
+        let Self { running, control, wakers, file, disk, .. } = self;
         let Some(file) = file else { return Ok(()) };
         if signal == Signal::SIGINT {
             tracing::warn!(

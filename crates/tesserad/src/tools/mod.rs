@@ -3,7 +3,7 @@
 pub mod check_config;
 pub mod doctor;
 pub mod isolate;
-pub mod reload;
+pub mod request;
 
 use std::io::Write;
 

@@ -12,6 +12,8 @@ const ADMISSION_NS: u64 = 500 * MILLISECOND_NS;
 
 /// A large value on its way in. It goes straight into the blocks that it will be stored in.
 pub(in crate::frontend) struct Upload {
+    /// Its command as it was received, in case another process has to go on with it.
+    pub head: Box<[u8]>,
     pub key: ArrayVec<u8, MAX_KEY_BYTES>,
     pub echo: ArrayVec<u8, MAX_ECHO_BYTES>,
     pub operation: Operation,
@@ -25,8 +27,13 @@ pub(in crate::frontend) struct Upload {
 }
 
 impl Upload {
-    pub fn new(command: Command<'_>, value_bytes: usize, pool: &Arc<Pool>) -> Self {
+    pub fn new(
+        (command, head): (Command<'_>, &[u8]),
+        value_bytes: usize,
+        pool: &Arc<Pool>,
+    ) -> Self {
         Self {
+            head: head.into(),
             key: command.key.try_into().expect("the parser checks a key's length"),
             echo: command.echo.try_into().expect("the parser made it in as much room"),
             operation: command.operation,

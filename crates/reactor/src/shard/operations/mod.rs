@@ -41,6 +41,8 @@ pub(super) enum Interruption {
     Memory(NoRoom),
     /// The same, once the item's value has been fetched from flash.
     NeedsValue,
+    /// The same, once the source has been asked for its key.
+    NeedsSource,
     /// The job is done, and its reply has to wait for a value on flash.
     Deferred,
 }

@@ -6,6 +6,7 @@ mod flash;
 mod machine;
 mod monitoring;
 mod network;
+mod warm;
 
 use toml::Value;
 
@@ -86,9 +87,17 @@ use {integer, one_of, switch, text};
 
 /// Each section's keys stand together.
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    [network::KEYS, machine::KEYS, flash::KEYS, cores::KEYS, monitoring::KEYS, access::KEYS]
-        .into_iter()
-        .flatten()
+    [
+        network::KEYS,
+        machine::KEYS,
+        flash::KEYS,
+        warm::KEYS,
+        cores::KEYS,
+        monitoring::KEYS,
+        access::KEYS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The error suggests what may have been meant.

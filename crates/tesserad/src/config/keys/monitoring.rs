@@ -12,19 +12,7 @@ pub const KEYS: &[Key] = &[
     Key {
         name: "metrics.listen",
         allowed: "off, or a host name or address with a port, such as \"127.0.0.1:9150\"",
-        set: |config, text| {
-            let is_host_and_port = |one: &Address| {
-                one.port.is_some()
-                    && one.tls.is_none()
-                    && one.protocol.is_none()
-                    && one.tag.is_none()
-            };
-            config.metrics = match text {
-                "" | "off" | "false" => None,
-                _ => Some(Address::parse(text).filter(is_host_and_port)?),
-            };
-            Some(())
-        },
+        set: |config, text| Address::parse_or_off(text).map(|address| config.metrics = address),
         show: |config| one(config.metrics.as_ref().map_or("off".into(), Address::to_string)),
     },
 ];

@@ -9,25 +9,25 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::fcntl::{Flock, FlockArg};
 use nix::libc;
 use nix::unistd::geteuid;
+use rustix::fs::{FlockOperation, flock};
 use tessera_host::Failure;
 
 use crate::config::Config;
 use crate::os::files::with_suffix;
 use crate::plan::restart_file::lock_path;
+use crate::run::inherited::Locks;
 
 pub struct RestartFile {
     path: PathBuf,
     /// Held on a separate file, because the restart file is removed once it has been loaded.
-    lock: Flock<File>,
+    lock: File,
 }
 
 impl RestartFile {
     /// Fails now if saving would, as far as that can be known.
-    pub fn claim(config: &Config) -> Result<Self, Failure> {
+    pub fn claim(config: &Config, locks: &mut Locks) -> Result<Self, Failure> {
         let path = config.path(&config.restart_file);
         let (name, lock_path) = (path.display().to_string(), lock_path(&path));
         let unwritable = || {
@@ -41,8 +41,10 @@ impl RestartFile {
             ))(cause),
             false => unwritable()(cause),
         })?;
-        let lock = Flock::lock(lock, FlockArg::LockExclusiveNonblock).map_err(|(_, cause)| match cause {
-            Errno::EWOULDBLOCK => Failure::System(format!(
+        let locked =
+            locks.acquire(&lock, || Ok(flock(&lock, FlockOperation::NonBlockingLockExclusive)?));
+        locked.map_err(|cause| match cause.kind() {
+            ErrorKind::WouldBlock => Failure::System(format!(
                 "another server has {name}; wait until that has stopped, or give -e another file"
             )),
             _ => Failure::system(format_args!("cannot lock {name}.lock"))(cause),
@@ -65,6 +67,10 @@ impl RestartFile {
             }
             opened => opened.map(Some),
         }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.symlink_metadata().is_ok()
     }
 
     pub fn remove(&self) -> Result<(), Failure> {

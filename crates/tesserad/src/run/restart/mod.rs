@@ -33,19 +33,20 @@ pub struct Environment<'a> {
 }
 
 /// Afterwards the file is gone, whatever was in it. A signal to stop ends the process before that.
+/// False if nothing was loaded.
 pub fn load(
     file: &RestartFile,
     contents: &mut Contents,
     options: &Options,
     environment: Environment<'_>,
-) -> Result<(), Failure> {
+) -> Result<bool, Failure> {
     let Some(opened) = file.open().transpose() else {
         tracing::info!("starting cold, because there is no {file}");
-        return Ok(());
+        return Ok(false);
     };
     tracing::info!("loading {file}");
     let (limits, clocks, began) =
-        (options.limits(contents), environment.now(options.started), Instant::now());
+        (options.limits(contents), clocks(options.started, environment.wakers), Instant::now());
     let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
     let exit_if_signalled = || {
         if let Some(signal) = signals::pending_stop() {
@@ -62,6 +63,7 @@ pub fn load(
         })
     });
     exit_if_signalled();
+    let is_loaded = loaded.is_ok();
     match loaded {
         Ok(Loaded { kept, expired, too_large, without_room, lost, not_resumed, downtime }) => {
             file.remove()?;
@@ -96,7 +98,7 @@ pub fn load(
             tracing::warn!("starting cold without {file}, because {flaw}; it is now {aside}");
         }
     }
-    Ok(())
+    Ok(is_loaded)
 }
 
 /// `started` is the Unix time at which the reactors' clock read zero.
@@ -107,7 +109,7 @@ pub fn save(
     environment: Environment<'_>,
 ) -> Result<(), Failure> {
     tracing::info!("saving to {file}");
-    let (clocks, began) = (environment.now(started), Instant::now());
+    let (clocks, began) = (clocks(started, environment.wakers), Instant::now());
     if let Some((flash, disk)) = contents.pool.flash().zip(environment.disk) {
         environment.systemd.extend_timeout_during("syncing the flash files", || sync(flash, disk));
     }
@@ -124,11 +126,15 @@ pub fn save(
 }
 
 /// A failure costs only the values that it concerns, since each is checked when it is read.
-fn sync(flash: &Flash, disk: &Disk) {
+pub fn finish_writes(flash: &Flash, disk: &Disk) {
     for mut io in flash.unfinished_writes() {
         let moved = disk.perform(&mut io);
         flash.finish_write(io, moved, 0);
     }
+}
+
+fn sync(flash: &Flash, disk: &Disk) {
+    finish_writes(flash, disk);
     for (number, file) in (1..).zip(disk.files()) {
         if let Err(cause) = file.sync_data() {
             tracing::warn!("cannot sync flash file {number}: {cause}");
@@ -158,14 +164,15 @@ impl Environment<'_> {
         };
         work(&Workers { count: cpus.len(), on_start: &on_start, report: &report })
     }
+}
 
-    fn now(self, started: Duration) -> Clocks {
-        let boot_id = read_table("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        Clocks {
-            cache: started + Duration::from_nanos(self.wakers.now_ns()),
-            wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            uptime: ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock").into(),
-            boot_id: u128::from_str_radix(&boot_id.trim().replace('-', ""), 16).unwrap_or(0),
-        }
+/// `started` is the Unix time at which the reactors' clock read zero.
+pub fn clocks(started: Duration, wakers: &Wakers) -> Clocks {
+    let boot_id = read_table("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Clocks {
+        cache: started + Duration::from_nanos(wakers.now_ns()),
+        wall: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        uptime: ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock").into(),
+        boot_id: u128::from_str_radix(&boot_id.trim().replace('-', ""), 16).unwrap_or(0),
     }
 }
