@@ -33,6 +33,31 @@ fn the_commented_file_has_every_key_at_its_default() {
 }
 
 #[test]
+fn only_what_differs_can_be_printed_and_it_means_the_same() {
+    let changed = |flags: &str| {
+        print(b"", &Vec::from_iter(flags.split(' ').chain(["--print-config=changed"]))).unwrap()
+    };
+    assert_eq!(changed("-m 64 -c 9"), "[network]\nmax_connections = 9\n");
+    for flags in
+        ["-m 1g -l 127.0.0.1", "-U 5 -p 11211", "--set listener.address=127.0.0.1:5 -p 11211"]
+    {
+        let whole = print(b"", &Vec::from_iter(flags.split(' ')));
+        assert_eq!(print(changed(flags).as_bytes(), &[]), whole, "{flags}");
+    }
+}
+
+#[test]
+fn debians_file_of_flags_is_read() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let flags = ["--flags-file", file.path().to_str().unwrap()];
+    std::fs::write(&file, "# it's old\n-d\nlogfile /var/log/x\n\n -m 96 # more\n-P '/run/a b'\n")
+        .unwrap();
+    assert_eq!(print(b"", &flags), print(b"", &["-m", "96", "-P", "/run/a b"]));
+    std::fs::write(&file, "-m 96\n-P 'a").unwrap();
+    assert!(print(b"", &flags).unwrap_err().contains(":2: a quote is not closed"));
+}
+
+#[test]
 fn the_keys_for_tests_work_but_are_not_offered_to_users() {
     let guide = std::fs::read_to_string(configs().join("../docs/testing.md")).unwrap();
     let list_of_keys = print(b"", &["--set", "nothing.like_any_known_name=1"]).unwrap_err();

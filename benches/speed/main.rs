@@ -30,6 +30,7 @@ mod sessions;
 mod skew;
 mod steering;
 mod turns;
+mod upgrade;
 mod wakeups;
 
 use std::path::PathBuf;
@@ -79,6 +80,9 @@ struct Args {
     cgroup: Option<PathBuf>,
     #[arg(long, value_name = "BINARY", value_parser = file, requires = "memory_cgroup")]
     fio: Option<PathBuf>,
+    /// The script of that name, from memcached's sources. It also needs `nc`
+    #[arg(long, value_name = "PATH")]
+    memcached_tool: Option<PathBuf>,
     /// An empty memory cgroup, in which each server with flash gets its own. That takes root
     #[arg(long, value_name = "FOLDER")]
     memory_cgroup: Option<PathBuf>,
@@ -118,6 +122,7 @@ enum Section {
     Ramp,
     Hogs,
     Restart,
+    Upgrade,
     Flash,
 }
 
@@ -178,6 +183,7 @@ impl Bench {
                 Some("--mutilate")
             }
             Section::Misses if self.args.trace.is_none() => Some("--trace"),
+            Section::Upgrade if self.args.memcached_tool.is_none() => Some("--memcached-tool"),
             Section::Flash if self.args.fio.is_none() => Some("--fio"),
             Section::Hogs if self.args.arbiter.is_none() => Some("--arbiter"),
             _ => None,
@@ -207,6 +213,7 @@ impl Bench {
             Section::Ramp => ramp::simulate(self),
             Section::Hogs => hogs::measure(self),
             Section::Restart => restart::measure(self),
+            Section::Upgrade => upgrade::measure(self),
             Section::Flash => flash::measure(self),
         }
     }

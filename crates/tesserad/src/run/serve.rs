@@ -54,8 +54,9 @@ fn run(
     let (listeners, server) = (&started.upgrader.listeners, &started.server);
 
     let shipper = Shipper::new(&server.control, &server.wakers);
+    let (is_starting, has_started) = crossbeam::channel::bounded(0);
     let is_receiving = match (predecessor, plan.source.clone().filter(|_| shipper.is_running())) {
-        (Some(predecessor), _) => predecessor.receive(listeners.clone(), shipper),
+        (Some(predecessor), _) => predecessor.receive(listeners.clone(), shipper, has_started),
         (None, source) => {
             source.map_or(Ok(()), |source| warm::start(source, shipper)).map(|()| <_>::default())
         }
@@ -66,6 +67,7 @@ fn run(
     detached.transpose().map_err(Failure::system("cannot go into the background"))?;
     listeners.open().map_err(Failure::system("cannot watch the listening sockets"))?;
     systemd.ready(&plan.layout.to_string());
+    drop(is_starting);
     let signal = loop {
         match signals.wait().map_err(Failure::system("cannot wait for a signal"))? {
             Signal::SIGHUP => {

@@ -92,10 +92,12 @@ impl Predecessor {
     }
 
     /// Receives the connections and the items in the background. The flag is set until that ends.
+    /// The outcome is told only when `has_started` has lost its sender, so that the pid file is ours.
     pub fn receive(
         &mut self,
         listeners: Arc<ListenerSet>,
         mut shipper: Shipper,
+        has_started: crossbeam::channel::Receiver<()>,
     ) -> io::Result<Arc<AtomicBool>> {
         let (pid, source) = (self.pid, self.importer.zip(self.items.take()));
         let items = std::thread::Builder::new().name("warm".into()).spawn(move || {
@@ -114,6 +116,7 @@ impl Predecessor {
                 end_if_hung(pid, &cause);
             }
             let outcome = items.join().expect("a panic ends the process");
+            _ = has_started.recv();
             flag.store(false, SeqCst);
             // If the predecessor has gone, the log has said all.
             _ = match outcome {
