@@ -13,10 +13,11 @@ use crate::servers::{Server, ServerKind, clients};
 use crate::{Bench, Result, VALUE_BYTES, items, pin};
 
 const ITEMS: u64 = 10_000_000;
-/// They fill it to within a few percent.
-const MEMORY_BYTES: u64 = 2560 << 20;
+/// A driver, the bytes in a value, and the MiB that so many items nearly fill.
+const CASES: [(&str, u32, u64); 3] =
+    [("io-uring", VALUE_BYTES, 2560), ("epoll", VALUE_BYTES, 2560), ("io-uring", 50, 1100)];
 const REQUESTS_PER_SECOND: f64 = 10_000.0;
-const WARMED_ITEMS: u64 = 500_000;
+const WARMED_ITEMS: u64 = 200_000;
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 
 /// Only the first process is a child of ours.
@@ -33,6 +34,8 @@ fn upgrades(bench: &Bench, report: &mut Report) -> Result<()> {
     let cpus = [bench.server_cpu, bench.client_cpu];
     let mut table = Table::new([
         "Driver",
+        "Bytes in a value",
+        "`-m`",
         "Seconds",
         "Million items a second",
         "Both processes' peak memory, times `-m`",
@@ -40,10 +43,10 @@ fn upgrades(bench: &Bench, report: &mut Report) -> Result<()> {
         "Longest wait, ms",
         "Misses",
     ]);
-    for driver in ["io-uring", "epoll"] {
-        let flags = format!("-t 2 -m {} --set io.backend={driver}", MEMORY_BYTES >> 20);
+    for (driver, value_bytes, mebibytes) in CASES {
+        let flags = format!("-t 2 -m {mebibytes} --set io.backend={driver}");
         let server = bench.start_with(ServerKind::Tessera, &flags, &cpus)?;
-        let gets = filled(&server, ITEMS)?;
+        let gets = filled(&server, ITEMS, value_bytes)?;
         pin(&cpus)?;
         let pace =
             Pace::Open { per_second: REQUESTS_PER_SECOND, gaps: Gaps::Poisson, max_in_flight: 64 };
@@ -70,9 +73,11 @@ fn upgrades(bench: &Bench, report: &mut Report) -> Result<()> {
         })?;
         let [p99_ms, longest_ms] =
             [99.0, 100.0].map(|one| latencies.percentile_us(one).unwrap_or(f64::NAN) / 1e3);
-        let (rate, memory) = (ITEMS as f64 / seconds, peak_bytes / MEMORY_BYTES as f64);
+        let (rate, memory) = (ITEMS as f64 / seconds, peak_bytes / (mebibytes << 20) as f64);
         let figures = [seconds, rate / 1e6, memory, p99_ms, longest_ms].map(number);
-        table.push([driver.into()].into_iter().chain(figures).chain([whole(misses)]));
+        let case = [driver.into(), whole(value_bytes.into()), whole(mebibytes)];
+        let driver = format!("{driver}, {value_bytes} bytes");
+        table.push(case.into_iter().chain(figures).chain([whole(misses)]));
         report.target(
             format!("{driver}: every item is kept"),
             misses == 0 && server.stat("curr_items")? == ITEMS,
@@ -120,7 +125,7 @@ fn warming(bench: &Bench, report: &mut Report) -> Result<()> {
         bench.args.memcached_tool.as_ref().ok_or("no tool")?,
     );
     let source = bench.start_with(ServerKind::Memcached, "-t 2 -m 1024", &cpus)?;
-    filled(&source, WARMED_ITEMS)?;
+    filled(&source, WARMED_ITEMS, VALUE_BYTES)?;
     let mut table = Table::new(["Way", "Seconds", "Thousand items a second", "Items that arrived"]);
     for warms in [true, false] {
         let from = if warms { &source.target.address } else { "off" };
@@ -157,10 +162,11 @@ fn warming(bench: &Bench, report: &mut Report) -> Result<()> {
 }
 
 /// Gives gets of what it has stored.
-fn filled(server: &Server, count: u64) -> Result<Workload> {
-    let gets = Workload::gets(items(VALUE_BYTES), Keys::Uniform { count });
+fn filled(server: &Server, count: u64, value_bytes: u32) -> Result<Workload> {
+    let gets = Workload::gets(items(value_bytes), Keys::Uniform { count });
     let mut session = Session::connect(&server.target, clients(8))?;
-    server.measure(&mut session, &gets.fill(), Limit::None).map(|_| gets)
+    server.measure(&mut session, &Workload { depth: 64, ..gets.fill() }, Limit::None)?;
+    Ok(gets)
 }
 
 impl Drop for Successor {

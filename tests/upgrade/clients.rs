@@ -201,13 +201,27 @@ fn clients_wait_in_an_activated_socket_while_the_server_restarts() {
     for _ in 0..2 {
         let mut waiting = Client::connect(address);
         waiting.send("mn\r\n");
-        let (server, mut command) =
-            (crate::support::tesserad(&format!("-p {}", address.port())), Command::new("sh"));
-        command.args(["-c", "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$@\" 3<&0 </dev/null", "sh"]);
-        command.arg(server.get_program()).args(server.get_args());
-        command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
-        let server = Server::spawn(command);
+        let server = activate(&socket, &format!("-p {}", address.port()));
         assert_eq!(waiting.line(), "MN");
         assert!(server.stop(Signal::SIGTERM).success());
     }
+}
+
+#[test]
+fn an_activated_socket_gets_the_rules_of_its_own_address() {
+    let socket = TcpListener::bind("127.0.0.2:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    let flags = format!("-p {} -l proto[binary]:127.0.0.2", address.port());
+    let _server = activate(&socket, &flags);
+    assert!(
+        Client::connect(address).ask_raw("get a_key_longer_than_a_packets_header\r\n").is_empty()
+    );
+}
+
+fn activate(socket: &TcpListener, flags: &str) -> Server {
+    let (server, mut command) = (crate::support::tesserad(flags), Command::new("sh"));
+    command.args(["-c", "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$@\" 3<&0 </dev/null", "sh"]);
+    command.arg(server.get_program()).args(server.get_args());
+    command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
+    Server::spawn(command)
 }

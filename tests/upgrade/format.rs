@@ -31,17 +31,22 @@ fn receive(mut channel: &UnixStream) -> (char, String) {
     (kind.into(), body)
 }
 
-fn offer(format: u8, timeout_ms: u32) -> (Server, UnixStream) {
+fn offer(formats: [u32; 2], timeout_ms: u32) -> (Server, UnixStream) {
     let ((control, theirs), mut command) = (UnixStream::pair().unwrap(), tesserad(""));
     command.env("TESSERA_UPGRADE", "1").stdin(OwnedFd::from(theirs));
-    send(&control, b'O', &[[format, 0, 0, 0], timeout_ms.to_le_bytes()].concat(), None);
+    send(
+        &control,
+        b'O',
+        &[formats[0], formats[1], timeout_ms].map(u32::to_le_bytes).concat(),
+        None,
+    );
     (Server::launch(command), control)
 }
 
 #[test]
 fn format_1_is_taken_over() {
     let ((_server, control), (items, their_items)) =
-        (offer(1, 60_000), UnixStream::pair().unwrap());
+        (offer([1, 2], 60_000), UnixStream::pair().unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut client = Client::connect(listener.local_addr().unwrap());
     let (accepted, _): (TcpStream, _) = listener.accept().unwrap();
@@ -66,15 +71,17 @@ fn format_1_is_taken_over() {
 
 #[test]
 fn a_later_format_is_refused() {
-    let (_server, control) = offer(2, 60_000);
-    let (kind, why) = receive(&control);
-    assert!(kind == 'N' && why.contains("format 2"), "{why}");
+    for (formats, cause) in [([2, 1], "upgrade format 2"), ([1, 3], "restart format 3")] {
+        let (_server, control) = offer(formats, 60_000);
+        let (kind, why) = receive(&control);
+        assert!(kind == 'N' && why.contains(cause), "{why}");
+    }
 }
 
 #[test]
 fn nonsense_in_place_of_the_items_leaves_misses() {
     let ((_server, control), (items, their_items)) =
-        (offer(1, 60_000), UnixStream::pair().unwrap());
+        (offer([1, 2], 60_000), UnixStream::pair().unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     send(&control, b'L', &[0], Some(listener.as_raw_fd()));
     send(&control, b'I', &[], Some(their_items.as_raw_fd()));

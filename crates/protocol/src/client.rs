@@ -19,7 +19,7 @@ pub enum DumpLine {
     Start,
     Key(Vec<u8>),
     End,
-    /// Another dump is under way.
+    /// A crawl is under way, or the hash table is growing.
     Busy,
 }
 
@@ -47,6 +47,7 @@ pub fn parse_dump_line(line: &[u8]) -> Option<DumpLine> {
         b"OK" => Some(DumpLine::Start),
         b"END" => Some(DumpLine::End),
         b"BUSY" => Some(DumpLine::Busy),
+        b"ERROR" if line.starts_with(b"ERROR locked") => Some(DumpLine::Busy),
         _ => {
             let key = Vec::from_iter(percent_decode(word.strip_prefix(b"key=")?));
             (1..=MAX_KEY_BYTES).contains(&key.len()).then_some(DumpLine::Key(key))

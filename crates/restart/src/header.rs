@@ -12,6 +12,7 @@ const MAGIC: [u8; 8] = *b"TESSERA\n";
 /// A cache without flash is still saved in this one, which earlier releases can read.
 const PLAIN_FORMAT: u32 = 1;
 const FLASH_FORMAT: u32 = 2;
+pub const LATEST_FORMAT: u32 = FLASH_FORMAT;
 /// Well above what the most segments take.
 const MAX_FLASH_BYTES: usize = 4 << 20;
 const PREFIX_BYTES: usize = MAGIC.len() + size_of::<u32>();

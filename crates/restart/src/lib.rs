@@ -20,6 +20,7 @@ mod workers;
 pub use clocks::Clocks;
 pub use error::LoadError;
 pub use frame::ReadAt;
+pub use header::LATEST_FORMAT;
 pub use load::{Destination, Loaded, load};
 pub use save::save;
 pub use stream::{Exporter, Importer};

@@ -17,6 +17,8 @@ pub struct Sockets {
     untaken: Vec<(Name, Socket)>,
     /// Those that systemd made, taken or not.
     activated: Vec<Name>,
+    /// One for each configured listener.
+    ports: Vec<(u16, Type)>,
 }
 
 #[derive(PartialEq)]
@@ -59,9 +61,18 @@ impl Sockets {
         Ok(())
     }
 
-    /// systemd's sockets stand in for the configured `addresses`, if they have their port.
+    /// Call for each configured listener, before any socket is taken.
+    pub fn expect(&mut self, addresses: &[SocketAddr], kind: Type) {
+        self.ports.extend(addresses.first().map(|address| (address.port(), kind)));
+    }
+
+    /// systemd's sockets stand in for a listener's `addresses` if they have its port. Where several
+    /// listeners have that port, each takes only its own address, since their rules may differ.
     pub fn addresses_for(&self, addresses: &[SocketAddr], kind: Type) -> Vec<SocketAddr> {
-        let has_port = |one: &SocketAddr| addresses.iter().any(|ours| ours.port() == one.port());
+        let has_port = |one: &SocketAddr| {
+            addresses.iter().any(|ours| ours.port() == one.port())
+                && self.ports.iter().filter(|&&port| port == (one.port(), kind)).count() == 1
+        };
         let passed =
             |name: &Name| name.address.as_socket().filter(|one| name.kind == kind && has_port(one));
         if self.activated.iter().any(|name| passed(name).is_some()) {

@@ -45,6 +45,10 @@ pub fn bind_metrics(
     })
 }
 
+pub fn socket_kind(address: &ResolvedAddress) -> Type {
+    if address.is_udp { Type::DGRAM } else { Type::STREAM }
+}
+
 fn open_tcp(
     (address, presence): (SocketAddr, Presence),
     backlog: i32,
@@ -102,9 +106,8 @@ impl Listeners {
     ) -> Result<Self, Failure> {
         let (mut listeners, mut lacking) = (Self::default(), Vec::new());
         for resolved in all {
-            let (service, kind) =
-                if resolved.is_udp { ("UDP", Type::DGRAM) } else { ("TCP", Type::STREAM) };
-            let addresses = inherited.addresses_for(&resolved.alternatives, kind);
+            let service = if resolved.is_udp { "UDP" } else { "TCP" };
+            let addresses = inherited.addresses_for(&resolved.alternatives, socket_kind(resolved));
             let add = |address, presence| {
                 listeners.add((address, presence), resolved, backlog, certificates, inherited)
             };

@@ -12,7 +12,7 @@ use tessera_reactor::{Contents, Options, PartitionMode, SteeringMode, VERSION};
 use super::arbiter::ArbiterClient;
 use super::flash;
 use super::inherited::{Locks, Sockets};
-use super::listeners::{Listeners, bind_metrics};
+use super::listeners::{Listeners, bind_metrics, socket_kind};
 use super::options::options;
 use super::reactor_cpus::ReactorCpus;
 use super::reload::Reloader;
@@ -43,6 +43,8 @@ pub fn start(
 ) -> Result<Started, Failure> {
     let Plan { config, layout, secrets, .. } = plan;
     predecessor.iter().try_for_each(|one| one.check_flash(plan, &locks))?;
+    plan.addresses.iter().for_each(|one| sockets.expect(&one.alternatives, socket_kind(one)));
+    sockets.expect(&plan.metrics_addresses, socket2::Type::STREAM);
     let user = user::user_to_become(config)?;
     process::allow_descriptors(config.max_connections, plan.own_descriptors())?;
     let mut listeners = Listeners::bind(

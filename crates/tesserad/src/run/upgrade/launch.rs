@@ -12,7 +12,8 @@ use tessera_host::files::read_table;
 use super::messages::VARIABLE;
 
 /// They end their container when the process that they have started exits.
-const CONTAINER_INITS: [&str; 5] = ["tini", "tini-static", "docker-init", "dumb-init", "catatonit"];
+const CONTAINER_INITS: [&str; 9] =
+    ["tini", "tini-static", "docker-init", "dumb-init", "catatonit", "sh", "ash", "dash", "bash"];
 
 pub struct Launcher {
     /// As it was named, so that a link leads to wherever it points by then.
@@ -29,16 +30,19 @@ impl Launcher {
     }
 
     /// Why the successor would not outlive this process, if that is known.
-    pub fn obstacle(&self, notifies_systemd: bool) -> Option<&'static str> {
+    pub fn obstacle(&self, notifies_systemd: bool, is_daemon: bool) -> Option<&'static str> {
         let is_under_init = || {
             let init = read_table("/proc/1/comm").unwrap_or_default();
-            parent_id() == 1 && CONTAINER_INITS.contains(&init.trim())
+            // A daemon or a successor is only adopted by it.
+            let is_its_child =
+                parent_id() == 1 && !is_daemon && std::env::var_os(VARIABLE).is_none();
+            is_its_child && CONTAINER_INITS.contains(&init.trim())
         };
         let is_main =
             std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid.parse() == Ok(process::id()));
         if process::id() == 1 || is_under_init() {
             Some(
-                "this process is its container's first, and the container would end with it; \
+                "this process is what its container runs, and the container would end with it; \
                   start a new container with warm.from instead",
             )
         } else if is_main && !notifies_systemd {

@@ -53,14 +53,16 @@ pub fn flash_shape(geometry: Option<&Geometry>) -> Vec<u8> {
 impl Offer {
     pub fn write(&self) -> Vec<u8> {
         let timeout_ms = self.timeout.as_millis() as u32;
-        [&FORMAT.to_le_bytes()[..], &timeout_ms.to_le_bytes(), &self.flash].concat()
+        let numbers = [FORMAT, tessera_restart::LATEST_FORMAT, timeout_ms].map(u32::to_le_bytes);
+        [numbers.as_flattened(), &self.flash].concat()
     }
 
     pub fn read(mut body: &[u8]) -> io::Result<Self> {
-        match u32::from_le_bytes(field(&mut body)?) {
-            FORMAT => {}
-            other => {
-                let problem = format!("it speaks format {other}, and this release reads {FORMAT}");
+        for (name, latest) in [("upgrade", FORMAT), ("restart", tessera_restart::LATEST_FORMAT)] {
+            let format = u32::from_le_bytes(field(&mut body)?);
+            if !(1..=latest).contains(&format) {
+                let problem =
+                    format!("it has {name} format {format}, and this release knows {latest}");
                 return Err(io::Error::other(problem));
             }
         }

@@ -62,7 +62,9 @@ impl Upgrader {
         if server.backend == tessera_drivers::Backend::TokioUring {
             return Err("the tokio-uring driver cannot give its connections up".into());
         }
-        self.launcher.obstacle(systemd.is_connected()).map_or(Ok(()), Err)?;
+        self.launcher
+            .obstacle(systemd.is_connected(), plan.config.is_daemon)
+            .map_or(Ok(()), Err)?;
         let flash = messages::flash_shape(plan.flash.as_ref().map(|one| &one.geometry));
         let Successor { mut process, control, items } =
             self.start_successor(&Offer { timeout, flash })?;
@@ -70,6 +72,11 @@ impl Upgrader {
         tracing::info!("handing over to process {successor}");
         systemd.hand_over_to(successor);
         let outcome = match self.hand_over(server, (&control, items), timeout) {
+            Ok(Message { kind: messages::REFUSAL, body, .. }) => Err(format!(
+                "the server has stopped, because process {successor} has failed after it had begun \
+                 to take over: {}",
+                String::from_utf8_lossy(&body)
+            )),
             Ok(Message { kind, body, .. }) => {
                 let (line, seconds) =
                     (String::from_utf8_lossy(&body), began.elapsed().as_secs_f64());
@@ -161,11 +168,12 @@ impl Upgrader {
             let passer = thread.spawn_scoped(threads, || {
                 pass_connections(server, &departures, control, timeout)
             })?;
-            if let Some((exporter, _)) = exporter {
-                // The successor's last message says whether it lacks anything.
-                _ = export::serve(exporter, items);
-            }
-            passer.join().expect("a panic ends the process")
+            let exported = exporter.map_or(Ok(()), |(exporter, _)| export::serve(exporter, items));
+            let passed = passer.join().expect("a panic ends the process");
+            // Unless the successor hangs, its last message says whether it lacks anything.
+            exported.or_else(|cause| {
+                if cause.kind() == ErrorKind::WouldBlock { Err(cause) } else { passed }
+            })
         })?;
         control.receive()
     }

@@ -152,8 +152,9 @@ impl Client {
 fn incoming(key: &[u8], found: Found, shipper: &Shipper) -> Incoming {
     let Found { value_bytes, flags, remaining_seconds, is_stale, is_leased } = found;
     let expiry = |seconds: u32| Expiry(shipper.unix_seconds().saturating_add(seconds));
+    // The lease on a stale item may be one that our own read has taken.
     let marks = (Marks::STALE.only_if(is_stale))
-        .with(Marks::WIN_SENT.only_if(is_leased))
+        .with(Marks::WIN_SENT.only_if(is_leased && !is_stale))
         .with(Marks::BINARY_KEY.only_if(protocol::is_binary(key)));
     let expiry = remaining_seconds.map_or(Expiry::NEVER, expiry);
     Incoming { value_bytes, is_stub: false, flags, expiry, marks, cas: None, eviction: None }

@@ -22,7 +22,7 @@ pub fn run(source: &Source, mut shipper: Shipper) -> io::Result<()> {
     let (mut lister, mut fetcher) =
         (Client::connect(source, patience)?, Client::connect(source, patience)?);
     shipper.cache.progress().source_items.store(count_items(&mut lister, &shipper)?, Relaxed);
-    let mut line = begin_dump(&mut lister, patience)?;
+    let mut line = begin_dump(&mut lister, &shipper)?;
     let batch = source
         .rate
         .map_or(KEYS_PER_BATCH, |rate| (rate / MIN_BATCHES_PER_SECOND).clamp(1, KEYS_PER_BATCH));
@@ -70,9 +70,9 @@ fn count_items(client: &mut Client, shipper: &Shipper) -> io::Result<u64> {
 }
 
 /// Gives the first line. Unlike `all`, the walk by hash meets every item, however they move.
-fn begin_dump(client: &mut Client, patience: Duration) -> io::Result<DumpLine> {
-    let deadline = Instant::now() + patience;
-    while Instant::now() < deadline {
+fn begin_dump(client: &mut Client, shipper: &Shipper) -> io::Result<DumpLine> {
+    // memcached's own crawl may take minutes, and requests are served meanwhile.
+    while shipper.is_running() {
         client.send(b"lru_crawler metadump hash\r\n")?;
         match next_line(client)? {
             DumpLine::Busy => std::thread::sleep(RETRY_EVERY),
