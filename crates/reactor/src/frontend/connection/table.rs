@@ -293,7 +293,10 @@ impl Connections {
         let connection = &mut self[id];
         connection.usage.bytes += sent_bytes as u64;
         connection.is_sending = false;
-        connection.sending_blobs.clear();
+        // Clearing is a call, even for none.
+        if !connection.sending_blobs.is_empty() {
+            connection.sending_blobs.clear();
+        }
         if has_failed {
             self.abort(id, turn);
         } else if connection.awaits_send() || !connection.replies.is_settled() {
