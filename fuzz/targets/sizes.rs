@@ -17,7 +17,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Some(size) = parse(text) {
         assert_eq!(parse(&size.to_string()), Some(size));
     }
-    for address in Address::parse_list(text).into_iter().flatten() {
+    for address in
+        Address::parse_list(text).into_iter().flatten().chain(Address::parse_or_off(text).flatten())
+    {
         assert_eq!(Address::parse(&address.to_string()), Some(address));
     }
 });

@@ -104,7 +104,7 @@ mod tests {
             (State::SkipLine, (1, 2, 0)),
             (State::SkipAll, (1, 3, 0)),
             (State::Keys { touch: None, with_cas: true }, (1, 5, 0)),
-            (State::Keys { touch: Some(Exptime(-1)), with_cas: false }, (1, 6, -1)),
+            (State::Keys { touch: Some(Exptime(60)), with_cas: false }, (1, 6, 60)),
         ] {
             let saved = SavedParser { boundary, activity, number };
             assert_eq!(Parser(state).save(), saved);

@@ -35,10 +35,11 @@ pub fn unexpected(line: &[u8]) -> io::Error {
 
 impl Client {
     pub fn connect(source: &Source, timeout: Duration) -> io::Result<Self> {
-        let addresses = source.address.to_socket_addrs()?;
-        let socket = addresses.fold(Err(ErrorKind::NotFound.into()), |so_far, address| {
-            so_far.or_else(|_: io::Error| TcpStream::connect_timeout(&address, timeout))
-        })?;
+        let mut socket = Err(io::Error::from(ErrorKind::NotFound));
+        for address in source.address.to_socket_addrs()? {
+            socket = socket.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        }
+        let socket = socket?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(timeout))?;
         socket.set_write_timeout(Some(timeout))?;
