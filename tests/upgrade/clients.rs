@@ -102,7 +102,7 @@ fn a_smaller_cache_keeps_the_newest() {
     let mut client = upgrading.server.connect();
     fill(&mut client, 100_000);
     upgrading.configure("memory.limit = \"8 MiB\"");
-    upgrading.upgrade().unwrap();
+    assert!(upgrading.upgrade().unwrap().contains("were evicted"));
     assert_eq!(
         [count_hits(&mut client, 0..10_000), count_hits(&mut client, 90_000..100_000)],
         [0, 10_000]

@@ -119,6 +119,8 @@ fn a_source_that_dies_or_refuses_dumps_leaves_misses() {
     let server = warming_from(source.address(0), "--set warm.rate=1");
     let mut client = server.connect();
     assert_eq!(count_hits(&mut client, 0..100), 100);
+    let mut second = warming_from(server.address(0), "");
+    assert!(second.await_log("warming has failed").contains("still warming itself"));
     source.stop(Signal::SIGKILL);
     assert!(count_hits(&mut client, 0..2000) < 200);
     await_state(&mut client, "failed");

@@ -160,7 +160,7 @@ impl Partition {
     ) -> usize {
         self.replicas.invalidate(hash);
         if self.ledger.is_some() {
-            self.record_removal(hash, address);
+            self.record_removal(hash, address, cause);
         }
         let evicted_from = (cause == RemovalCause::Evicted).then(|| self.log.queue_of(address));
         let evicted_from = evicted_from.filter(|&queue| queue != Queue::Cold);

@@ -1,10 +1,10 @@
 //! How the process feeds a warming cache.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
-use tessera_protocol::Limits;
 use tessera_steering::ReactorId;
 use tessera_store::{Shipment, Warming, WarmingState};
 
@@ -33,8 +33,13 @@ impl WarmingHandle {
         self.control.shared.pool.warming()
     }
 
-    pub fn limits(&self) -> Limits {
-        self.control.shared.limits
+    /// Whether `-I` allows an item. One that it does not is counted.
+    pub fn admits(&self, key_bytes: usize, flags: u32, value_bytes: usize) -> bool {
+        let fits = self.control.shared.limits.item_fits(key_bytes, flags, value_bytes);
+        if !fits {
+            self.progress().dropped_items.fetch_add(1, Relaxed);
+        }
+        fits
     }
 
     /// Whether further items would push others out of the cache.

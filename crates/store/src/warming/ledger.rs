@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::hash::{Key, KeyHash};
 use crate::log::Address;
-use crate::partition::Partition;
+use crate::partition::{Partition, RemovalCause};
 use crate::pool::Now;
 
 /// In all partitions. Forgetting one only costs another question.
@@ -118,7 +118,10 @@ impl Partition {
     }
 
     #[cold]
-    pub(crate) fn record_removal(&mut self, hash: KeyHash, address: Address) {
+    pub(crate) fn record_removal(&mut self, hash: KeyHash, address: Address, cause: RemovalCause) {
+        if cause == RemovalCause::Evicted {
+            self.pool.warming.dropped_items.fetch_add(1, Relaxed);
+        }
         let serial = self.log.head(address).serial();
         if self.ledger.as_ref().is_some_and(|ledger| serial >= ledger.spared_below) {
             self.add_tombstone(hash);

@@ -41,6 +41,8 @@ pub struct Warming {
     /// As many as the source said that it has.
     pub source_items: AtomicU64,
     pub stored_items: AtomicU64,
+    /// Evicted meanwhile, or too large to be stored.
+    pub dropped_items: AtomicU64,
     /// Keys that a request has had to wait for.
     pub awaited_keys: AtomicU64,
 }

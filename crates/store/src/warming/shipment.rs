@@ -100,6 +100,9 @@ impl Partition {
                 let value = &shipment.bytes[answer.key.end..][..item.value_bytes];
                 stored_bytes = self.store_incoming(key, item, value, now)?;
             }
+            if drops_item {
+                self.pool.warming.dropped_items.fetch_add(1, Relaxed);
+            }
             match stored_bytes {
                 0 => self.record_absence(key.hash),
                 _ => _ = self.pool.warming.stored_items.fetch_add(1, Relaxed),

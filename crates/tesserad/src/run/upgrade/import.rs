@@ -22,7 +22,7 @@ type Keys = Vec<Box<[u8]>>;
 
 /// Returns when all items are installed, or the cache has ended warming itself.
 pub fn pull(importer: Importer, channel: Channel, shipper: &mut Shipper) -> io::Result<()> {
-    let (limits, mut progress) = (shipper.cache.limits(), Progress::default());
+    let mut progress = Progress::default();
     let (mut questions, mut unanswered) = (VecDeque::<Keys>::new(), Keys::new());
     let (mut uninstalled, mut has_more) = (VecDeque::new(), true);
     while has_more && shipper.is_running() {
@@ -41,7 +41,8 @@ pub fn pull(importer: Importer, channel: Channel, shipper: &mut Shipper) -> io::
 
         let mut shipment = shipper.cache.new_shipment();
         shipment.bytes = body;
-        let fits = |key_bytes, flags, value_bytes| limits.item_fits(key_bytes, flags, value_bytes);
+        let fits =
+            |key_bytes, flags, value_bytes| shipper.cache.admits(key_bytes, flags, value_bytes);
         importer.unpack(&mut shipment, fits).map_err(io::Error::other)?;
         uninstalled.push_back((shipper.ship(shipment), keys));
 

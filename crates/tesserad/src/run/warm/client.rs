@@ -131,7 +131,7 @@ impl Client {
         else {
             return Ok(false);
         };
-        let fits = shipper.cache.limits().item_fits(key.len(), found.flags, found.value_bytes);
+        let fits = shipper.cache.admits(key.len(), found.flags, found.value_bytes);
         if fits {
             let (start, bytes) = (shipment.bytes.len(), &mut shipment.bytes);
             bytes.extend_from_slice(key);

@@ -21,7 +21,11 @@ pub fn run(source: &Source, mut shipper: Shipper) -> io::Result<()> {
     let patience = PATIENCE * source.timeout;
     let (mut lister, mut fetcher) =
         (Client::connect(source, patience)?, Client::connect(source, patience)?);
-    shipper.cache.progress().source_items.store(count_items(&mut lister, &shipper)?, Relaxed);
+    let items = count_items(&mut lister, &shipper)?;
+    shipper.cache.progress().source_items.store(items, Relaxed);
+    if source.rate.is_some_and(|rate| items / u64::from(rate) > source.time_limit.as_secs()) {
+        tracing::warn!("at this warm.rate, {items} items will take longer than warm.limit_seconds");
+    }
     let mut line = begin_dump(&mut lister, &shipper)?;
     let batch = source
         .rate
@@ -60,6 +64,9 @@ fn count_items(client: &mut Client, shipper: &Shipper) -> io::Result<u64> {
     while shipper.is_running() {
         match client.line()? {
             b"END" => break,
+            b"STAT warm_state running" => {
+                return Err(io::Error::other("it is this server, or is still warming itself"));
+            }
             line if line.starts_with(b"STAT ") => {
                 items = parse_stat(line, "curr_items").unwrap_or(items)
             }

@@ -54,7 +54,7 @@ fn supervise(
     let mut wanted_after = began;
     while shipper.is_running() {
         if began.elapsed() > source.time_limit {
-            return Err(io::Error::other("it takes longer than warm.limit_seconds"));
+            return Err(io::Error::other("warm.limit_seconds is over"));
         }
         progress.log_now_and_then(shipper);
         let was_idle = keys.is_empty();
@@ -97,6 +97,6 @@ fn explain(cause: &io::Error) -> String {
     match cause.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => "does not answer in time".into(),
         io::ErrorKind::UnexpectedEof => "has closed the connection".into(),
-        _ => format!("cannot be read: {cause}"),
+        _ => format!("has not been read to its end: {cause}"),
     }
 }

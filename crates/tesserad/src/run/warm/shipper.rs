@@ -58,7 +58,11 @@ impl Shipper {
     pub fn finish(&self, copied: Result<(), String>) -> Outcome {
         let how = if copied.is_ok() { WarmingState::Complete } else { WarmingState::Failed };
         self.wakers.wake_any(self.cache.end(how));
-        let so_far = format!("{} in {:.3} s", self.so_far(), self.began.elapsed().as_secs_f64());
+        let mut so_far =
+            format!("{} in {:.3} s", self.so_far(), self.began.elapsed().as_secs_f64());
+        if let dropped @ 1.. = self.cache.progress().dropped_items.load(Relaxed) {
+            so_far += &format!(" ({dropped} were evicted, or did not fit in -m or -I)");
+        }
         let cause = match self.cache.progress().state() {
             WarmingState::Flushed => {
                 return Ok(log(format!("warmed {so_far}, until a flush made the rest void")));
