@@ -124,6 +124,12 @@ impl Server {
         }
     }
 
+    /// Does not wait.
+    pub fn has_logged(&mut self, text: &str) -> bool {
+        self.log.extend(self.lines.try_iter().map(|line| line + "\n"));
+        self.log.contains(text)
+    }
+
     /// What has been read of the log, which is forgotten. So the same text can be awaited again.
     pub fn take_log(&mut self) -> String {
         std::mem::take(&mut self.log)

@@ -66,7 +66,7 @@ fn a_second_upgrade_is_refused_during_the_first() {
     let upgrading = Upgrading::start("");
     replace_binary(&upgrading, Some("exec sleep 60"));
     kill(upgrading.pid(), Signal::SIGUSR2).unwrap();
-    let successor = await_child(upgrading.pid());
+    let successor = await_child(upgrading.pid()).unwrap();
     assert!(upgrading.upgrade().unwrap_err().contains("another upgrade is under way"));
     kill(successor, Signal::SIGKILL).unwrap();
     assert_eq!(upgrading.server.connect().ask("mn"), "MN");

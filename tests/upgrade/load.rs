@@ -120,29 +120,27 @@ fn generate_load(address: SocketAddr, is_over: &AtomicBool) {
 fn a_death_at_any_moment_gives_no_stale_value() {
     let mut checked = 0;
     for round in 0..16 {
-        let upgrading = Upgrading::start("-t 2");
+        let mut upgrading = Upgrading::start("-t 2");
         let (old, address) = (upgrading.pid(), upgrading.server.address(0));
         fill(&mut upgrading.server.connect(), ITEMS);
-        let acknowledged = std::thread::scope(|threads| {
+        let (deleted, new) = std::thread::scope(|threads| {
             let writer = threads.spawn(|| delete_until_closed(address));
             kill(old, Signal::SIGUSR2).unwrap();
-            let new = await_child(old);
+            let new = await_child(old).unwrap_or_else(|| upgrading.pid());
             std::thread::sleep(Duration::from_micros(fastrand::u64(..60_000)));
             _ = kill([old, new][round % 2], Signal::SIGKILL);
             (writer.join().unwrap(), new)
         });
-        let (deleted, new) = acknowledged;
         // Either of them may have survived, or neither.
         let answers = || {
             let mut stream = TcpStream::connect(address).ok()?;
             stream.write_all(b"mn\r\n").ok()?;
             std::io::BufReader::new(stream).lines().next()?.ok()
         };
-        eventually("one process is left at most", || has_ended(old) || has_ended(new));
-        eventually("it has settled", || (has_ended(old) && has_ended(new)) || answers().is_some());
-        if !has_ended(old) && upgrading.pid() != old {
-            eventually("the old process leaves", || has_ended(old));
-        }
+        eventually("the old process has ended, or goes on", || {
+            has_ended(old) || upgrading.server.has_logged("the server goes on")
+        });
+        eventually("the killed process has ended", || has_ended([old, new][round % 2]));
         if answers().is_some() {
             let mut client = upgrading.server.connect();
             assert_eq!(count_hits(&mut client, deleted), 0);
@@ -166,8 +164,8 @@ fn delete_until_closed(address: SocketAddr) -> std::ops::Range<usize> {
     ITEMS - (ITEMS - 1000..ITEMS).rev().take_while(&mut delete).count()..ITEMS
 }
 
-/// The process that `parent` has started for an upgrade.
-pub fn await_child(parent: Pid) -> Pid {
+/// The process that `parent` has started for an upgrade. `None` if that is over already.
+pub fn await_child(parent: Pid) -> Option<Pid> {
     let is_child = |pid: &i32| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         status.contains(&format!("PPid:\t{parent}\n"))
@@ -178,5 +176,5 @@ pub fn await_child(parent: Pid) -> Pid {
         child = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_child);
         child.is_some() || has_ended(parent)
     });
-    Pid::from_raw(child.expect("the upgrade lasts as long as it is looked for"))
+    child.map(Pid::from_raw)
 }
