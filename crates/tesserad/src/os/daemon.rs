@@ -54,3 +54,13 @@ impl Daemon {
         self.parent.map_or(Ok(()), |mut parent| parent.write_all(&[0]))
     }
 }
+
+/// Returns only in a child whose parent has exited, so that systemd adopts it. Call it while the
+/// process has one thread.
+pub fn become_orphan() -> io::Result<()> {
+    // SAFETY: there is no other thread, so the child inherits no lock that is held.
+    match unsafe { unistd::fork() }? {
+        ForkResult::Parent { .. } => std::process::exit(0),
+        ForkResult::Child => Ok(()),
+    }
+}

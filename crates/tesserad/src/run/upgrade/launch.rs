@@ -9,7 +9,7 @@ use std::process::{self, Child, Command};
 
 use tessera_host::files::read_table;
 
-use super::messages::VARIABLE;
+use super::messages::{AS_ORPHAN, VARIABLE};
 
 /// They end their container when the process that they have started exits.
 const CONTAINER_INITS: [&str; 9] =
@@ -54,7 +54,7 @@ impl Launcher {
         }
     }
 
-    pub fn spawn(&self, channel: OwnedFd) -> Result<Child, String> {
+    pub fn spawn(&self, channel: OwnedFd, as_orphan: bool) -> Result<Child, String> {
         let mut command = Command::new(&self.path);
         if let Some((name, flags)) = self.arguments.split_first() {
             command.arg0(name).args(flags);
@@ -63,7 +63,8 @@ impl Launcher {
         if self.folder.join(".").is_dir() {
             command.current_dir(&self.folder);
         }
-        let spawned = command.env(VARIABLE, "1").stdin(channel).spawn();
+        let spawned =
+            command.env(VARIABLE, if as_orphan { AS_ORPHAN } else { "1" }).stdin(channel).spawn();
         spawned.map_err(|cause| format!("cannot start {}: {cause}", self.path.display()))
     }
 }

@@ -11,6 +11,9 @@ use tessera_reactor::ConnectionState;
 pub const FORMAT: u32 = 1;
 /// It is set for a process whose standard input leads to its predecessor.
 pub const VARIABLE: &str = "TESSERA_UPGRADE";
+/// With this value, the process leaves its parent first. systemd does not wait for a main process
+/// that was not its child when it was named, and would kill it in the middle of a stop.
+pub const AS_ORPHAN: &str = "orphan";
 
 // From the old process, in this order.
 pub const OFFER: u8 = b'O';
@@ -21,6 +24,8 @@ pub const HEADER: u8 = b'H';
 pub const CONNECTION: u8 = b'C';
 pub const END: u8 = b'E';
 
+// From the new process, at once, if it has left its parent.
+pub const PROCESS_ID: u8 = b'P';
 // From the new process: one of the first two before the header, and one of the others at the end.
 pub const READY: u8 = b'R';
 pub const REFUSAL: u8 = b'N';

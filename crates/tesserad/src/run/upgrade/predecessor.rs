@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
-use nix::unistd::{Pid, dup2_stdin, geteuid, getppid};
+use nix::unistd::{Pid, dup2_stdin, geteuid};
 use tessera_drivers::ListenerSet;
 use tessera_host::Failure;
 use tessera_reactor::Contents;
@@ -20,6 +20,7 @@ use super::channel::{Channel, Message, explain};
 use super::import;
 use super::messages::{self, Offer};
 use super::upgrader::CLOSE_TLS_WITHIN;
+use crate::os::daemon;
 use crate::plan::Plan;
 use crate::run::inherited::{Locks, Sockets};
 use crate::run::warm::Shipper;
@@ -35,11 +36,15 @@ pub struct Predecessor {
 impl Predecessor {
     /// `None` unless an upgrade has started this process.
     pub fn find(sockets: &mut Sockets, locks: &mut Locks) -> Result<Option<Self>, Failure> {
-        if std::env::var_os(messages::VARIABLE).is_none() {
-            return Ok(None);
-        }
+        let Some(way) = std::env::var_os(messages::VARIABLE) else { return Ok(None) };
         let failure = |cause| Failure::System(format!("the old process {}", explain(&cause)));
         let (control, pid) = open_channel().map_err(failure)?;
+        if way == messages::AS_ORPHAN {
+            daemon::become_orphan().map_err(Failure::system("cannot fork"))?;
+            control
+                .send(messages::PROCESS_ID, &std::process::id().to_le_bytes())
+                .map_err(failure)?;
+        }
         let (offer, items) = receive_offer(&control, sockets, locks)
             .map_err(failure)
             .inspect_err(|failure| refuse(&control, failure))?;
@@ -183,8 +188,8 @@ fn refuse(control: &Channel, failure: &Failure) {
 
 /// It would keep its memory and its clients, and could answer them when it wakes.
 fn end_if_hung(predecessor: Pid, cause: &io::Error) {
-    // While it is our parent, its id cannot have gone to another process.
-    if cause.kind() == ErrorKind::WouldBlock && getppid() == predecessor {
+    // Its end of the channel is still open, so its id cannot have gone to another process.
+    if cause.kind() == ErrorKind::WouldBlock {
         _ = kill(predecessor, Signal::SIGKILL);
     }
 }

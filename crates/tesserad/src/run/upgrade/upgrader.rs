@@ -4,11 +4,11 @@
 use std::io::{self, ErrorKind};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::Child;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, unbounded};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use socket2::Socket;
 use tessera_drivers::ListenerSet;
@@ -45,7 +45,7 @@ pub struct HandedOver {
 }
 
 struct Successor {
-    process: Child,
+    pid: Pid,
     control: Channel,
     items: Channel,
 }
@@ -66,9 +66,9 @@ impl Upgrader {
             .obstacle(systemd.is_connected(), plan.config.is_daemon)
             .map_or(Ok(()), Err)?;
         let flash = messages::flash_shape(plan.flash.as_ref().map(|one| &one.geometry));
-        let Successor { mut process, control, items } =
-            self.start_successor(&Offer { timeout, flash })?;
-        let (successor, began) = (Pid::from_raw(process.id() as i32), Instant::now());
+        let Successor { pid: successor, control, items } =
+            self.start_successor(&Offer { timeout, flash }, systemd.is_connected())?;
+        let began = Instant::now();
         tracing::info!("handing over to process {successor}");
         systemd.hand_over_to(successor);
         let outcome = match self.hand_over(server, (&control, items), timeout) {
@@ -85,7 +85,7 @@ impl Upgrader {
             }
             Err(cause) => {
                 // It has the listeners, which a restart will need.
-                _ = process.kill();
+                _ = kill(successor, Signal::SIGKILL);
                 Err(format!(
                     "the server has stopped, because process {successor} {} after it had \
                              begun to take over",
@@ -96,22 +96,29 @@ impl Upgrader {
         Ok(HandedOver { successor, outcome })
     }
 
-    fn start_successor(&self, offer: &Offer) -> Result<Successor, String> {
+    fn start_successor(&self, offer: &Offer, as_orphan: bool) -> Result<Successor, String> {
         let pair = || {
             Channel::pair(offer.timeout).map_err(|cause| format!("cannot make a socket: {cause}"))
         };
         let ((control, their_control), (items, their_items)) = (pair()?, pair()?);
-        let mut process = self.launcher.spawn(their_control)?;
+        let mut process = self.launcher.spawn(their_control, as_orphan)?;
         // If it has ended, it may have said why.
-        let answer = match self.send_offer(&control, offer, their_items) {
+        let mut answer = match self.send_offer(&control, offer, their_items) {
             Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(cause),
             _ => control.receive(),
         };
-        if answer.as_ref().is_ok_and(|answer| answer.kind == messages::READY) {
-            return Ok(Successor { process, control, items });
+        let orphan = answer.as_ref().ok().and_then(orphans_id);
+        if orphan.is_some() {
+            _ = process.wait();
+            answer = control.receive();
         }
-        _ = process.kill();
-        let status = process.wait().map(|status| format!(" ({status})")).unwrap_or_default();
+        let pid = orphan.unwrap_or(Pid::from_raw(process.id() as i32));
+        if answer.as_ref().is_ok_and(|answer| answer.kind == messages::READY) {
+            return Ok(Successor { pid, control, items });
+        }
+        _ = kill(pid, Signal::SIGKILL);
+        let status = process.wait().ok().filter(|_| orphan.is_none());
+        let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
         Err(match answer {
             Ok(Message { body, .. }) => {
                 format!("the new process refuses: {}", String::from_utf8_lossy(&body))
@@ -177,6 +184,11 @@ impl Upgrader {
         })?;
         control.receive()
     }
+}
+
+fn orphans_id(message: &Message) -> Option<Pid> {
+    let id = i32::from_le_bytes(*message.body.first_chunk()?);
+    (message.kind == messages::PROCESS_ID && id > 1).then(|| Pid::from_raw(id))
 }
 
 /// Takes the cache from the reactors. `None` if a request is still being executed at the timeout.
