@@ -11,14 +11,12 @@ use tessera_restart::Importer;
 
 use super::channel::{Channel, Message};
 use super::messages;
-use crate::run::warm::{Progress, Shipper};
+use crate::run::warm::{Keys, Progress, Shipper};
 
 /// So that both processes work at once.
 const QUESTIONS_AHEAD: usize = 2;
 const MAX_KEYS_PER_QUESTION: usize = 512;
 const MAX_UNINSTALLED: usize = 3;
-
-type Keys = Vec<Box<[u8]>>;
 
 /// Returns when all items are installed, or the cache has ended warming itself.
 pub fn pull(importer: Importer, channel: Channel, shipper: &mut Shipper) -> io::Result<()> {

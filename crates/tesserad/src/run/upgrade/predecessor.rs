@@ -1,4 +1,4 @@
-//! The new process's side. It takes nothing over until it has made all that could fail.
+//! The new process's side. It takes nothing over until its settings, sockets and files are checked.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

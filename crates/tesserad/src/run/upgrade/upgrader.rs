@@ -59,8 +59,8 @@ impl Upgrader {
         systemd: &Systemd,
     ) -> Result<HandedOver, String> {
         let timeout = Duration::from_millis(plan.config.upgrade_timeout_ms.into());
-        if server.backend == tessera_drivers::Backend::TokioUring {
-            return Err("the tokio-uring driver cannot give its connections up".into());
+        if !server.backend.can_move_connections() {
+            return Err(format!("the {} driver cannot give its connections up", server.backend));
         }
         self.launcher
             .obstacle(systemd.is_connected(), plan.config.is_daemon)

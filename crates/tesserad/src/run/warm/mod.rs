@@ -19,7 +19,7 @@ use crate::plan::source::Source;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
 
-type Keys = Vec<Box<[u8]>>;
+pub type Keys = Vec<Box<[u8]>>;
 
 pub fn start(source: Source, shipper: Shipper) -> io::Result<()> {
     tracing::info!("warming from {}", source.address);
