@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use tessera_reactor::{Options, PartitionMode, Priority, Scheduling, SteeringMode};
+use tessera_reactor::{Namespace, Options, PartitionMode, Priority, Scheduling, SteeringMode};
 use tessera_sim::{Simulation, WireId};
 
 const CONNECTIONS: usize = 16;
@@ -17,6 +17,9 @@ const REQUESTS: usize = 64_000;
 const MAX_SCALED_RATIO: f64 = 1.1;
 const MAX_BALANCING_RATIO: f64 = 1.03;
 const MAX_SCHEDULING_RATIO: f64 = 1.02;
+const MAX_PREFIXES_RATIO: f64 = 1.05;
+const NAMESPACES: usize = 16;
+const PENDING_FLUSHES: usize = 100;
 /// What a burst takes in virtual time, so that connection reviews and windows come as often as under load.
 const BURST_NS: u64 = 6000;
 
@@ -27,6 +30,17 @@ enum Verb {
     Overwrite,
     /// New keys, into a full cache.
     Insert,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Prefixes {
+    None,
+    /// Every key is in one of them.
+    Namespaces,
+    /// The same, and each has a small reserve.
+    Reserves,
+    /// They are pending, and differ from the keys only in a user's number.
+    Flushes,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +65,7 @@ struct Workload {
     priority: Priority,
     /// With the histograms of `metrics.listen`.
     is_timed: bool,
+    prefixes: Prefixes,
     /// An earlier workload, and how many times its cost this one may have.
     bound: Option<(&'static str, f64)>,
 }
@@ -70,6 +85,7 @@ fn workloads() -> Vec<Workload> {
         schedules: true,
         priority: Priority::Normal,
         is_timed: false,
+        prefixes: Prefixes::None,
         bound: None,
     };
     let get = plain("get, depth 16", Verb::Get, 16);
@@ -112,12 +128,19 @@ fn workloads() -> Vec<Workload> {
     let many = |name, base| Workload { reactors: 64, connections: 64, ..scaled(name, base) };
     let lone_get = few("lone get, two reactors", Verb::Get);
     let lone_set = few("lone evicting set, two reactors", Verb::Insert);
+    let insert = plain("set while evicting, depth 16", Verb::Insert, 16);
+    let with = |prefixes, name, base: Workload| Workload {
+        name,
+        prefixes,
+        bound: Some((base.name, MAX_PREFIXES_RATIO)),
+        ..base
+    };
     vec![
         plain("get, depth 1", Verb::Get, 1),
         get,
         plain("get of 100 keys, per key", Verb::Multiget, 100),
         set,
-        plain("set while evicting, depth 16", Verb::Insert, 16),
+        insert,
         two_get,
         two_set,
         staying_get,
@@ -141,6 +164,13 @@ fn workloads() -> Vec<Workload> {
         many("lone get, 64 reactors", lone_get),
         lone_set,
         many("lone evicting set, 64 reactors", lone_set),
+        with(Prefixes::Namespaces, "get, 16 namespaces", get),
+        with(Prefixes::Namespaces, "set, 16 namespaces", set),
+        with(Prefixes::Namespaces, "evicting set, 16 namespaces", insert),
+        with(Prefixes::Reserves, "evicting set, 16 reserves", insert),
+        with(Prefixes::Flushes, "get, 100 pending flushes", get),
+        with(Prefixes::Flushes, "set, 100 pending flushes", set),
+        with(Prefixes::Flushes, "evicting set, 100 pending flushes", insert),
     ]
 }
 
@@ -164,14 +194,14 @@ fn main() -> ExitCode {
 fn compare(save: bool) -> Result<(), Box<dyn std::error::Error>> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../benches/instructions.txt");
     let (baseline, mut saved) = (std::fs::read_to_string(&path)?, String::new());
-    println!("{:32}{:>8}{:>10}{:>9}", "Instructions per request", "now", "baseline", "change");
+    println!("{:34}{:>8}{:>10}{:>9}", "Instructions per request", "now", "baseline", "change");
     let (mut counts, mut all_met) = (HashMap::new(), true);
     for (number, Workload { name, bound, .. }) in workloads().into_iter().enumerate() {
         let now = count(number)? as f64 / REQUESTS as f64;
         let value = |line: &str| line.strip_prefix(name)?.strip_prefix(": ")?.parse::<f64>().ok();
         match baseline.lines().find_map(value) {
-            Some(old) => print!("{name:32}{now:8.0}{old:10.0}{:+8.1}%", (now / old - 1.0) * 100.0),
-            None => print!("{name:32}{now:8.0}{:>10}{:9}", "none", ""),
+            Some(old) => print!("{name:34}{now:8.0}{old:10.0}{:+8.1}%", (now / old - 1.0) * 100.0),
+            None => print!("{name:34}{now:8.0}{:>10}{:9}", "none", ""),
         }
         if let Some((base, at_most)) = bound {
             let ratio = now / counts[base];
@@ -227,20 +257,43 @@ fn run(workload: Workload) {
         },
         listeners: tessera_sim::listeners(workload.priority),
         is_timed: workload.is_timed,
+        namespaces: match workload.prefixes {
+            Prefixes::Namespaces => namespaces(0),
+            Prefixes::Reserves => namespaces(memory_bytes / 8 / NAMESPACES),
+            Prefixes::None | Prefixes::Flushes => Vec::new(),
+        },
         ..tessera_sim::options(reactors)
     });
     let wires: Vec<_> = (0..connections as u32)
         .map(|number| simulation.connect_to(0, Some(number % u32::from(reactors))))
         .collect();
     let value = "v".repeat(200);
-    let set = |key: usize| format!("set {key:030} 0 0 200\r\n{value}\r\n");
+    let key = |number: usize| {
+        let prefix = match workload.prefixes {
+            Prefixes::None => String::new(),
+            Prefixes::Namespaces | Prefixes::Reserves => format!("app{}:", number % NAMESPACES),
+            Prefixes::Flushes => format!("user:{}:", 2 * (number % 5000)),
+        };
+        format!("{prefix}{number:0width$}", width = 30 - prefix.len())
+    };
+    let set = |number: usize| format!("set {} 0 0 200\r\n{value}\r\n", key(number));
     simulation.wire(wires[0]).send((0..items).map(set).collect::<String>().as_bytes());
     simulation.settle();
+    if workload.prefixes == Prefixes::Flushes {
+        // The first few are swept at once. The rest wait for the next second, which never comes.
+        let mut users = fastrand::Rng::with_seed(1);
+        for round in 0..PENDING_FLUSHES + 10 {
+            let flush = format!("flush_prefix user:{}:\r\n", 2 * users.usize(..5000) + 1);
+            let sets: String = (0..items / 20).take_while(|_| round < 10).map(set).collect();
+            simulation.wire(wires[0]).send((flush + &sets).as_bytes());
+            simulation.settle();
+        }
+    }
     simulation.wire(wires[0]).replies.clear();
 
     let (mut rng, mut new_keys) = (fastrand::Rng::with_seed(1), items..);
     let mut request = || match verb {
-        Verb::Get => format!("get {:030}\r\n", rng.usize(..items)),
+        Verb::Get => format!("get {}\r\n", key(rng.usize(..items))),
         Verb::Multiget => format!(" {:030}", rng.usize(..items)),
         Verb::Overwrite => set(rng.usize(..items)),
         Verb::Insert => set(new_keys.next().expect("numbers do not run out")),
@@ -270,6 +323,22 @@ fn run(workload: Workload) {
         Verb::Overwrite | Verb::Insert => 8.0,
     };
     assert_eq!(reply_bytes as f64 / REQUESTS as f64, expected, "not all were hits, or stored");
+    if workload.prefixes == Prefixes::Flushes {
+        simulation.wire(wires[0]).send(b"stats\r\n");
+        simulation.settle();
+        let stats = String::from_utf8_lossy(&simulation.wire(wires[0]).replies);
+        let pending =
+            stats.lines().find_map(|line| line.strip_prefix("STAT prefix_flushes_pending "));
+        assert!(
+            pending.and_then(|count| count.parse().ok()) >= Some(PENDING_FLUSHES),
+            "{pending:?}"
+        );
+    }
+}
+
+fn namespaces(reserve_bytes: usize) -> Vec<Namespace> {
+    let prefixes = (0..NAMESPACES).map(|number| format!("app{number}:"));
+    prefixes.map(|prefix| Namespace { prefix: prefix.as_bytes().into(), reserve_bytes }).collect()
 }
 
 /// Finding the reactor that has work is the kernel's job, and would grow with their number here.

@@ -37,7 +37,7 @@ fn in_the_simulation() {
                 ("parks", 100),
             ]
             .into_iter()
-            .chain([("get_extstore", 1000), ("extstore_compact_rescues", 10)])
+            .chain([("get_flushed", 100), ("get_extstore", 1000), ("extstore_compact_rescues", 10)])
             .chain((mode == PartitionMode::SharedNothing).then_some(("borrowed", 1000)))
             {
                 let counts = stats

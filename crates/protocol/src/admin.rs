@@ -2,8 +2,10 @@ use crate::Exptime;
 
 /// A request about the server and not about a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admin {
+pub enum Admin<'a> {
     FlushAll(Exptime),
+    /// The prefix is not empty, and no longer than a key.
+    FlushPrefix(&'a [u8]),
     Stats(StatsGroup),
     /// Switches counting by key prefix.
     StatsDetail(bool),
@@ -50,10 +52,19 @@ pub enum StatsGroup {
     Slabs,
     Prefixes,
     Reactors,
-    HotKeys,
+    HotKeys(Ranking),
+    Namespaces,
+    Sizing,
     /// `stats extstore`.
     Flash,
     Reset,
+}
+
+/// What makes a key hot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ranking {
+    Requests,
+    Bytes,
 }
 
 /// A reply that grows with the cache or the clients, and so is made in slices.
@@ -69,6 +80,8 @@ pub enum Dump {
         limit: u32,
     },
     Sizes,
+    /// `stats bigkeys`.
+    Largest,
     Connections,
 }
 

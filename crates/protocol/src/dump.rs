@@ -6,7 +6,7 @@ use std::io::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
 use crate::{Dump, Facts};
 
@@ -15,6 +15,12 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 /// The key as in a URL.
 pub fn escaped(key: &[u8]) -> impl Display {
     percent_encode(key, RESERVED)
+}
+
+/// The same, but only as far as a word of `stats` or a metric's label needs it.
+pub fn lightly_escaped(prefix: &[u8]) -> impl Display {
+    const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'"').add(b'\\');
+    percent_encode(prefix, UNSAFE)
 }
 
 /// Whether the key cannot stand as a word of the text protocol.
@@ -50,7 +56,7 @@ pub fn write_item(out: &mut Vec<u8>, dump: Dump, item: &Facts<'_>) {
             out.extend_from_slice(item.key);
             write!(out, " [{} b; {} s]\r\n", item.value_bytes, item.expires_at.unwrap_or(0))
         }
-        Dump::Items { .. } | Dump::Sizes | Dump::Connections => Ok(()),
+        Dump::Items { .. } | Dump::Sizes | Dump::Largest | Dump::Connections => Ok(()),
     };
     written.expect("writing to a Vec cannot fail");
 }

@@ -59,6 +59,10 @@ impl Reply {
 impl Style {
     /// Writes a reply that only the text protocol has.
     pub fn write_line(self, out: &mut Vec<u8>, line: &str) {
+        // A binary client can only be sent a packet. It gets here when `stat` is refused.
+        if self.is_binary() {
+            return Reply::NotFound.write(out, self);
+        }
         text::write_line(out, line, self);
     }
 }

@@ -24,7 +24,9 @@ mod style;
 mod text;
 pub mod udp;
 
-pub use admin::{Admin, Classes, Dump, EventKinds, FlashSetting, ShutdownMode, StatsGroup};
+pub use admin::{
+    Admin, Classes, Dump, EventKinds, FlashSetting, Ranking, ShutdownMode, StatsGroup,
+};
 pub use command::{
     Arithmetic, Command, Delete, Direction, Exptime, Fetch, Operation, Recache, Store, StoreMode,
 };

@@ -24,7 +24,7 @@ pub enum Request<'a> {
     ValueEnd {
         intact: bool,
     },
-    Admin(Admin, Style),
+    Admin(Admin<'a>, Style),
     /// If these are right, go on with [`Parser::logged_in`].
     Login {
         user: &'a [u8],

@@ -38,7 +38,7 @@ mod handles;
 
 mod server;
 
-pub use admin::{Figures, Reading};
+pub use admin::{Figures, NamespaceReading, Reading};
 pub use batch::ConnectionId;
 pub use buffers::Outbound;
 pub use frontend::{
@@ -57,7 +57,10 @@ pub use shared::{
 pub use tessera_policy::{Policy, Tuning};
 pub use tessera_protocol::Protocol;
 pub use tessera_steering::{Mode as SteeringMode, Priority, ReactorId};
-pub use tessera_store::{Contents, Eviction, Expiry, Incoming, Marks, Shipment, WarmingState};
+pub use tessera_store::{
+    Contents, Eviction, Expiry, Incoming, MAX_PENDING_FLUSHES, Marks, Namespace, SIMULATED_SIZES,
+    Shipment, WarmingState,
+};
 pub use turn::{Action, DiskOperation, Durations, Histogram, Socket};
 pub use work::Work;
 

@@ -80,7 +80,7 @@ impl Downstream for Parts<'_> {
     fn admin<'a>(
         &'a mut self,
         id: ConnectionId,
-        command: tessera_protocol::Admin,
+        command: tessera_protocol::Admin<'_>,
         style: Style,
         clients: Clients<'a>,
         turn: &'a mut Turn,

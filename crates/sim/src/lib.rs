@@ -63,6 +63,8 @@ pub fn options(reactors: u16) -> Options {
         max_item_bytes: 1 << 20,
         evictions: true,
         eviction: Eviction::default(),
+        sizing: true,
+        namespaces: Vec::new(),
         flash: None,
         max_connections: 1024,
         steering: SteeringMode::Eventfd,

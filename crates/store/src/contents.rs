@@ -42,6 +42,8 @@ impl EvictionState {
         let used_at = now.unix_seconds.saturating_sub(item.idle_seconds(now));
         // A smaller cache should keep these too, though their reads have come too soon to count.
         let was_read = queue == Queue::Probation && item.marks().contains(Marks::FETCHED);
+        // The next cache finds out for itself what it has to keep.
+        let queue = if queue == Queue::Reserved { Queue::Main } else { queue };
         Self { queue, hits: item.head.header.hits().max(was_read.into()), used_at }
     }
 }
@@ -86,7 +88,7 @@ impl Partition {
         now: Now,
     ) -> impl Iterator<Item = (Item<'_>, EvictionState)> {
         let items = self.log.oldest_first(queue).map(|address| self.item_at(address));
-        let live = items.filter(move |item| Liveness::of(item.head, now, &self.pool).is_live());
+        let live = items.filter(move |item| Liveness::of(item.head, now, self).is_live());
         live.map(move |item| (item, EvictionState::of(item, queue, now)))
     }
 

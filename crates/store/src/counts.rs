@@ -13,8 +13,10 @@ impl SizeClass {
 
     #[inline]
     pub fn for_item(key_bytes: usize, value_bytes: usize) -> Self {
-        let bits = (crate::record::FIXED_BYTES + key_bytes + value_bytes - 1).ilog2() + 1;
-        Self((bits.saturating_sub(Self::SMALLEST_BITS) as u8).min(Self::COUNT as u8 - 1))
+        // No item has 2 GiB. The two masks let the compiler see that the result is in range.
+        let last_byte = (crate::record::FIXED_BYTES + key_bytes + value_bytes - 1) as u32;
+        let bits = (last_byte & i32::MAX as u32 | ((1 << Self::SMALLEST_BITS) - 1)).ilog2() + 1;
+        Self((bits - Self::SMALLEST_BITS) as u8)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {

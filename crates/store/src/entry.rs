@@ -30,7 +30,8 @@ pub struct Entry<'a> {
     key: Key<'a>,
     pub(crate) now: Now,
     found: Option<(Position, Address)>,
-    had_expired: bool,
+    /// Of the item that the lookup met, if it met one.
+    met: Liveness,
 }
 
 #[derive(Clone, Copy)]
@@ -77,18 +78,23 @@ impl Partition {
     #[inline(always)]
     pub fn entry<'a>(&'a mut self, key: Key<'a>, now: Now) -> Entry<'a> {
         let mut is_plainly_live = true;
-        let found = self.index.find(key.hash, |address| {
-            let head = self.log.head(address);
-            is_plainly_live = Liveness::is_plainly_live(head, now);
-            head.key() == key.bytes
-        });
+        let found = self.index.find(
+            key.hash,
+            #[inline(always)]
+            |address| {
+                let head = self.log.head(address);
+                is_plainly_live = Liveness::is_plainly_live(head, now);
+                head.has_key(key.bytes)
+            },
+        );
         let liveness = match found {
-            Some(found) if !is_plainly_live => self.unlink_if_dead(key.hash, found, now).0,
+            Some(found) if !is_plainly_live || self.is_flushed(found.1) => {
+                self.unlink_if_dead(key.hash, found, now).0
+            }
             _ => Liveness::Live,
         };
-        let (found, had_expired) =
-            (found.filter(|_| liveness.is_live()), liveness == Liveness::Expired);
-        Entry { partition: self, key, now, found, had_expired }
+        let found = found.filter(|_| liveness.is_live());
+        Entry { partition: self, key, now, found, met: liveness }
     }
 
     /// The fast path for a plain get's hit. If the hint is right and the item lies in one piece, it
@@ -102,7 +108,10 @@ impl Partition {
         let head = Head::new(bytes);
         let header = head.header;
         let is_whole = header.is_inline() && header.record_bytes() <= bytes.len();
-        if !is_whole || !Liveness::of_resident(head, now).is_live() || head.key() != key {
+        if !is_whole
+            || !head.has_key(key)
+            || !Liveness::of_resident(head, now, &self.sweeper).is_live()
+        {
             return None;
         }
         let is_hit = self.protection.counts_hit(head.serial_low(), self.next_serial);
@@ -115,7 +124,7 @@ impl Partition {
     pub fn peek(&self, key: Key<'_>, now: Now) -> Option<(Item<'_>, Liveness)> {
         let found = self.index.find(key.hash, |address| self.log.head(address).key() == key.bytes);
         let item = self.item_at(found?.1);
-        Some((item, Liveness::of(item.head, now, &self.pool)))
+        Some((item, Liveness::of(item.head, now, self)))
     }
 
     #[inline(always)]
@@ -123,6 +132,11 @@ impl Partition {
         let head = self.log.head(address);
         let inline = self.log.parts(address, head, head.header.head_bytes());
         Item { head, value: Value { blob: self.blob_of(head), inline } }
+    }
+
+    #[inline(always)]
+    fn is_flushed(&self, address: Address) -> bool {
+        self.sweeper.has_pending() && self.sweeper.covers(self.log.head(address))
     }
 
     #[inline(always)]
@@ -139,7 +153,7 @@ impl Partition {
     }
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn item(&self) -> Option<Item<'_>> {
         self.found.map(|(_, address)| self.partition.item_at(address))
@@ -149,10 +163,20 @@ impl Entry<'_> {
         self.found.map(|(_, address)| address)
     }
 
-    /// Whether the lookup met an item whose time had passed.
+    #[inline(always)]
+    pub fn key(&self) -> Key<'a> {
+        self.key
+    }
+
+    #[inline(always)]
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    /// Why the item that the lookup met was gone. It is `Live` too if it met none.
     #[inline]
-    pub fn had_expired(&self) -> bool {
-        self.had_expired
+    pub fn met(&self) -> Liveness {
+        self.met
     }
 
     /// For a read that has found no item. If that was evicted, its queue deserves more memory.
@@ -203,11 +227,12 @@ impl Entry<'_> {
         log.write(to, header.head_bytes(), &inline);
         log.schedule_sweep(to, expiry);
         index.redirect(position, to);
-        log.kill(from, old_header, blob_bytes);
         counts.remove(size_class, old_header.record_bytes());
         counts.add(size_class, header.record_bytes(), self.now.unix_seconds);
         let partition = &mut *self.partition;
         partition.follow_stub(to, location);
+        partition.count_move(from, to);
+        partition.log.kill(from, old_header, blob_bytes);
         partition.count_write(header.record_bytes() + blob_bytes);
         if !partition.pool.evictions_allowed() {
             let [old, new] = [old_header, header].map(|one| partition.quota_of(one, blob_bytes));
@@ -250,8 +275,13 @@ impl Entry<'_> {
         let head = NewHead {
             key: self.key.bytes,
             expiry: item.expiry,
-            // A restored item's write is long past, and its record should not grow.
-            serial: if eviction.is_some() { cas } else { serial },
+            // A restored item's write is long past, and its record should not grow. But no serial
+            // number may lie in the future, where a prefix flush would miss it.
+            serial: match eviction {
+                None => serial,
+                Some(_) if cas <= serial => cas,
+                Some(_) => 0,
+            },
             cas,
             flags: item.flags,
             blob_number: item.blob.map(|_| self.partition.blobs.vacant_key()),
@@ -275,6 +305,15 @@ impl Entry<'_> {
         partition.stubs += u64::from(location.is_some());
         let size_class = SizeClass::for_item(self.key.bytes.len(), item.inline.len() + blob_bytes);
         partition.counts.add(size_class, header.record_bytes() + blob_bytes, used_at);
+        if let Some(census) = &mut partition.census {
+            if location.is_some() {
+                census.change_stub(address, partition.log.head(address), 1);
+            }
+            let old = self.found.map(|(_, old)| (old, old_bytes));
+            let new = Some((address, header.record_bytes() + blob_bytes));
+            let counts = census.change(census.number_of(self.key.bytes), old, new);
+            counts.writes += u64::from(eviction.is_none());
+        }
         if eviction.is_none() {
             partition.count_write(header.record_bytes() + blob_bytes);
         }
@@ -377,7 +416,7 @@ impl Entry<'_> {
             return Ok((old, old_header.hits().max(1), old_header.record_bytes() + blob.bytes()));
         }
         let queue = match self.partition.log.queue_of(old) {
-            Queue::Cold => Queue::Probation,
+            Queue::Cold | Queue::Reserved => Queue::Probation,
             queue => queue,
         };
         let address = self.append(queue, layout, blob)?;

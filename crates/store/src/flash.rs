@@ -254,7 +254,7 @@ impl Partition {
     }
 
     fn share_bytes(&self) -> usize {
-        self.pool.capacity_bytes() / self.pool.partitions()
+        self.pool.unreserved_bytes() / self.pool.partitions()
     }
 
     fn sweep_stubs(&mut self, block: BlockId, evicted_through: u32, now: Now) -> usize {
@@ -284,11 +284,12 @@ impl Partition {
         for address in records {
             let head = self.log.head(address);
             let (hash, header) = (self.hasher.hash(head.key()), head.header);
-            if !Liveness::of(head, now, &self.pool).is_live() {
+            if !Liveness::of(head, now, self).is_live() {
                 gained_bytes += self.drop_dead(address, hash, now);
                 continue;
             }
-            let is_idle = header.idle_seconds(now.unix_seconds) >= age;
+            let is_reserved = self.is_reserved(header, self.namespace_of(head));
+            let is_idle = header.idle_seconds(now.unix_seconds) >= age && !is_reserved;
             let queue = match is_idle.then(|| self.demote(address, hash, true, now)) {
                 Some(Demotion::Kept { freed_bytes }) => {
                     gained_bytes += freed_bytes;
@@ -296,6 +297,7 @@ impl Partition {
                 }
                 Some(Demotion::Blocked) => break,
                 Some(Demotion::Refused) => Queue::Cold,
+                None if is_reserved => Queue::Reserved,
                 None => Queue::Main,
             };
             if self.relocate(address, hash, queue, header.hits(), now).is_err() {
@@ -347,6 +349,15 @@ impl Partition {
         let (position, _) = self.index.find(hash, |at| at == from).expect("it is live");
         self.index.redirect(position, to);
         let (_, old_blob_bytes) = self.uncount(from);
+        if let Some(census) = &mut self.census {
+            census.change_stub(to, self.log.head(to), 1);
+            let old = Some((from, old_header.record_bytes() + old_blob_bytes));
+            census.change(
+                census.number_of(&key),
+                old,
+                Some((to, header.record_bytes() + blob_bytes)),
+            );
+        }
         self.log.kill(from, old_header, old_blob_bytes);
         Ok(header.record_bytes())
     }

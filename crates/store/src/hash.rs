@@ -57,6 +57,18 @@ impl KeyHash {
         (self.0 as u16).into()
     }
 
+    /// Whether the key is in a sample of `threshold` in 2^32.
+    #[inline(always)]
+    pub fn is_below(self, threshold: u32) -> bool {
+        (self.0 as u32) < threshold
+    }
+
+    /// The bits that are still even within such a sample.
+    #[inline(always)]
+    pub(crate) fn high_bits(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
     /// A fraction of 2^32 whose leading bits choose the index page.
     ///
     /// It is skewed on purpose, by x(2 + x)/3, to be twice as dense at 0 as at 1. With even hashes

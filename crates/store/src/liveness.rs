@@ -4,7 +4,10 @@
 //! item to be gone belongs in this module.
 
 use crate::entry::NewItem;
+use crate::partition::Partition;
 use crate::pool::{Now, Pool};
+use crate::prefix_flush::FlushSweeper;
+use crate::prefix_tree::PrefixTree;
 use crate::record::{Expiry, Head};
 
 /// Whether an item may still be seen, and if not, why.
@@ -12,7 +15,8 @@ use crate::record::{Expiry, Head};
 pub enum Liveness {
     Live,
     Expired,
-    /// A flush empties a partition at once, so this is only said of an item outside one.
+    /// By its prefix. A flush of everything empties a partition at once, so it leaves only items
+    /// that are outside one.
     Flushed,
     /// Its value was on flash, and has been dropped or found damaged.
     Lost,
@@ -21,22 +25,32 @@ pub enum Liveness {
 impl Liveness {
     /// Of a record in a partition.
     #[inline(always)]
-    pub(crate) fn of(record: Head<'_>, now: Now, pool: &Pool) -> Self {
-        match Self::of_resident(record, now) {
-            Self::Live if record.header.is_stub() && is_lost(record, pool) => Self::Lost,
+    pub(crate) fn of(record: Head<'_>, now: Now, partition: &Partition) -> Self {
+        match Self::of_resident(record, now, &partition.sweeper) {
+            Self::Live if record.header.is_stub() && is_lost(record, &partition.pool) => Self::Lost,
             liveness => liveness,
         }
     }
 
     /// False if only [`Self::of`] can tell. It makes no call, which keeps a lookup's loop small.
+    /// The caller has to ask about pending flushes.
     #[inline(always)]
     pub(crate) fn is_plainly_live(record: Head<'_>, now: Now) -> bool {
-        Self::of_resident(record, now).is_live() & !record.header.is_stub()
+        Self::of_plain(record, now).is_live() & !record.header.is_stub()
     }
 
     /// Of a record that is known to be no stub.
     #[inline(always)]
-    pub(crate) fn of_resident(record: Head<'_>, now: Now) -> Self {
+    pub(crate) fn of_resident(record: Head<'_>, now: Now, flushes: &FlushSweeper) -> Self {
+        match Self::of_plain(record, now) {
+            Self::Live if flushes.covers(record) => Self::Flushed,
+            liveness => liveness,
+        }
+    }
+
+    /// The same in a partition that is known to have no pending flush.
+    #[inline(always)]
+    pub(crate) fn of_plain(record: Head<'_>, now: Now) -> Self {
         Self::by_expiry(record.expiry(), now)
     }
 
@@ -50,7 +64,13 @@ impl Liveness {
         now: Now,
         flush_epoch: u32,
     ) -> Self {
-        if replica_epoch == flush_epoch { Self::of_resident(record, now) } else { Self::Flushed }
+        if replica_epoch == flush_epoch { Self::of_plain(record, now) } else { Self::Flushed }
+    }
+
+    /// Of a copy of an item that was made outside the partition before the prefix flush after
+    /// `followed`. That is a replica, or an item at a source.
+    pub(crate) fn of_copy(key: &[u8], followed: u64, flushes: &PrefixTree) -> Self {
+        if flushes.highest(key) > followed { Self::Flushed } else { Self::Live }
     }
 
     /// Of an item that was saved from a cache whose next flush was due in the Unix second

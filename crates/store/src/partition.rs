@@ -10,15 +10,18 @@ use crate::blob::{Blob, StoredBlob};
 use crate::block::Block;
 use crate::counts::{ClassCounts, ItemCounts, SizeClass};
 use crate::cpu::CACHE_LINE_BYTES;
-use crate::eviction::{Eviction, Feedback, Protection};
+use crate::eviction::{Feedback, Protection};
 use crate::hash::{Hasher, KeyHash, PartitionId};
 use crate::index::{Index, Position};
 use crate::liveness::Liveness;
 use crate::log::{Address, Log, Queue};
+use crate::namespaces::{Census, ReservedQueue};
 use crate::pool::{Now, Pool};
+use crate::prefix_flush::FlushSweeper;
 use crate::quota::PartitionQuota;
 use crate::record::{Expiry, Head, Marks};
 use crate::replica::ReplicaTracker;
+use crate::sizing::Access;
 use crate::warming::{Ledger, WarmingState};
 
 /// Beyond this, the CPU's own prefetcher takes over.
@@ -28,6 +31,7 @@ const MAX_PREFETCH_BYTES: usize = 8 * CACHE_LINE_BYTES;
 ///
 /// Invariant: it has one user at a time. It may be sent to another thread, with no item copied.
 pub struct Partition {
+    pub(crate) id: PartitionId,
     pub(crate) pool: Arc<Pool>,
     pub(crate) hasher: Hasher,
     pub(crate) index: Index,
@@ -43,6 +47,12 @@ pub struct Partition {
     pub(crate) feedback: Feedback,
     /// What its items count for, if the cache must not evict.
     pub(crate) quota: PartitionQuota,
+    pub(crate) sweeper: FlushSweeper,
+    /// Only while there are namespaces.
+    pub(crate) census: Option<Box<Census>>,
+    pub(crate) reserved: ReservedQueue,
+    /// The pool's [`Pool::changes`] that it has followed.
+    followed_changes: u64,
     /// Only while the cache is warming.
     pub(crate) ledger: Option<Box<Ledger>>,
     /// Serial numbers start at the partition's own number and rise by the number of partitions, so
@@ -63,7 +73,12 @@ pub(crate) struct Garbage {
 pub(crate) enum RemovalCause {
     Deleted,
     Expired,
-    Evicted,
+    /// By its prefix.
+    Flushed,
+    /// Eviction has had to look its namespace up already.
+    Evicted {
+        namespace: u16,
+    },
     /// Flash no longer has its value.
     Lost,
 }
@@ -73,7 +88,8 @@ impl Partition {
     pub const MAX_BYTES: usize = 2 << 30;
 
     pub fn new(id: PartitionId, partitions: NonZeroU16, pool: Arc<Pool>, hasher: Hasher) -> Self {
-        Self {
+        let mut partition = Self {
+            id,
             hasher,
             index: Index::new(pool.block_bytes()),
             log: Log::new(Arc::clone(&pool)),
@@ -84,13 +100,34 @@ impl Partition {
             counts: ItemCounts::default(),
             protection: Protection::default(),
             feedback: Feedback::default(),
-            quota: PartitionQuota::new(id),
+            quota: PartitionQuota::default(),
+            sweeper: FlushSweeper::default(),
+            census: None,
+            reserved: ReservedQueue::default(),
+            followed_changes: 0,
             ledger: None,
             next_serial: u64::from(id.0) + 1,
             serial_step: partitions.get().into(),
             recent_record_bytes: 0,
             pool,
+        };
+        partition.follow_changes();
+        partition
+    }
+
+    /// Takes note of new prefix flushes and namespaces. Call it before each batch of uses.
+    #[inline(always)]
+    pub fn follow_changes(&mut self) {
+        if self.pool.changes() != self.followed_changes {
+            self.follow_new_changes();
         }
+    }
+
+    #[cold]
+    fn follow_new_changes(&mut self) {
+        self.followed_changes = self.pool.settled_changes();
+        self.follow_prefix_flushes();
+        self.follow_namespaces();
     }
 
     /// Drops every item at once. Their memory returns through [`Self::run_maintenance`].
@@ -111,6 +148,8 @@ impl Partition {
         });
         self.stubs = 0;
         self.counts.count_flush();
+        self.census.iter_mut().for_each(|census| census.count_flush());
+        self.report_reserved();
         self.flush_quota();
     }
 
@@ -121,6 +160,7 @@ impl Partition {
     /// Zeroes the counts of past events.
     pub fn reset_counts(&mut self) {
         self.counts.reset_events();
+        self.census.iter_mut().for_each(|census| census.reset_events());
     }
 
     pub fn index_bytes(&self) -> usize {
@@ -162,13 +202,12 @@ impl Partition {
         if self.ledger.is_some() {
             self.record_removal(hash, address, cause);
         }
-        let evicted_from = (cause == RemovalCause::Evicted).then(|| self.log.queue_of(address));
-        let evicted_from = evicted_from.filter(|&queue| queue != Queue::Cold);
+        let evicted_from =
+            matches!(cause, RemovalCause::Evicted { .. }).then(|| self.log.queue_of(address));
+        let evicted_from =
+            evicted_from.filter(|queue| matches!(queue, Queue::Probation | Queue::Main));
         evicted_from.inspect(|&queue| self.feedback.add_eviction(queue));
-        // Only feedback has a use for the main queue's ghosts, and they take the others' slots.
-        let is_remembered = |&queue: &Queue| {
-            queue == Queue::Probation || self.pool.eviction() == Eviction::Balanced
-        };
+        let is_remembered = |&queue: &Queue| self.pool.eviction().leaves_ghost(queue);
         self.index.remove(hash, position, evicted_from.filter(is_remembered));
         let head = self.log.head(address);
         let unfetched = u64::from(!head.header.marks().contains(Marks::FETCHED));
@@ -180,11 +219,12 @@ impl Partition {
             RemovalCause::Lost => {
                 self.pool.flash().inspect(|flash| flash.count(Counter::ObjectsEvicted));
             }
-            RemovalCause::Expired => {
+            // As in memcached, flushed items count as expired.
+            RemovalCause::Expired | RemovalCause::Flushed => {
                 counts.expired += 1;
                 counts.expired_unfetched += unfetched;
             }
-            RemovalCause::Evicted => {
+            RemovalCause::Evicted { .. } => {
                 counts.evicted += 1;
                 counts.evicted_unfetched += unfetched;
                 counts.evicted_with_expiry += had_expiry;
@@ -193,6 +233,14 @@ impl Partition {
         }
         if self.quota.bytes > 0 {
             self.charge(self.quota_of(header, blob_bytes), 0);
+        }
+        if let Some(census) = &mut self.census {
+            let (number, evictions) = match cause {
+                RemovalCause::Evicted { namespace } => (namespace.into(), 1),
+                _ => (census.number_of(self.log.head(address).key()), 0),
+            };
+            let old = Some((address, header.record_bytes() + blob_bytes));
+            census.change(number, old, None).evictions += evictions;
         }
         self.log.kill(address, header, blob_bytes);
         header.record_bytes() + blob_bytes
@@ -206,12 +254,17 @@ impl Partition {
         (position, address): (Position, Address),
         now: Now,
     ) -> (Liveness, usize) {
-        let liveness = Liveness::of(self.log.head(address), now, &self.pool);
+        let liveness = Liveness::of(self.log.head(address), now, self);
         let cause = match liveness {
             Liveness::Live => return (liveness, 0),
             Liveness::Lost => RemovalCause::Lost,
-            Liveness::Expired | Liveness::Flushed => RemovalCause::Expired,
+            Liveness::Expired => RemovalCause::Expired,
+            Liveness::Flushed => RemovalCause::Flushed,
         };
+        // The miniatures have no keys, so they cannot follow a prefix flush by themselves.
+        if cause == RemovalCause::Flushed && hash.is_below(self.pool.sizing_threshold()) {
+            self.pool.record_access(hash, Access::Remove, now);
+        }
         (liveness, self.unlink(hash, position, address, cause, now))
     }
 
@@ -222,7 +275,10 @@ impl Partition {
         let head = self.log.head(address);
         let blob_bytes = match head.header.is_inline() {
             true => 0,
-            false => release_value(head, &self.pool, &mut self.blobs, &mut self.stubs),
+            false => {
+                self.census.iter_mut().for_each(|census| census.change_stub(address, head, -1));
+                release_value(head, &self.pool, &mut self.blobs, &mut self.stubs)
+            }
         };
         let size_class =
             SizeClass::for_item(head.header.key_bytes(), head.header.inline_bytes() + blob_bytes);

@@ -1,7 +1,7 @@
 //! The one memory budget. Logs, index pages and large values all take their blocks from here.
 
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -10,7 +10,10 @@ use tessera_flash::Flash;
 
 use crate::block::{Block, Node, PrefaultRange};
 use crate::eviction::SharedEviction;
+use crate::namespaces::SharedNamespaces;
+use crate::prefix_flush::PrefixFlushes;
 use crate::quota::Quota;
+use crate::sizing::Sizing;
 use crate::supply::{Supply, prefer_node};
 use crate::transit::Transit;
 use crate::warming::Warming;
@@ -28,7 +31,7 @@ const BLOCK_OVERHEAD_BYTES: usize = 96;
 /// writes that fit.
 const OWNER_OVERHEAD_BYTES: usize = 1 << 20;
 /// Emptying a block can fill this many others before it frees its own.
-const RESERVE_PER_OWNER: usize = 3;
+const SPARE_PER_OWNER: usize = 3;
 const MAX_CACHE_BATCH: usize = 8;
 /// The rough counts are off by no more than one block in so many.
 const ROUGH_WITHIN: usize = 4096;
@@ -69,7 +72,7 @@ pub struct Now {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Write,
-    /// Moving records in order to free a block. This may use the reserve.
+    /// Moving records in order to free a block. This may use the spare blocks.
     Reclaim,
 }
 
@@ -77,13 +80,14 @@ pub struct Pool {
     block_bytes: usize,
     /// In blocks. Written under the lock of `resizing`.
     capacity: AtomicUsize,
-    /// The capacity less the reserve, and written with it.
+    /// The capacity less the spare blocks, and written with it.
     writable: AtomicUsize,
     /// What the capacity follows: at once when it rises, and step by step when it falls.
     limit_bytes: AtomicUsize,
     buffer_bytes: usize,
-    full_reserve: usize,
+    spare_blocks: usize,
     partitions: usize,
+    owners: usize,
     evictions: bool,
     resizing: Mutex<()>,
     supply: Supply,
@@ -102,6 +106,11 @@ pub struct Pool {
     /// In the cold queues of all partitions.
     pub(crate) cold_blocks: CachePadded<AtomicUsize>,
     pub(crate) warming: CachePadded<Warming>,
+    /// Changes to the two below that have begun, and those that have been published.
+    changes: CachePadded<[AtomicU64; 2]>,
+    pub(crate) prefix_flushes: PrefixFlushes,
+    pub(crate) namespaces: SharedNamespaces,
+    pub(crate) sizing: Sizing,
 }
 
 #[derive(Default)]
@@ -131,8 +140,9 @@ impl Pool {
             limit_bytes: AtomicUsize::new(0),
             buffer_bytes: usize::from(options.evictions) * options.owners * OWNER_OVERHEAD_BYTES,
             // A partition's first move to the main or the cold queue opens a block there for good.
-            full_reserve: options.owners * RESERVE_PER_OWNER + later_queues * options.partitions,
+            spare_blocks: options.owners * SPARE_PER_OWNER + later_queues * options.partitions,
             partitions: options.partitions,
+            owners: options.owners,
             evictions: options.evictions,
             resizing: Mutex::new(()),
             supply: Supply::new(block_bytes, options.owners, batch),
@@ -148,6 +158,10 @@ impl Pool {
             flash,
             cold_blocks: CachePadded::default(),
             warming: CachePadded::default(),
+            changes: CachePadded::default(),
+            prefix_flushes: PrefixFlushes::new(options.partitions),
+            namespaces: SharedNamespaces::default(),
+            sizing: Sizing::default(),
         };
         pool.set_limit(options.limit_bytes);
         pool
@@ -182,6 +196,29 @@ impl Pool {
         self.partitions
     }
 
+    pub(crate) fn owners(&self) -> usize {
+        self.owners
+    }
+
+    /// It rises with each prefix flush and each new set of namespaces. Partitions then have to
+    /// [follow](crate::Partition::follow_changes).
+    #[inline(always)]
+    pub fn changes(&self) -> u64 {
+        self.changes[0].load(SeqCst)
+    }
+
+    /// What a follower is to remember, from before it looks. It is below [`Self::changes`] while a
+    /// change is being published, so that whoever may have missed that one looks again.
+    pub fn settled_changes(&self) -> u64 {
+        self.changes[1].load(SeqCst)
+    }
+
+    pub(crate) fn publish_change(&self, publish: impl FnOnce()) {
+        self.changes[0].fetch_add(1, SeqCst);
+        publish();
+        self.changes[1].fetch_add(1, SeqCst);
+    }
+
     pub fn limit_bytes(&self) -> usize {
         self.limit_bytes.load(Relaxed)
     }
@@ -212,8 +249,8 @@ impl Pool {
         // One reactor at a time does, and the others go on serving.
         let Ok(_resizing) = self.resizing.try_lock() else { return false };
         let (limit, used) = (self.limit_blocks(), self.used_blocks());
-        let reserve = self.capacity_blocks() - self.writable_blocks();
-        let needed = if self.evictions { used + reserve + keep_free } else { 0 };
+        let spare = self.capacity_blocks() - self.writable_blocks();
+        let needed = if self.evictions { used + spare + keep_free } else { 0 };
         let capacity = self.capacity_blocks().min(needed).max(limit);
         self.set_capacity(capacity);
         let surplus = self.supply.held_blocks().saturating_sub(capacity.max(used));
@@ -248,8 +285,19 @@ impl Pool {
         // Every batch of every reactor reads these.
         if blocks != self.capacity_blocks() {
             self.capacity.store(blocks, Relaxed);
-            self.writable.store(blocks - self.full_reserve.min(blocks / 8), Relaxed);
+            self.writable.store(self.writable_of(blocks), Relaxed);
         }
+    }
+
+    /// Call when a reserve may have come or gone.
+    pub(crate) fn review_capacity(&self) {
+        let _resizing = self.resizing();
+        self.writable.store(self.writable_of(self.capacity_blocks()), Relaxed);
+    }
+
+    pub(crate) fn writable_of(&self, blocks: usize) -> usize {
+        let for_reserved_queues = usize::from(self.evictions && self.reserve_bytes() > 0);
+        blocks - (self.spare_blocks + for_reserved_queues * self.partitions).min(blocks / 8)
     }
 
     /// Makes the whole budget resident, an equal share on each of `nodes`.
@@ -291,7 +339,10 @@ impl Pool {
     }
 
     fn limit_blocks(&self) -> usize {
-        let limit_bytes = self.limit_bytes();
+        self.blocks_within(self.limit_bytes())
+    }
+
+    pub(crate) fn blocks_within(&self, limit_bytes: usize) -> usize {
         let own_bytes = limit_bytes - self.buffer_bytes.min(limit_bytes / 10);
         own_bytes / (self.block_bytes + BLOCK_OVERHEAD_BYTES)
     }

@@ -9,7 +9,6 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::hash::PartitionId;
 use crate::partition::Partition;
 use crate::pool::{NoRoom, Pool};
 use crate::record::Header;
@@ -34,8 +33,8 @@ pub(crate) struct Quota {
 }
 
 /// One partition's part of the quota.
+#[derive(Default)]
 pub(crate) struct PartitionQuota {
-    id: PartitionId,
     pub bytes: usize,
     /// How many items it has of each size in whole blocks. Smaller ones need no room kept.
     large_items: BTreeMap<usize, usize>,
@@ -49,10 +48,6 @@ impl Quota {
 }
 
 impl PartitionQuota {
-    pub fn new(id: PartitionId) -> Self {
-        Self { id, bytes: 0, large_items: BTreeMap::new() }
-    }
-
     fn largest_bytes(&self) -> usize {
         self.large_items.last_key_value().map_or(0, |(&bytes, _)| bytes)
     }
@@ -137,7 +132,7 @@ impl Partition {
     pub(crate) fn flush_quota(&mut self) {
         if self.quota.bytes > 0 {
             self.pool.quota.used_bytes.fetch_sub(self.quota.bytes, Relaxed);
-            self.quota = PartitionQuota::new(self.quota.id);
+            self.quota = PartitionQuota::default();
             self.publish_largest();
         }
     }
@@ -174,7 +169,7 @@ impl Partition {
     fn publish_largest(&self) {
         let quota = &self.pool.quota;
         let mut all = quota.largest_by_partition.lock().expect("a panic ends the process");
-        all[self.quota.id.index()] = self.quota.largest_bytes();
+        all[self.id.index()] = self.quota.largest_bytes();
         quota.largest_bytes.store(all.iter().copied().max().unwrap_or(0), Relaxed);
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 
 use crate::entry::Item;
-use crate::eviction::Eviction;
+use crate::eviction::{Eviction, hits_in_main};
 use crate::flash::{self, Demotion};
 use crate::hash::KeyHash;
 use crate::index::ResizeContext;
@@ -68,6 +68,7 @@ impl Partition {
         EvictionSummary {
             has_slack: self.has_waste()
                 || self.needs_upkeep_in_memory(now)
+                || self.may_have_flushed_slack(now)
                 || (self.pool.flash()).is_some_and(|flash| self.has_flash_slack(flash, now)),
             ..self.queue_summary()
         }
@@ -96,6 +97,14 @@ impl Partition {
 
     /// Whether there is work that is worth doing even when memory is plentiful.
     pub fn needs_maintenance(&self, now: Now) -> bool {
+        self.needs_upkeep(now)
+            || self.is_flush_sweep_due(now)
+            || self.is_counting()
+            || self.is_reserved_review_due(now)
+    }
+
+    /// The part of that work which is likely to free memory.
+    fn needs_upkeep(&self, now: Now) -> bool {
         self.needs_upkeep_in_memory(now)
             || self.pool.flash().is_some_and(|flash| self.needs_flash_maintenance(flash, now))
     }
@@ -122,8 +131,15 @@ impl Partition {
             bytes_before - self.index_bytes()
         } else if let Some(block) = self.log.sweeps_mut().take_due(now.unix_seconds) {
             self.sweep(block, now)
-        } else {
+        } else if self.needs_upkeep(now) {
             self.run_flash_maintenance(now)
+        } else if self.is_counting() {
+            self.count_block();
+            0
+        } else if self.is_flush_sweep_due(now) {
+            self.sweep_flushed(now)
+        } else {
+            self.review_reserved(now)
         }
     }
 
@@ -133,9 +149,13 @@ impl Partition {
             (ReclaimSource::Slack, _) if self.garbage.is_empty() && self.has_waste() => {
                 (self.block_to_compact(), Survivors::All)
             }
-            (ReclaimSource::Slack, pressure)
-                if self.is_cold_queue_full() && !self.needs_maintenance(now) =>
-            {
+            (ReclaimSource::Slack, _) if self.needs_upkeep(now) => {
+                return self.run_maintenance(now);
+            }
+            (ReclaimSource::Slack, _) if self.may_have_flushed_slack(now) => {
+                return self.sweep_flushed(now);
+            }
+            (ReclaimSource::Slack, pressure) if self.is_cold_queue_full() => {
                 let survivors = match pressure {
                     Pressure::Normal | Pressure::AnyAge => Survivors::Used,
                     Pressure::AnyUse | Pressure::AnyAgeOrUse => Survivors::Protected,
@@ -143,7 +163,7 @@ impl Partition {
                 };
                 (self.log.oldest(Queue::Cold), survivors)
             }
-            (ReclaimSource::Slack, _) => return self.run_maintenance(now),
+            (ReclaimSource::Slack, _) => return 0,
             (ReclaimSource::Stubs, _) => (self.log.oldest(Queue::Cold), Survivors::None),
             (ReclaimSource::Oldest(queue), Pressure::Normal) => {
                 (self.log.oldest(queue), Survivors::Used)
@@ -164,10 +184,15 @@ impl Partition {
         let Self { feedback, pool, log, index, .. } = self;
         let log_bytes = Queue::BOTH.into_iter().map(|queue| log.queue_bytes(queue));
         feedback.apply(pool, || (log_bytes.sum::<usize>() / index.len().max(1)) as u64);
-        block.map_or(0, |block| match self.pool.flash() {
-            None => self.empty_block::<false>(block, survivors, effort, now),
-            Some(_) => self.empty_block::<true>(block, survivors, effort, now),
-        })
+        let Some(block) = block else { return 0 };
+        let gained_bytes =
+            match (self.pool.flash(), self.census.is_some() || self.sweeper.has_pending()) {
+                (None, false) => self.empty_block::<false, false>(block, survivors, effort, now),
+                (None, true) => self.empty_block::<false, true>(block, survivors, effort, now),
+                (Some(_), _) => self.empty_block::<true, true>(block, survivors, effort, now),
+            };
+        self.report_reserved();
+        gained_bytes
     }
 
     #[inline]
@@ -219,7 +244,7 @@ impl Partition {
         let mut expiries = ArrayVec::<Expiry, MAX_RECORDS_PER_BLOCK>::new();
         expired.retain(|&mut address| {
             let head = self.log.head(address);
-            let is_live = Liveness::of(head, now, &self.pool).is_live();
+            let is_live = Liveness::of(head, now, self).is_live();
             if is_live && head.expiry() != Expiry::NEVER {
                 expiries.push(head.expiry());
             }
@@ -236,8 +261,10 @@ impl Partition {
         records.map(|(&at, &hash)| self.drop_dead(at, hash, now)).sum()
     }
 
-    /// It is compiled twice, so that a cache without flash pays nothing for it on each record.
-    fn empty_block<const HAS_FLASH: bool>(
+    /// It is compiled several times, so that a cache pays nothing on each record for flash, or for
+    /// namespaces and pending flushes, unless it has them.
+    #[inline(never)]
+    fn empty_block<const HAS_FLASH: bool, const HAS_PREFIXES: bool>(
         &mut self,
         block: BlockId,
         survivors: Survivors,
@@ -255,7 +282,6 @@ impl Partition {
         let protected = self.protected_serials(survivors, effort.pressure);
         let promotes_any_read = self.pool.eviction() == Eviction::Balanced
             && self.pool.main_has_room(&self.queue_summary(), now);
-        // A slow cycle counts for some of the quick ones that an idle item would have missed.
         let is_slow_cycle = self.pool.is_overdue_in_main(self.log.opened_tick(block), now);
         let keeps_small = (self.pool.flash().filter(|_| HAS_FLASH))
             .map(|flash| survivors != Survivors::None && self.keeps_small_items(flash));
@@ -267,31 +293,31 @@ impl Partition {
         for (&address, &hash) in records.iter().zip(&hashes) {
             let head = self.log.head(address);
             let (hits, record_bytes) = (head.header.hits(), head.header.record_bytes());
-            let liveness = if HAS_FLASH {
-                Liveness::of(head, now, &self.pool)
-            } else {
-                Liveness::of_resident(head, now)
+            let liveness = match (HAS_FLASH, HAS_PREFIXES) {
+                (true, _) => Liveness::of(head, now, self),
+                (false, true) => Liveness::of_resident(head, now, &self.sweeper),
+                (false, false) => Liveness::of_plain(head, now),
             };
             if !liveness.is_live() {
                 dropped_bytes += self.drop_dead(address, hash, now);
                 continue;
             }
+            let (header, namespace) =
+                (head.header, if HAS_PREFIXES { self.namespace_of(head) } else { 0 });
             let is_protected = protected.contains(&head.serial());
             if is_protected && effort.pressure == Pressure::AnyAge {
                 continue;
             }
             let destination = match (survivors, self.log.queue_of(address)) {
                 (Survivors::All, queue) => Some((queue, hits)),
-                (Survivors::Used, Queue::Probation) if hits > 0 => Some((Queue::Main, 0)),
+                (Survivors::Used, queue @ (Queue::Probation | Queue::Main)) if hits > 0 => {
+                    hits_in_main(queue, hits, is_slow_cycle).map(|hits| (Queue::Main, hits))
+                }
                 (Survivors::Used, Queue::Probation)
                     if promotes_any_read && head.header.marks().contains(Marks::FETCHED) =>
                 {
                     Some((Queue::Main, 0))
                 }
-                (Survivors::Used, Queue::Main) if hits > 0 && is_slow_cycle => {
-                    Some((Queue::Main, hits / 2))
-                }
-                (Survivors::Used, Queue::Main) if hits > 0 => Some((Queue::Main, hits - 1)),
                 (_, Queue::Cold) if HAS_FLASH => {
                     let is_used = survivors == Survivors::Used && hits > 0;
                     flash::destination_of_cold(head.header, is_used, is_protected)
@@ -304,15 +330,18 @@ impl Partition {
             };
             match destination.map(|(queue, hits)| self.relocate(address, hash, queue, hits, now)) {
                 Some(Ok(())) => moved_bytes += record_bytes,
-                // Even the reserve is gone. Compaction can wait, but eviction must free something.
+                // Even the spare blocks are gone. Compaction can wait, but eviction must free something.
                 Some(Err(_)) if survivors == Survivors::All => return dropped_bytes,
+                _ if HAS_PREFIXES
+                    && self.is_reserved(header, namespace)
+                    && self.set_aside(address, hash, block, now) => {}
                 _ => {
                     dropped_bytes +=
                         match keeps_small.map(|keeps| self.demote(address, hash, keeps, now)) {
                             Some(Demotion::Kept { freed_bytes }) => freed_bytes,
                             Some(Demotion::Blocked) => return dropped_bytes,
                             Some(Demotion::Refused) | None => {
-                                self.evict(address, hash, &mut effort, now)
+                                self.evict((address, namespace), hash, &mut effort, now)
                             }
                         };
                 }
@@ -338,7 +367,7 @@ impl Partition {
     #[inline(always)]
     fn evict(
         &mut self,
-        address: Address,
+        (address, namespace): (Address, usize),
         hash: KeyHash,
         effort: &mut Effort<'_>,
         now: Now,
@@ -347,7 +376,13 @@ impl Partition {
             on_evict(self.item_at(address));
         }
         let (position, _) = self.index.find(hash, |at| at == address).expect("it is live");
-        self.unlink(hash, position, address, RemovalCause::Evicted, now)
+        self.unlink(
+            hash,
+            position,
+            address,
+            RemovalCause::Evicted { namespace: namespace as u16 },
+            now,
+        )
     }
 
     pub(crate) fn drop_dead(&mut self, address: Address, hash: KeyHash, now: Now) -> usize {
@@ -376,6 +411,9 @@ impl Partition {
         self.log.write(to, 0, &record);
         self.log.schedule_sweep(to, expiry);
         self.follow_stub(to, location);
+        if self.is_counting() {
+            self.count_move(from, to);
+        }
         let (position, _) = self.index.find(hash, |at| at == from).expect("it is live");
         self.index.redirect(position, to);
         self.log.kill(from, header, blob_bytes);

@@ -302,6 +302,26 @@ impl<'a> Head<'a> {
         &self.bytes[FIXED_BYTES..self.header.serial_high_at()]
     }
 
+    /// For keys of the usual lengths, this takes a third of what a call to `memcmp` does.
+    #[inline(always)]
+    pub fn has_key(self, key: &[u8]) -> bool {
+        let own = self.key();
+        if own.len() != key.len() {
+            return false;
+        }
+        let differs = |at: usize| {
+            let word = |bytes: &[u8]| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap());
+            word(own) ^ word(key)
+        };
+        match key.len() {
+            bytes @ 16..=32 => {
+                differs(0) | differs(8) | differs(bytes - 16) | differs(bytes - 8) == 0
+            }
+            bytes @ 8..16 => differs(0) | differs(bytes - 8) == 0,
+            _ => own == key,
+        }
+    }
+
     #[inline(always)]
     pub fn expiry(self) -> Expiry {
         Expiry(read_word(&self.bytes[EXPIRY]))

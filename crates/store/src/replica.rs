@@ -4,7 +4,7 @@
 //! for each read. So a replica is never read after a change that anybody could have seen.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use crate::block::Block;
@@ -28,11 +28,13 @@ const MAX_TRACKED_KEYS: usize = 32;
 const FREE_CHANGES: u32 = 8;
 const REQUESTS_PER_CHANGE: u32 = 8;
 
-/// Only its flag and its epoch change, and rarely, so each reader's CPU keeps it in its own cache.
+/// Only its flag and what it knows of flushes change, and rarely, so each reader's CPU keeps it in its own cache.
 pub struct Replica {
     is_invalidated: AtomicBool,
     /// The latest flush epoch in which the item was seen in its partition.
     flush_epoch: AtomicU32,
+    /// The latest prefix flush that is known to have spared the item.
+    prefix_flush: AtomicU64,
     /// Holds the record. `None` only while it is dropped.
     block: Option<Block>,
     pool: Arc<Pool>,
@@ -56,11 +58,25 @@ impl Replica {
     #[inline]
     pub fn item(&self, now: Now, flush_epoch: u32) -> Option<Item<'_>> {
         let head = self.head();
+        if self.prefix_flush.load(SeqCst) != self.pool.prefix_flushes.latest() {
+            self.follow_prefix_flushes();
+        }
         let is_current = !self.is_invalidated.load(SeqCst)
             && Liveness::of_replica(head, self.flush_epoch.load(Relaxed), now, flush_epoch)
                 .is_live();
         let value = &head.bytes[head.header.head_bytes()..head.header.record_bytes()];
         is_current.then_some(Item { head, value: Value { blob: None, inline: [value, &[]] } })
+    }
+
+    /// This comes before the test of the flag. A flush leaves the tree only after its items have
+    /// been removed, which sets that flag.
+    #[cold]
+    fn follow_prefix_flushes(&self) {
+        let (followed, tree) = (self.prefix_flush.load(SeqCst), self.pool.prefix_flushes.tree());
+        if !Liveness::of_copy(self.head().key(), followed, &tree.prefixes).is_live() {
+            self.is_invalidated.store(true, SeqCst);
+        }
+        self.prefix_flush.fetch_max(tree.latest, SeqCst);
     }
 
     /// A shared partition may have been flushed by another reactor than the one that made the
@@ -138,7 +154,8 @@ impl Partition {
     ) -> Option<Arc<Replica>> {
         let (_, address) = self.index.find(key.hash, |at| self.log.head(at).key() == key.bytes)?;
         let (head, pool) = (self.log.head(address), &self.pool);
-        if !head.header.is_inline() || !head.header.marks().contains(Marks::FETCHED) {
+        let is_read = head.header.marks().contains(Marks::FETCHED);
+        if !head.header.is_inline() || !is_read || self.sweeper.covers(head) {
             return None;
         }
         let tracked = self.replicas.track(key.hash)?;
@@ -168,6 +185,7 @@ impl Partition {
         let replica = Replica {
             is_invalidated: false.into(),
             flush_epoch: flush_epoch.into(),
+            prefix_flush: self.sweeper.followed.into(),
             block: Some(block),
             pool: Arc::clone(pool),
         };

@@ -7,8 +7,8 @@ use super::Words;
 use super::line::exptime;
 use crate::style::Form;
 use crate::{
-    Admin, Classes, Dump, Error, EventKinds, Exptime, FlashSetting, Reply, Request, ShutdownMode,
-    StatsGroup, Style, number,
+    Admin, Classes, Dump, Error, EventKinds, Exptime, FlashSetting, MAX_KEY_BYTES, Ranking, Reply,
+    Request, ShutdownMode, StatsGroup, Style, number,
 };
 
 /// memcached's classes are numbered below this.
@@ -16,8 +16,8 @@ const CLASS_LIMIT: u32 = 64;
 /// No command here has more words, `noreply` included.
 const MAX_WORDS: usize = 8;
 
-enum Answer {
-    Admin(Admin),
+enum Answer<'a> {
+    Admin(Admin<'a>),
     Line(&'static str),
     Error(Error),
 }
@@ -26,8 +26,8 @@ const OK: Answer = Answer::Line("OK");
 const UNKNOWN: Answer = Answer::Error(Error::UnknownCommand);
 const BAD_FORMAT: Answer = Answer::Error(Error::BadFormat);
 
-impl Answer {
-    fn into_request(self, style: Style) -> Request<'static> {
+impl<'a> Answer<'a> {
+    fn into_request(self, style: Style) -> Request<'a> {
         match self {
             Self::Admin(admin) => Request::Admin(admin, style),
             _ if style.form == Form::Binary => Request::Answered(Reply::NotFound, style),
@@ -46,7 +46,11 @@ pub(crate) fn stats(words: Words<'_>, style: Style) -> Request<'static> {
         [b"items", ..] => group(StatsGroup::Items),
         [b"slabs", ..] => group(StatsGroup::Slabs),
         [b"reactors", ..] => group(StatsGroup::Reactors),
-        [b"hotkeys", ..] => group(StatsGroup::HotKeys),
+        [b"hotkeys", b"bytes", ..] => group(StatsGroup::HotKeys(Ranking::Bytes)),
+        [b"hotkeys", ..] => group(StatsGroup::HotKeys(Ranking::Requests)),
+        [b"bigkeys", ..] => Answer::Admin(Admin::Dump(Dump::Largest)),
+        [b"namespaces", ..] => group(StatsGroup::Namespaces),
+        [b"sizing", ..] => group(StatsGroup::Sizing),
         [b"reset", ..] => group(StatsGroup::Reset),
         [b"sizes", ..] => Answer::Admin(Admin::Dump(Dump::Sizes)),
         [b"conns", ..] => Answer::Admin(Admin::Dump(Dump::Connections)),
@@ -90,12 +94,13 @@ pub(super) fn watch(words: Words<'_>) -> Request<'static> {
 
 /// The commands that memcached also finds behind leading spaces, and the unknown ones.
 #[cold]
-pub(super) fn other(words: Words<'_>) -> Request<'static> {
+pub(super) fn other(words: Words<'_>) -> Request<'_> {
     let answer = match words.take(MAX_WORDS).collect::<Vec<_>>()[..] {
         [b"flush_all"] | [b"flush_all", b"noreply"] => Answer::Admin(Admin::FlushAll(Exptime(0))),
         [b"flush_all", delay, ..] => {
             exptime(delay).map_or_else(Answer::Error, |delay| Answer::Admin(Admin::FlushAll(delay)))
         }
+        [b"flush_prefix", ref rest @ ..] => flush_prefix(rest),
         [b"verbosity", ref rest @ ..] => {
             first_number(rest).map_or(BAD_FORMAT, |level| Answer::Admin(Admin::Verbosity(level)))
         }
@@ -120,7 +125,19 @@ pub(super) fn other(words: Words<'_>) -> Request<'static> {
     answer.into_request(words.style())
 }
 
-fn crawler(words: &[&[u8]]) -> Answer {
+fn flush_prefix<'a>(words: &[&'a [u8]]) -> Answer<'a> {
+    match *words {
+        // That is what a client sends whose prefix has turned out empty.
+        [] | [b"noreply"] => Answer::Line("CLIENT_ERROR prefix is empty"),
+        [prefix] | [prefix, b"noreply"] if prefix.len() > MAX_KEY_BYTES => {
+            Answer::Line("CLIENT_ERROR prefix is longer than a key")
+        }
+        [prefix] | [prefix, b"noreply"] => Answer::Admin(Admin::FlushPrefix(prefix)),
+        _ => Answer::Line("CLIENT_ERROR usage: flush_prefix <prefix> [noreply]"),
+    }
+}
+
+fn crawler(words: &[&[u8]]) -> Answer<'static> {
     match *words {
         [b"enable"] => Answer::Admin(Admin::Crawler(true)),
         [b"disable"] => Answer::Admin(Admin::Crawler(false)),
@@ -137,7 +154,7 @@ fn crawler(words: &[&[u8]]) -> Answer {
     }
 }
 
-fn lru(words: &[&[u8]]) -> Answer {
+fn lru(words: &[&[u8]]) -> Answer<'static> {
     match *words {
         [b"tune", hot, warm, hot_factor, warm_factor, ..] => {
             let percent = first_number(&[hot]).zip(first_number(&[warm]));
@@ -158,7 +175,7 @@ fn lru(words: &[&[u8]]) -> Answer {
     }
 }
 
-fn slabs(words: &[&[u8]]) -> Answer {
+fn slabs(words: &[&[u8]]) -> Answer<'static> {
     let is_class = |id: i32| (0..CLASS_LIMIT as i32).contains(&id);
     match *words {
         [b"reassign", from, to] => match number::signed(from).zip(number::signed(to)) {

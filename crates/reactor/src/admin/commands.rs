@@ -20,7 +20,7 @@ pub(super) enum Refusal {
 }
 
 /// For the commands that take effect at once and answer `OK`.
-pub(super) fn apply(command: Admin, shared: &Shared, shard: &mut Shard, turn: &mut Turn) {
+pub(super) fn apply(command: Admin<'_>, shared: &Shared, shard: &mut Shard, turn: &mut Turn) {
     match command {
         Admin::FlushAll(delay) => {
             shard.flush_all(delay, turn);
@@ -34,6 +34,7 @@ pub(super) fn apply(command: Admin, shared: &Shared, shard: &mut Shard, turn: &m
         // Every reactor sweeps each second, asked or not.
         Admin::Crawl(_) => {}
         Admin::Version
+        | Admin::FlushPrefix(_)
         | Admin::Stats(_)
         | Admin::Dump(_)
         | Admin::Watch(_)
@@ -43,21 +44,26 @@ pub(super) fn apply(command: Admin, shared: &Shared, shard: &mut Shard, turn: &m
     shard.schedule_maintenance();
 }
 
-pub(super) fn refusal(command: Admin, is_pipelined: bool, shared: &Shared) -> Option<Refusal> {
+pub(super) fn refusal(command: Admin<'_>, is_pipelined: bool, shared: &Shared) -> Option<Refusal> {
     let features = &shared.options.features;
     let crawler_is_off = !shared.crawler_is_on.load(SeqCst);
-    let can_have = |bytes| shared.memory_range().is_some_and(|range| range.contains(&bytes));
+    let can_have = |bytes| {
+        shared.memory_range().is_some_and(|range| range.contains(&bytes))
+            && shared.pool.reserve_bytes() <= bytes / 2
+    };
     Some(Refusal::Line(match command {
         Admin::FlushAll(_) if !features.flush_all => {
             return Some(Refusal::Error(Error::FlushDisabled));
         }
+        Admin::FlushPrefix(_) if !features.flush_all => "CLIENT_ERROR flush_prefix not allowed",
+        Admin::Dump(Dump::Largest) if !features.dumps => "CLIENT_ERROR stats bigkeys not allowed",
         Admin::StatsDetail(_) | Admin::Stats(StatsGroup::Prefixes) if !features.dumps => {
             return Some(Refusal::Error(Error::DetailDisabled));
         }
-        Admin::Stats(StatsGroup::HotKeys) if !features.dumps => {
+        Admin::Stats(StatsGroup::HotKeys(_)) if !features.dumps => {
             "CLIENT_ERROR stats hotkeys not allowed"
         }
-        Admin::Stats(StatsGroup::HotKeys) if !shared.options.hot_keys => {
+        Admin::Stats(StatsGroup::HotKeys(_)) if !shared.options.hot_keys => {
             "CLIENT_ERROR stats hotkeys needs partition.hot_keys"
         }
         Admin::Dump(Dump::Items { .. }) if !features.dumps => {

@@ -9,6 +9,7 @@ use tessera_protocol::{Dump, StatsWriter, Style};
 use tessera_steering::{Mailboxes, ReactorId};
 
 use super::Scope;
+use super::largest::Largest;
 use super::slice::{Position, Slice, SliceRequest};
 use crate::batch::{ConnectionId, Ticket};
 use crate::frontend::{Clients, Wait};
@@ -37,6 +38,7 @@ struct DumpState {
     items: usize,
     /// For `stats sizes`: how many items there are of each size.
     sizes: BTreeMap<usize, u64>,
+    largest: Largest,
     /// Once the client's input has ended: since when it has been sent nothing.
     silence: Option<Silence>,
 }
@@ -99,7 +101,9 @@ impl Dumps {
             clients.answer(ticket, |out| style.write_line(out, ""));
             ticket = clients.ticket(id)?;
         }
-        Err(self.ask_for_slice(ticket, SliceRequest { dump, style, from, max_items }, scope))
+        let value_bytes = state.largest.value_bytes_to_beat();
+        let request = SliceRequest { dump, style, from, max_items, value_bytes };
+        Err(self.ask_for_slice(ticket, request, scope))
     }
 
     pub fn receive(&mut self, message: DumpMessage, scope: &mut Scope<'_>) {
@@ -133,7 +137,7 @@ impl Dumps {
                     out.stat(format_args!("{number}:state"), "conn_listening");
                 }
             }
-            Dump::Sizes | Dump::Items { .. } => {}
+            Dump::Sizes | Dump::Largest | Dump::Items { .. } => {}
         });
     }
 
@@ -166,6 +170,7 @@ impl Dumps {
     fn add_slice(&mut self, ticket: Ticket, slice: &Slice, clients: &mut Clients<'_>) {
         if let Some(state) = self.under_way.get_mut(&ticket.connection) {
             (state.next, state.items) = (slice.next, state.items + slice.items);
+            state.largest.merge(&slice.largest);
             state.silence.take_if(|_| !slice.text.is_empty());
             slice.sizes.iter().for_each(|&size| *state.sizes.entry(size).or_default() += 1);
         }
@@ -189,9 +194,10 @@ impl DumpState {
         match dump {
             Dump::Keys(_) => style.write_line(out, "EN"),
             Dump::Metadata(_) | Dump::Items { .. } => style.write_line(out, "END"),
-            Dump::Sizes | Dump::Connections => {
+            Dump::Sizes | Dump::Largest | Dump::Connections => {
                 let mut out = StatsWriter::new(out, style);
                 self.sizes.iter().for_each(|(size, count)| out.stat(size, count));
+                self.largest.write(&mut out);
                 out.finish();
             }
         }

@@ -3,6 +3,9 @@
 mod commands;
 mod dumps;
 mod flash;
+mod hot_keys;
+mod largest;
+mod namespaces;
 mod report;
 mod slice;
 mod snapshot;
@@ -16,6 +19,7 @@ use tessera_steering::Mailboxes;
 
 use self::commands::Refusal;
 use self::dumps::{DumpMessage, Dumps};
+pub use self::namespaces::NamespaceReading;
 pub use self::report::{Figures, Reading};
 use self::stats::{StatsCollector, StatsMessage, StatsRequest};
 use self::watch::Streams;
@@ -24,7 +28,7 @@ use crate::frontend::{Clients, Wait};
 use crate::router::Router;
 use crate::shard::Shard;
 use crate::shared::{DeferredCommand, Shared};
-use crate::turn::Turn;
+use crate::turn::{Counter, Turn};
 
 /// Whoever sends one of these awaits its effect before sending another, which bounds their number.
 pub(crate) enum Message {
@@ -46,7 +50,7 @@ impl Message {
     fn reads_partitions(&self) -> bool {
         matches!(
             self,
-            Self::Stats(StatsMessage::SendSnapshot { .. })
+            Self::Stats(StatsMessage::SendSnapshot { .. } | StatsMessage::SendSizes { .. })
                 | Self::Dump(DumpMessage::SendSlice { .. })
         )
     }
@@ -86,7 +90,7 @@ impl Admin {
     pub fn execute(
         &mut self,
         id: ConnectionId,
-        command: Command,
+        command: Command<'_>,
         style: Style,
         scope: &mut Scope<'_>,
     ) -> Result<(), Wait> {
@@ -107,6 +111,11 @@ impl Admin {
                 let ticket = clients.ticket(id)?;
                 self.stats.request(StatsRequest::Client { ticket, group, style }, scope);
                 Ok(())
+            }
+            Command::FlushPrefix(prefix) => {
+                scope.shard.flush_prefix(prefix, scope.turn).map_err(|_| Wait::Memory)?;
+                scope.turn.counters[Counter::CmdFlushPrefix] += 1;
+                clients.answer_now(id, Reply::Ok, style)
             }
             Command::RefreshCertificates => {
                 let deferred = self.defer(clients.ticket(id)?, style, scope.turn);

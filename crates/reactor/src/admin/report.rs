@@ -1,20 +1,18 @@
 //! The `stats` groups, under memcached's names.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tessera_protocol::{Reply, StatsGroup, StatsWriter, Style, dump};
-use tessera_store::{ClassCounts, ItemCounts, SizeClass};
+use tessera_store::{ClassCounts, ItemCounts, SIMULATED_SIZES, SizeClass, SizingEstimate};
 
 use super::flash;
+use super::hot_keys::HotKeys;
+use super::namespaces::{self, NamespaceReading};
 use super::snapshot::Snapshot;
 use crate::shard::{CacheCounter, CacheCounters, ClassCounter, PrefixCounts};
 use crate::shared::{CoreGrant, Shared, VERSION, WallClock};
 use crate::turn::{Clock, Counter, Counters, Durations};
-
-const MAX_HOT_KEYS: usize = 32;
 
 /// Under the names that `stats` gives them.
 pub type Figures = Vec<(&'static str, i64)>;
@@ -25,21 +23,30 @@ pub struct Reading {
     pub reactors: Vec<Figures>,
     pub durations: Durations,
     pub warm_state: &'static str,
+    pub namespaces: Vec<NamespaceReading>,
+    /// `None` if other sizes are not simulated.
+    pub sizing: Option<SizingEstimate>,
 }
 
 pub(super) struct Report<'a> {
     shared: &'a Shared,
     clock: &'a Clock,
     snapshots: &'a [Snapshot],
+    hot_keys: &'a HotKeys,
     counters: Counters,
     cache: CacheCounters,
     items: ItemCounts,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(shared: &'a Shared, clock: &'a Clock, snapshots: &'a [Snapshot]) -> Self {
+    pub fn new(
+        shared: &'a Shared,
+        clock: &'a Clock,
+        snapshots: &'a [Snapshot],
+        hot_keys: &'a HotKeys,
+    ) -> Self {
         let (counters, cache, items) = Default::default();
-        let mut report = Self { shared, clock, snapshots, counters, cache, items };
+        let mut report = Self { shared, clock, snapshots, hot_keys, counters, cache, items };
         for snapshot in snapshots {
             report.counters += snapshot.counters;
             report.cache += &snapshot.shard.counters;
@@ -49,19 +56,23 @@ impl<'a> Report<'a> {
     }
 
     pub fn write(&self, group: StatsGroup, style: Style, out: &mut Vec<u8>) {
-        let write_group = match group {
-            StatsGroup::Reset => return Reply::Reset.write(out, style),
-            StatsGroup::General => Self::general,
-            StatsGroup::Settings => Self::settings,
-            StatsGroup::Items => Self::items,
-            StatsGroup::Slabs => Self::slabs,
-            StatsGroup::Prefixes => Self::prefixes,
-            StatsGroup::Reactors => Self::reactors,
-            StatsGroup::HotKeys => Self::hot_keys,
-            StatsGroup::Flash => Self::segments,
-        };
+        if group == StatsGroup::Reset {
+            return Reply::Reset.write(out, style);
+        }
         let mut writer = StatsWriter::new(out, style);
-        write_group(self, &mut writer);
+        let out = &mut writer;
+        match group {
+            StatsGroup::General | StatsGroup::Reset => self.general(out),
+            StatsGroup::Settings => self.settings(out),
+            StatsGroup::Items => self.items(out),
+            StatsGroup::Slabs => self.slabs(out),
+            StatsGroup::Prefixes => self.prefixes(out),
+            StatsGroup::Reactors => self.reactors(out),
+            StatsGroup::HotKeys(ranking) => self.hot_keys.write(ranking, out),
+            StatsGroup::Namespaces => namespaces::write(&self.shared.pool, self.snapshots, out),
+            StatsGroup::Sizing => self.sizing(out),
+            StatsGroup::Flash => self.segments(out),
+        }
         writer.finish();
     }
 
@@ -77,6 +88,8 @@ impl<'a> Report<'a> {
             reactors: self.snapshots.iter().map(|one| self.reactor_figures(one)).collect(),
             durations,
             warm_state: self.shared.pool.warming().state().name(),
+            namespaces: namespaces::readings(&self.shared.pool, self.snapshots),
+            sizing: self.shared.pool.sizing_estimate(self.clock.unix_seconds),
         }
     }
 
@@ -111,16 +124,17 @@ impl<'a> Report<'a> {
             ("warm_source_items", pool.warming().source_items.load(Relaxed)),
             ("warm_items", pool.warming().stored_items.load(Relaxed)),
             ("warm_fetches", pool.warming().awaited_keys.load(Relaxed)),
-            ("cmd_get", total(ClassCounter::GetHits) + cache(CacheCounter::GetMisses)),
+            ("cmd_get", self.cache.gets()[0]),
             ("cmd_set", total(ClassCounter::CmdSet)),
             ("cmd_flush", count(Counter::CmdFlush)),
+            ("cmd_flush_prefix", count(Counter::CmdFlushPrefix)),
+            ("prefix_flushes_pending", pool.pending_prefix_flushes()),
             ("cmd_touch", total(ClassCounter::TouchHits) + cache(CacheCounter::TouchMisses)),
             ("cmd_meta", cache(CacheCounter::CmdMeta)),
             ("get_hits", total(ClassCounter::GetHits)),
             ("get_misses", cache(CacheCounter::GetMisses)),
             ("get_expired", cache(CacheCounter::GetExpired)),
-            // Flushed items are gone at once, so no get ever meets one.
-            ("get_flushed", 0),
+            ("get_flushed", cache(CacheCounter::GetFlushed)),
             ("delete_misses", cache(CacheCounter::DeleteMisses)),
             ("delete_hits", total(ClassCounter::DeleteHits)),
             ("incr_misses", cache(CacheCounter::IncrMisses)),
@@ -330,25 +344,20 @@ impl<'a> Report<'a> {
         ]
     }
 
-    fn hot_keys(&self, out: &mut StatsWriter<'_>) {
-        let mut sums = BTreeMap::<&[u8], [u64; 3]>::new();
-        for one in self.snapshots.iter().flat_map(|snapshot| &snapshot.hot_keys) {
-            let figures = [one.reads_per_second, one.writes_per_second, one.replicas];
-            sums.entry(&one.key)
-                .or_default()
-                .iter_mut()
-                .zip(figures)
-                .for_each(|(sum, n)| *sum += n);
+    fn sizing(&self, out: &mut StatsWriter<'_>) {
+        let Some(estimate) = self.shared.pool.sizing_estimate(self.clock.unix_seconds) else {
+            return out
+                .stat("status", if self.shared.options.sizing { "unsupported" } else { "off" });
+        };
+        out.stat("status", "on");
+        for (size, ratio) in SIMULATED_SIZES.into_iter().zip(estimate.miss_ratios) {
+            out.stat(format_args!("miss_ratio_{size}x"), format_args!("{ratio:.4}"));
         }
-        let mut ranked = Vec::from_iter(sums);
-        ranked.sort_by_key(|(_, [reads, writes, _])| Reverse(reads + writes));
-        for (rank, (key, figures)) in (1..=MAX_HOT_KEYS).zip(ranked) {
-            out.stat(format_args!("{rank}:key"), dump::escaped(key));
-            let names = ["reads_per_second", "writes_per_second", "copies"];
-            for (name, figure) in names.into_iter().zip(figures) {
-                out.stat(format_args!("{rank}:{name}"), figure);
-            }
-        }
+        out.stat("window_seconds", estimate.window_seconds);
+        out.stat("gets", estimate.gets);
+        out.stat("sampled_gets", estimate.sampled_gets);
+        out.stat("sampled_keys", estimate.sampled_keys);
+        out.stat("sample_rate", format_args!("{:.8}", estimate.sample_rate));
     }
 
     /// The size classes that have been used, numbered from 1 like slab classes.

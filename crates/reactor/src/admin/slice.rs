@@ -4,6 +4,7 @@ use tessera_protocol::{Classes, Dump, StatsWriter, Style, dump};
 use tessera_store::{Cursor, PartitionId};
 
 use super::Scope;
+use super::largest::Largest;
 use crate::frontend::ConnectionInfo;
 use crate::shared::Options;
 
@@ -20,6 +21,11 @@ pub(super) struct Position {
 }
 
 impl Position {
+    /// `cursor` is where to go on in the same partition.
+    fn next_items(self, cursor: Option<Cursor>, options: &Options) -> Option<Self> {
+        cursor.map(|cursor| Self { cursor, ..self }).or(self.next_part(options.partitions.get()))
+    }
+
     /// The start of the next of `parts`.
     fn next_part(self, parts: u16) -> Option<Self> {
         (self.part + 1 < parts).then(|| Self { part: self.part + 1, ..Self::default() })
@@ -32,6 +38,8 @@ pub(crate) struct SliceRequest {
     pub(super) style: Style,
     pub(super) from: Position,
     pub(super) max_items: usize,
+    /// For `stats bigkeys`: no value is wanted unless it has more than this.
+    pub(super) value_bytes: usize,
 }
 
 #[derive(Default)]
@@ -40,6 +48,8 @@ pub(crate) struct Slice {
     pub(super) items: usize,
     /// For `stats sizes`, in place of text.
     pub(super) sizes: Vec<usize>,
+    /// The same for `stats bigkeys`.
+    pub(super) largest: Largest,
     /// `None` after the last slice.
     pub(super) next: Option<Position>,
 }
@@ -48,6 +58,7 @@ impl Slice {
     pub(super) fn make(request: SliceRequest, options: &Options, scope: &mut Scope<'_>) -> Self {
         let classes = match request.dump {
             Dump::Connections => return Self::of_connections(request, options, scope),
+            Dump::Largest => return Self::of_largest(request, options, scope),
             Dump::Metadata(classes) | Dump::Keys(classes) => classes.unwrap_or(Classes::ALL),
             Dump::Items { classes, .. } => classes,
             Dump::Sizes => Classes::ALL,
@@ -63,8 +74,15 @@ impl Slice {
                     slice.items += usize::from(slice.text.len() > bytes_before);
                 }
             });
-        let more = cursor.map(|cursor| Position { cursor, ..from });
-        Self { next: more.or(from.next_part(options.partitions.get())), ..slice }
+        Self { next: from.next_items(cursor, options), ..slice }
+    }
+
+    fn of_largest(request: SliceRequest, options: &Options, scope: &mut Scope<'_>) -> Self {
+        let (SliceRequest { from, value_bytes, .. }, mut largest) = (request, Largest::default());
+        let start = (PartitionId(from.part), from.cursor);
+        let cursor =
+            scope.shard.scan_larger(start, value_bytes, scope.turn, |one| largest.add(one));
+        Self { next: from.next_items(cursor, options), largest, ..Self::default() }
     }
 
     fn of_connections(request: SliceRequest, options: &Options, scope: &Scope<'_>) -> Self {

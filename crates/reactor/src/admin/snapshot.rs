@@ -4,16 +4,13 @@ use tessera_steering::ReactorId;
 
 use super::Scope;
 use crate::router::HotKey;
-use crate::shard::ShardSnapshot;
+use crate::shard::{Extras, ShardSnapshot};
 use crate::turn::{Counters, Durations};
 
-/// What a snapshot is to have beyond the figures that cost little.
 #[derive(Clone, Copy)]
 pub(crate) struct SnapshotRequest {
     pub then_reset: bool,
-    pub with_prefixes: bool,
-    pub with_hot_keys: bool,
-    pub with_ages: bool,
+    pub extras: Extras,
 }
 
 pub(crate) struct Snapshot {
@@ -41,8 +38,12 @@ impl Snapshot {
             reactor: turn.id(),
             counters: turn.counters - *baseline,
             durations: turn.stopwatch.as_ref().map(|watch| watch.durations).unwrap_or_default(),
-            shard: shard.snapshot(request.with_ages, request.with_prefixes, turn),
-            hot_keys: if request.with_hot_keys { router.hot_keys(shard, turn) } else { Vec::new() },
+            shard: shard.snapshot(request.extras, turn),
+            hot_keys: if request.extras.hot_keys {
+                router.hot_keys(shard, turn)
+            } else {
+                Vec::new()
+            },
             replicas: router.replicas(),
             connections: clients.count(),
             connection_slots: clients.id_limit(),

@@ -4,20 +4,32 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tessera_protocol::{Error, Reply, StatsGroup, Style};
+use tessera_protocol::{Error, Ranking, Reply, StatsGroup, Style};
 use tessera_steering::{Mailboxes, ReactorId};
 
 use super::Scope;
+use super::hot_keys::HotKeys;
 use super::report::{Reading, Report};
 use super::snapshot::{Snapshot, SnapshotRequest};
 use crate::batch::Ticket;
+use crate::shard::Extras;
 use crate::shared::Shared;
 use crate::turn::Counters;
 
 pub(crate) enum StatsMessage {
     Request(StatsRequest),
-    SendSnapshot { asker: ReactorId, request: SnapshotRequest },
+    SendSnapshot {
+        asker: ReactorId,
+        request: SnapshotRequest,
+    },
     Snapshot(Box<Snapshot>),
+    /// Only a key's owner knows its size, so a round with hot keys has this second step.
+    SendSizes {
+        asker: ReactorId,
+        keys: Arc<[Box<[u8]>]>,
+    },
+    /// In the order of the keys.
+    Sizes(Vec<Option<usize>>),
 }
 
 pub(crate) enum StatsRequest {
@@ -30,6 +42,12 @@ pub(crate) enum StatsRequest {
     Monitor(Box<dyn FnOnce(Reading) + Send>),
 }
 
+impl StatsRequest {
+    fn is_for(&self, wanted: StatsGroup) -> bool {
+        matches!(*self, Self::Client { group, .. } if group == wanted)
+    }
+}
+
 pub(super) struct StatsCollector {
     shared: Arc<Shared>,
     mailboxes: Mailboxes<StatsMessage>,
@@ -37,6 +55,9 @@ pub(super) struct StatsCollector {
     /// The round under way may have missed commands that these have seen finish.
     next_round: Vec<StatsRequest>,
     snapshots: Vec<Snapshot>,
+    hot_keys: HotKeys,
+    /// How many reactors have yet to send the sizes of those.
+    awaited_sizes: u16,
     /// This reactor's counters at the last `stats reset`.
     baseline: Counters,
 }
@@ -49,6 +70,8 @@ impl StatsCollector {
             this_round: Vec::new(),
             next_round: Vec::new(),
             snapshots: Vec::new(),
+            hot_keys: HotKeys::default(),
+            awaited_sizes: 0,
             baseline: Counters::default(),
         }
     }
@@ -71,6 +94,16 @@ impl StatsCollector {
                 scope.turn.post(&self.mailboxes, asker, StatsMessage::Snapshot(snapshot));
             }
             StatsMessage::Snapshot(snapshot) => self.add(*snapshot, scope),
+            StatsMessage::SendSizes { asker, keys } => {
+                let sizes =
+                    keys.iter().map(|key| scope.shard.value_bytes(key, scope.turn)).collect();
+                scope.turn.post(&self.mailboxes, asker, StatsMessage::Sizes(sizes));
+            }
+            StatsMessage::Sizes(sizes) => {
+                self.hot_keys.add_sizes(&sizes);
+                self.awaited_sizes -= 1;
+                self.finish_round_if_complete(scope);
+            }
         }
     }
 
@@ -81,16 +114,16 @@ impl StatsCollector {
             return;
         }
         std::mem::swap(&mut self.this_round, &mut self.next_round);
-        let is_asked = |wanted| {
-            let mut requests = self.this_round.iter();
-            requests
-                .any(|one| matches!(*one, StatsRequest::Client { group, .. } if group == wanted))
-        };
+        let is_asked = |group| self.this_round.iter().any(|one| one.is_for(group));
         let request = SnapshotRequest {
             then_reset: is_asked(StatsGroup::Reset),
-            with_prefixes: is_asked(StatsGroup::Prefixes),
-            with_hot_keys: is_asked(StatsGroup::HotKeys),
-            with_ages: is_asked(StatsGroup::Items),
+            extras: Extras {
+                ages: is_asked(StatsGroup::Items),
+                prefixes: is_asked(StatsGroup::Prefixes),
+                hot_keys: [Ranking::Requests, Ranking::Bytes]
+                    .into_iter()
+                    .any(|ranking| is_asked(StatsGroup::HotKeys(ranking))),
+            },
         };
         if request.then_reset {
             self.shared.connection_counts.rejected.store(0, Relaxed);
@@ -98,19 +131,32 @@ impl StatsCollector {
             self.shared.pool.flash().inspect(|flash| flash.reset_counters());
             self.shared.process.reset_stats();
         }
+        self.post_to_all(|asker| StatsMessage::SendSnapshot { asker, request }, scope);
+    }
+
+    fn post_to_all(&self, message: impl Fn(ReactorId) -> StatsMessage, scope: &mut Scope<'_>) {
         let asker = scope.turn.id();
         for reactor in scope.turn.peers().chain([asker]) {
-            scope.turn.post(
-                &self.mailboxes,
-                reactor,
-                StatsMessage::SendSnapshot { asker, request },
-            );
+            scope.turn.post(&self.mailboxes, reactor, message(asker));
         }
     }
 
     fn add(&mut self, snapshot: Snapshot, scope: &mut Scope<'_>) {
         self.snapshots.push(snapshot);
-        if self.snapshots.len() == self.shared.options.reactors().into() {
+        if self.snapshots.len() < self.shared.options.reactors().into() {
+            return;
+        }
+        self.hot_keys = HotKeys::of(&self.snapshots);
+        let keys = self.hot_keys.keys();
+        if !keys.is_empty() {
+            self.awaited_sizes = self.shared.options.reactors();
+            self.post_to_all(|asker| StatsMessage::SendSizes { asker, keys: keys.clone() }, scope);
+        }
+        self.finish_round_if_complete(scope);
+    }
+
+    fn finish_round_if_complete(&mut self, scope: &mut Scope<'_>) {
+        if self.awaited_sizes == 0 {
             self.finish_round(scope);
             self.start_round(scope);
         }
@@ -119,7 +165,12 @@ impl StatsCollector {
     fn finish_round(&mut self, Scope { clients, turn, .. }: &mut Scope<'_>) {
         let mut snapshots = std::mem::take(&mut self.snapshots);
         snapshots.sort_by_key(|snapshot| snapshot.reactor);
-        let report = Report::new(&self.shared, &turn.clock, &snapshots);
+        let hot_keys = std::mem::take(&mut self.hot_keys);
+        let report = Report::new(&self.shared, &turn.clock, &snapshots, &hot_keys);
+        // Only now, since the snapshots have added the gets from before the reset.
+        if self.this_round.iter().any(|one| one.is_for(StatsGroup::Reset)) {
+            self.shared.pool.reset_sizing(turn.clock.unix_seconds);
+        }
         for request in std::mem::take(&mut self.this_round) {
             match request {
                 StatsRequest::Monitor(deliver) => deliver(report.reading()),

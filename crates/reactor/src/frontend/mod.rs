@@ -65,7 +65,7 @@ pub(crate) trait Downstream {
     fn admin<'a>(
         &'a mut self,
         id: ConnectionId,
-        command: Admin,
+        command: Admin<'_>,
         style: Style,
         clients: Clients<'a>,
         turn: &'a mut Turn,

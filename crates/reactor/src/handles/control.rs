@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tessera_steering::{Mailboxes, Mode, ReactorId, Released};
-use tessera_store::{Eviction, PartitionId};
+use tessera_store::{Eviction, Namespace, PartitionId};
 
 use crate::admin::{self, Reading};
 use crate::frontend::{self, Phase};
 use crate::message::ControlMessage;
+use crate::shard;
 use crate::shared::{AUTOSCALER, CoreGrant, Shared};
 
 /// The caller must wake the reactors that a method gives.
@@ -53,6 +54,18 @@ impl ControlHandle {
 
     pub fn set_eviction(&self, eviction: Eviction) {
         self.shared.pool.set_eviction(eviction);
+    }
+
+    /// What the limit is now, which `cache_memlimit` may have changed.
+    pub fn memory_bytes(&self) -> usize {
+        self.shared.pool.limit_bytes()
+    }
+
+    /// The prefixes must differ, and not be empty.
+    #[must_use]
+    pub fn set_namespaces(&self, namespaces: &[Namespace]) -> Vec<ReactorId> {
+        self.shared.pool.set_namespaces(namespaces);
+        self.post_to_all(|| ControlMessage::Shard(shard::Message::Maintain))
     }
 
     pub fn set_flash_tuning(&self, tuning: tessera_flash::Tuning) {

@@ -24,6 +24,7 @@ pub(super) struct Cache {
     pub executor: Executor,
     pub observer: Observer,
     lookahead: Box<Lookahead>,
+    followed_changes: u64,
 }
 
 impl Cache {
@@ -34,19 +35,28 @@ impl Cache {
             executor: Executor::new(shared),
             observer: Observer::default(),
             lookahead: Box::default(),
+            followed_changes: 0,
         }
     }
 
-    /// Follows what commands on any reactor have changed since the last call: flushes, `watch`
-    /// and `stats detail`. Every use of the partitions starts here.
+    /// Follows what commands on any reactor have changed since the last call: flushes, `watch`,
+    /// `stats detail` and namespaces. Every use of the partitions starts here.
     #[inline]
     pub fn catch_up(&mut self, turn: &Turn) -> Now {
         let Shared { flushes, watchers, counts_prefixes, options, pool, .. } = &*self.shared;
         let epoch = flushes.epoch(turn.clock.unix_seconds);
         if epoch != self.table.flush_epoch() {
             self.table.flush(epoch);
+            pool.record_flush(epoch);
             self.executor.has_written = true;
         }
+        if pool.changes() != self.followed_changes {
+            self.followed_changes = pool.settled_changes();
+            self.table.follow_changes();
+            self.executor.profiler.follow_namespaces();
+            self.executor.has_written = true;
+        }
+        self.executor.profiler.follow_threshold(pool);
         self.observer.kinds = watchers.kinds();
         self.observer.delimiter =
             counts_prefixes.load(SeqCst).then_some(options.features.prefix_delimiter);
@@ -64,7 +74,7 @@ impl Cache {
         turn: &Turn,
     ) -> (usize, Result<(), Interruption>) {
         let now = self.catch_up(turn);
-        let Self { shared, table, executor, observer, lookahead } = self;
+        let Self { shared, table, executor, observer, lookahead, .. } = self;
         Execution { shared, lookahead, executor, observer, reactor: turn.id(), origin, now }
             .run_all(table, requests, sink)
     }
@@ -90,6 +100,32 @@ impl Cache {
             })
         });
         scanned.expect("the partitions have been gathered")
+    }
+
+    /// The same for the items whose value has more than `value_bytes`.
+    pub fn scan_larger(
+        &mut self,
+        (id, from): (PartitionId, Cursor),
+        value_bytes: usize,
+        turn: &Turn,
+        mut show: impl FnMut(&Facts<'_>),
+    ) -> Option<Cursor> {
+        let now = self.catch_up(turn);
+        let scanned = self.table.with(id, now, |partition| {
+            partition.scan_larger(from, value_bytes, now, |item| show(&describe(item, now)))
+        });
+        scanned.expect("the partitions have been gathered")
+    }
+
+    /// `None` unless an owned partition has a live item for the key. It does not count as a use.
+    pub fn value_bytes(&mut self, key: &[u8], turn: &Turn) -> Option<usize> {
+        let (now, key) = (self.catch_up(turn), self.shared.hasher.key(key));
+        let id = key.hash.partition(self.shared.options.partitions);
+        self.table.ownership.is_ours(id).then_some(())?;
+        self.table.with(id, now, |partition| {
+            let (item, liveness) = partition.peek(key, now)?;
+            liveness.is_live().then(|| item.value_bytes())
+        })?
     }
 
     /// Lets the peers see what the owned partitions could give up.
@@ -132,11 +168,11 @@ impl Cache {
         }
     }
 
-    /// One step of sweeping or of shrinking an index. False if there was none to take.
+    /// One step of sweeping, counting or shrinking an index. False if there was none to take.
     pub fn run_maintenance(&mut self, turn: &Turn) -> bool {
         let now = self.catch_up(turn);
         self.table.any(now, |partition| {
             partition.needs_maintenance(now).then(|| partition.run_maintenance(now)).is_some()
-        })
+        }) || self.shared.pool.retire_prefix_flushes()
     }
 }

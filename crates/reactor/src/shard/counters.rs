@@ -3,12 +3,13 @@
 use std::ops::{AddAssign, Index, IndexMut};
 
 use tessera_protocol::{Reply, StoreMode};
-use tessera_store::SizeClass;
+use tessera_store::{Liveness, SizeClass};
 
 #[derive(Clone, Copy)]
 pub(crate) enum CacheCounter {
     GetMisses,
     GetExpired,
+    GetFlushed,
     TouchMisses,
     DeleteMisses,
     IncrMisses,
@@ -52,6 +53,19 @@ impl CacheCounters {
                 _ => self[CacheCounter::CasMisses] += 1,
             }
         }
+    }
+
+    /// For a read whose lookup has removed such an item.
+    #[inline]
+    pub(super) fn count_met(&mut self, met: Liveness) {
+        self[CacheCounter::GetExpired] += u64::from(met == Liveness::Expired);
+        self[CacheCounter::GetFlushed] += u64::from(met == Liveness::Flushed);
+    }
+
+    /// Those of `cmd_get`, and the misses among them.
+    pub fn gets(&self) -> [u64; 2] {
+        let misses = self[CacheCounter::GetMisses];
+        [self.total(ClassCounter::GetHits) + misses, misses]
     }
 
     pub fn total(&self, counter: ClassCounter) -> u64 {

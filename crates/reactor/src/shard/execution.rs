@@ -155,8 +155,7 @@ impl Execution<'_> {
                 while let Some(job) = jobs.get(done).filter(|job| job.ticket == ticket.after(run)) {
                     let partition = partitions[job.partition.index()].as_mut().expect(IS_AT_HAND);
                     let hinted = lookahead.hint(done).zip(requests.plain_key(job));
-                    let hit =
-                        |(hint, key)| executor.hit(partition, key, hint, &job.style, now, out);
+                    let hit = |(hint, key)| executor.hit(partition, key, hint, job, now, out);
                     if !hinted.is_some_and(hit) {
                         let view = requests.view(first + done);
                         outcome = executor.run(partition, &view, now, out).map(drop);

@@ -13,6 +13,8 @@ mod observer;
 mod operations;
 mod ownership;
 mod peers;
+mod prefix_flusher;
+mod profiler;
 mod reclaimer;
 mod snapshot;
 mod table;
@@ -22,7 +24,9 @@ use std::sync::Arc;
 
 use tessera_protocol::{Classes, Command, Exptime, Facts};
 use tessera_steering::{Mailboxes, ReactorId};
-use tessera_store::{Blob, Cursor, Item, NoRoom, Now, Partition, PartitionId, Replica, SizeClass};
+use tessera_store::{
+    Blob, Cursor, Item, NoRoom, Now, Partition, PartitionId, Replica, SizeClass, TooManyFlushes,
+};
 
 use self::cache::Cache;
 pub(crate) use self::counters::{CacheCounter, CacheCounters, ClassCounter};
@@ -34,9 +38,11 @@ use self::lending::Lending;
 use self::load::PartitionLoad;
 pub(crate) use self::observer::PrefixCounts;
 use self::operations::Interruption;
+use self::prefix_flusher::PrefixFlusher;
+pub(crate) use self::profiler::{HeavyKey, NamespaceFigures};
 pub(crate) use self::reclaimer::ReclaimStatus;
 use self::reclaimer::Reclaimer;
-pub(crate) use self::snapshot::ShardSnapshot;
+pub(crate) use self::snapshot::{Extras, ShardSnapshot};
 pub use self::table::JOBS_PER_LOCKING;
 pub(crate) use self::table::MovingPartition;
 use crate::batch::{ReplySink, Requests};
@@ -48,6 +54,8 @@ pub(crate) enum Message {
     Reclaimer(reclaimer::Message),
     Flash(flash::Message),
     Install(Parcel),
+    /// The partitions have new work, such as sweeping for a prefix flush.
+    Maintain,
 }
 
 const HAS_FLASH: &str = "only a server with flash gets here";
@@ -58,6 +66,7 @@ pub(crate) struct Shard {
     reclaimer: Reclaimer,
     flash: Option<Box<FlashWork>>,
     installer: Installer,
+    prefix_flusher: PrefixFlusher,
     /// `None` if partitions never move.
     load: Option<PartitionLoad>,
     needs_maintenance: bool,
@@ -88,6 +97,7 @@ impl Shard {
             flash: (shared.pool.flash())
                 .map(|flash| FlashWork::new(flash, &mailboxes.of(Message::Flash)).into()),
             installer: Installer::new(mailboxes.of(Message::Install)),
+            prefix_flusher: PrefixFlusher::new(mailboxes.of(|()| Message::Maintain)),
             load: PartitionLoad::new(&shared.options, id),
             // Peers must learn what a cache that was loaded from a file has to evict.
             needs_maintenance: shared.pool.used_blocks() > 0,
@@ -97,12 +107,14 @@ impl Shard {
     #[inline(always)]
     pub fn begin_turn(&mut self) {
         self.reclaimer.begin_turn();
+        self.prefix_flusher.begin_turn();
     }
 
     pub fn begin_second(&mut self, turn: &Turn) {
         self.schedule_maintenance();
         self.flash.iter().for_each(|flash| flash.begin_second(turn));
         let now = self.cache.catch_up(turn);
+        self.cache.executor.profiler.begin_second(&self.cache.executor.counters, now);
         self.cache.table.each(now, |partition| {
             partition.review_replicas(now);
             partition.review_warming();
@@ -113,6 +125,7 @@ impl Shard {
         match message {
             Message::Reclaimer(message) => self.reclaimer.receive(message, &mut self.cache, turn),
             Message::Flash(message) => self.flash.as_mut().expect(HAS_FLASH).receive(message),
+            Message::Maintain => self.schedule_maintenance(),
             Message::Install(parcel) => {
                 self.installer.receive(parcel, &self.cache, turn);
                 self.schedule_maintenance();
@@ -172,6 +185,7 @@ impl Shard {
     #[inline]
     pub fn next_turn(&self, now_ns: u64) -> Due {
         let due = Due::now_if(self.needs_maintenance).min(self.reclaimer.next_turn(now_ns));
+        let due = due.min(self.prefix_flusher.next_turn(now_ns));
         self.flash.as_ref().map_or(due, |flash| due.min(flash.next_turn()))
     }
 
@@ -399,6 +413,11 @@ impl Shard {
         self.cache.shared.flushes.schedule(at, now.unix_seconds);
     }
 
+    /// After an error, the shard asks for the turn in which to call again.
+    pub fn flush_prefix(&mut self, prefix: &[u8], turn: &mut Turn) -> Result<(), TooManyFlushes> {
+        self.prefix_flusher.flush(prefix, &self.cache.shared.pool, turn)
+    }
+
     /// Fetches the partitions back for the rest of this turn, as scans and snapshots need. If one is
     /// borrowed it gives false, and the reactor gets the turn in which to call again.
     pub fn gather_partitions(&mut self, turn: &Turn) -> bool {
@@ -416,12 +435,28 @@ impl Shard {
         self.cache.scan(from, classes, turn, show)
     }
 
+    /// The same for the items whose value has more than `value_bytes`.
+    pub fn scan_larger(
+        &mut self,
+        from: (PartitionId, Cursor),
+        value_bytes: usize,
+        turn: &Turn,
+        show: impl FnMut(&Facts<'_>),
+    ) -> Option<Cursor> {
+        self.cache.scan_larger(from, value_bytes, turn, show)
+    }
+
+    /// `None` unless this reactor owns the key, and it has an item.
+    pub fn value_bytes(&mut self, key: &[u8], turn: &Turn) -> Option<usize> {
+        self.cache.value_bytes(key, turn)
+    }
+
     pub fn counters(&self) -> &CacheCounters {
         &self.cache.executor.counters
     }
 
-    pub fn snapshot(&mut self, with_ages: bool, with_prefixes: bool, turn: &Turn) -> ShardSnapshot {
-        ShardSnapshot::take(&mut self.cache, with_ages, with_prefixes, turn)
+    pub fn snapshot(&mut self, extras: Extras, turn: &Turn) -> ShardSnapshot {
+        ShardSnapshot::take(&mut self.cache, extras, turn)
     }
 
     pub fn reset_stats(&mut self, turn: &Turn) {

@@ -28,6 +28,8 @@ const ANY_USE_STEPS: u32 = 128;
 const LAST_RESORT_STEPS: u32 = 1024;
 /// Memory that is merely between two reactors shows up within this time.
 const EXHAUSTION_GRACE_NS: u64 = 2 * MILLISECOND_NS;
+/// Long enough for sleeping peers to learn that a prefix flush has left them something to free.
+const PREFIX_FLUSH_GRACE_NS: u64 = 20 * MILLISECOND_NS;
 /// Long enough for stuck clients to be closed. It is bounded because the write holds up its batch.
 const TRANSIT_GRACE_NS: u64 = TransitShortage::STUCK_WITHIN_NS + 500 * MILLISECOND_NS;
 /// Long enough to close those that are known to be stuck.
@@ -216,6 +218,7 @@ impl Reclaimer {
                 TRANSIT_GRACE_NS
             }
             0 if pool.evictions_allowed() => EXHAUSTION_GRACE_NS,
+            _ if pool.pending_prefix_flushes() > 0 => PREFIX_FLUSH_GRACE_NS,
             _ => return ReclaimStatus::Exhausted,
         };
         // While it lasts, one wait does for all writes.

@@ -235,6 +235,13 @@ impl PartitionTable {
         }
     }
 
+    /// The same for prefix flushes and namespaces.
+    pub fn follow_changes(&mut self) {
+        for id in self.ownership.ours() {
+            self.slots[id.index()].iter_mut().for_each(|partition| partition.follow_changes());
+        }
+    }
+
     pub fn hand_over(&mut self, id: PartitionId, to: ReactorId) -> MovingPartition {
         self.ownership.set(id, to);
         let partition = self.slots[id.index()].take();
@@ -247,6 +254,7 @@ impl PartitionTable {
         if let Some(partition) = partition.as_mut().filter(|_| flush_epoch != self.flush_epoch) {
             partition.flush();
         }
+        partition.iter_mut().for_each(|partition| partition.follow_changes());
         self.slots[id.index()] = partition;
         self.ownership.set(id, self.ownership.reactor());
     }

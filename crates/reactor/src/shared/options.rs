@@ -8,7 +8,7 @@ use tessera_flash::Flash;
 use tessera_policy::Policy;
 use tessera_protocol::{Limits, Protocol};
 use tessera_steering::{Layout, Mode, Priority, ReactorId};
-use tessera_store::{Contents, Eviction, Hasher, Pool, PoolOptions};
+use tessera_store::{Contents, Eviction, Hasher, Namespace, Pool, PoolOptions};
 
 use super::Elastic;
 
@@ -39,6 +39,9 @@ pub struct Options {
     pub max_item_bytes: usize,
     pub evictions: bool,
     pub eviction: Eviction,
+    /// Simulate the cache at other sizes.
+    pub sizing: bool,
+    pub namespaces: Vec<Namespace>,
     /// It needs evictions.
     pub flash: Option<tessera_flash::Options>,
     pub max_connections: u64,
@@ -69,6 +72,10 @@ impl Options {
         let flash = self.flash.clone().map(|options| Arc::new(Flash::new(options)));
         let pool = Arc::new(Pool::with_flash(options, flash));
         pool.set_eviction(self.eviction);
+        pool.set_namespaces(&self.namespaces);
+        if self.sizing {
+            pool.start_sizing(self.started.as_secs() as u32);
+        }
         if self.features.preallocate {
             pool.preallocate(&self.reactor_nodes);
         }

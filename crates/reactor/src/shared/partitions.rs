@@ -84,6 +84,7 @@ impl PartitionGuard<'_> {
             self.slot.flush_epoch = flush_epoch;
             partition.flush();
         }
+        partition.follow_changes();
         Some(partition)
     }
 

@@ -38,6 +38,7 @@ pub(crate) enum Counter {
     /// From the start of those resizes until it had handed everything over.
     ParkingNs,
     CmdFlush,
+    CmdFlushPrefix,
     AuthCmds,
     AuthErrors,
     IdleKicks,

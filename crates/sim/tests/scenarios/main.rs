@@ -6,9 +6,13 @@ mod elastic;
 mod eviction;
 mod flash;
 mod full;
+mod heavy_keys;
 mod monitors;
+mod namespaces;
+mod prefix_flush;
 mod priorities;
 mod scheduling;
+mod sizing;
 mod skew;
 mod stalls;
 

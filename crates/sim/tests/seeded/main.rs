@@ -1,7 +1,8 @@
 //! Random clients against real reactors, with random scheduling, split reads and sends, rings of
 //! two slots, and clients that reset with requests in flight, in any mode, and with or without
 //! priorities, borrowing, forced moves and forced resizes. Borrowers lose their CPU at random. With
-//! flash, the disk finishes its operations late and in any order. A failure names its seed.
+//! flash, the disk finishes its operations late and in any order. Namespaces change at random. A
+//! failure names its seed.
 
 mod client;
 mod script;
@@ -10,7 +11,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tessera_reactor::{Elastic, PartitionMode, Priority, Scheduling, SteeringMode};
+use tessera_reactor::{Elastic, Namespace, PartitionMode, Priority, Scheduling, SteeringMode};
 use tessera_sim::{Fault, Simulation};
 
 use crate::client::{ScriptedClient, SeenCounts};
@@ -41,7 +42,7 @@ fn mixed_roles() -> Vec<Role> {
 
 #[test]
 fn replies_agree_with_a_plain_map_and_keep_their_order() {
-    run(SEEDS, 64 << 20, Flash::None, &mixed_roles(), &[]);
+    run(SEEDS, 64 << 20, Flash::None, &mixed_roles(), &["get_flushed"]);
 }
 
 #[test]
@@ -104,6 +105,15 @@ fn fault(rng: &mut Rng) -> Option<Fault> {
         .map(|one| if rng.u8(..8) == 0 { Fault::Short } else { one })
 }
 
+fn namespaces(rng: &mut Rng, memory_bytes: usize) -> Vec<Namespace> {
+    let prefixes = ["client", "client1:", "client2:1", "client4", "data"];
+    let namespace = |prefix: &str| {
+        let reserve_bytes = rng.usize(..2) * memory_bytes / 10;
+        rng.bool().then(|| Namespace { prefix: prefix.as_bytes().into(), reserve_bytes })
+    };
+    prefixes.into_iter().filter_map(namespace).collect()
+}
+
 /// Gives `stats` at the end.
 fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> String {
     let reactors = rng.u16(1..=4);
@@ -140,6 +150,7 @@ fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> Str
     let has_slow_borrowers = mode == PartitionMode::SharedNothing && rng.u8(..4) > 0;
     let (control, mut slow_borrowers) = (simulation.admission().control_handle(), Vec::new());
 
+    let changes_namespaces = rng.bool();
     simulation.holds_disk = |_| true;
     let disk_odds = if flash == Flash::None { 0 } else { [3, 30, 100][rng.usize(..3)] };
     while !(clients.is_empty() && waiting.is_empty()) {
@@ -171,6 +182,9 @@ fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> Str
         for give_back in slow_borrowers.extract_if(.., |_| rng.u8(..24) == 0) {
             simulation.wake_any(give_back());
         }
+        if changes_namespaces && rng.u16(..300) == 0 {
+            simulation.wake_any(control.set_namespaces(&namespaces(rng, memory_bytes)));
+        }
         simulation.now_ns += 500;
         assert!(simulation.now_ns < DEADLINE_NS, "the server has stopped making progress");
     }
@@ -179,7 +193,8 @@ fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> Str
     simulation.holds_disk = |_| false;
     let held = simulation.held_disk_operations().len();
     (0..held).for_each(|_| simulation.finish_disk(0, None));
-    simulation.pass(Duration::from_millis(50));
+    // Long enough for the last prefix flushes to be swept.
+    simulation.pass(Duration::from_secs(7));
     let last = simulation.connect();
     let mut ask = |request: &[u8]| {
         simulation.wire(last).send(request);
@@ -189,7 +204,12 @@ fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> Str
     let stats = ask(b"stats reactors\r\n");
     assert_eq!(sum(&stats, "_connections "), 1, "a closed connection lingers");
     assert_eq!(sum(&stats, "_received "), sum(&stats, "_executed "), "a request was dropped");
-    let stats = ask(b"stats\r\n");
+    let (stats, by_namespace) = (ask(b"stats\r\n"), ask(b"stats namespaces\r\n"));
+    assert_eq!(sum(&stats, " prefix_flushes_pending "), 0, "a prefix flush was never swept");
+    if by_namespace != "END\r\n" {
+        assert_eq!(sum(&by_namespace, ":items "), sum(&stats, " curr_items "));
+        assert_eq!(sum(&by_namespace, ":bytes "), sum(&stats, " bytes "));
+    }
     ask(b"flush_all\r\nstats\r\n");
     simulation.pass(Duration::from_secs(1));
     simulation.wire(last).send(b"stats\r\n");

@@ -42,7 +42,7 @@ pub struct Step {
 }
 
 pub fn script(role: Role, id: usize, rng: &mut Rng) -> VecDeque<Step> {
-    let mut model = Model { id, rng, items: HashMap::new() };
+    let mut model = Model { id, rng, items: HashMap::new(), has_unswept_items: false };
     let steps = if role == Role::Setup { PAIRS } else { STEPS };
     let step = |number: usize| match (role, number % PAIRS) {
         (Role::Setup, pair) => exactly(
@@ -78,6 +78,8 @@ struct Model<'a> {
     rng: &'a mut Rng,
     /// Flags and value.
     items: HashMap<String, (u32, String)>,
+    /// They still count in `curr_items`.
+    has_unswept_items: bool,
 }
 
 impl Model<'_> {
@@ -87,6 +89,10 @@ impl Model<'_> {
             0..=3 => return self.get(1),
             4 => return self.get(400),
             5 => return exactly("nonsense\r\n", "ERROR\r\n"),
+            10 if self.rng.u8(..3) == 0 => {
+                let prefix = self.flush_prefix();
+                (format!("flush_prefix {prefix}"), String::new(), "OK".into())
+            }
             6 => {
                 let reply = if self.items.remove(&key).is_some() { "DELETED" } else { "NOT_FOUND" };
                 (format!("delete {key}"), String::new(), reply.into())
@@ -112,6 +118,9 @@ impl Model<'_> {
 
     fn set_or_get(&mut self) -> Step {
         let key = self.key(40);
+        if self.rng.u8(..20) == 0 {
+            return exactly(format!("flush_prefix {}\r\n", self.flush_prefix()), "OK\r\n");
+        }
         if self.rng.bool() {
             let expect = Expect::HitOrMiss((self.hit(&key) + "END\r\n").into());
             return Step { request: format!("get {key}\r\n").into(), expect };
@@ -124,6 +133,9 @@ impl Model<'_> {
 
     fn set_join_or_get(&mut self) -> Step {
         let (key, verbs) = (self.key(30), ["set", "set", "set", "append", "prepend"]);
+        if self.rng.u8(..40) == 0 {
+            return exactly(format!("flush_prefix {}\r\n", self.flush_prefix()), "OK\r\n");
+        }
         let Some(&verb) = verbs.get(self.rng.usize(..2 * verbs.len())) else { return self.get(8) };
         // Smaller items would stay in memory, or be evicted.
         let value = self.text(if verb == "set" { 30_000 } else { 1000 }) + &"-".repeat(500);
@@ -131,11 +143,21 @@ impl Model<'_> {
         exactly(request, format!("{}\r\n", self.store(verb, key, 0, value)))
     }
 
+    /// Gives a prefix of some of its own keys, or now and then of all.
+    fn flush_prefix(&mut self) -> String {
+        let digit = ["", "1", "1", "2", "3", "10"][self.rng.usize(..6)];
+        let prefix = format!("client{}:{digit}", self.id);
+        self.items.retain(|key, _| !key.starts_with(&prefix));
+        self.has_unswept_items = true;
+        prefix
+    }
+
     fn flush_or_stats(&mut self) -> Step {
         // The shared keys go first, so that the model knows every item.
-        if self.items.contains_key("flushed") && self.rng.bool() {
+        if self.items.contains_key("flushed") && !self.has_unswept_items && self.rng.bool() {
             return Step { request: b"stats\r\n".into(), expect: Expect::Items(self.items.len()) };
         }
+        self.has_unswept_items = false;
         self.items = HashMap::from([("flushed".into(), (0, "y".into()))]);
         exactly("flush_all\r\nset flushed 0 0 1\r\ny\r\n", "OK\r\nSTORED\r\n")
     }

@@ -34,21 +34,29 @@ impl Feedback {
     /// Call before each step of eviction.
     #[inline]
     pub fn apply(&mut self, pool: &Pool, mean_item_bytes: impl FnOnce() -> u64) {
+        if let Some(items) = self.take_shift() {
+            let (shares, mean_bytes) = (pool.shares(), mean_item_bytes());
+            let adjust = |bytes| Some(shares.shift(bytes, items, mean_bytes));
+            _ = pool.eviction.extra_probation_bytes.fetch_update(Relaxed, Relaxed, adjust);
+        }
+    }
+
+    /// By how many items probation should grow, if any ghost has been hit since the last call.
+    #[inline(always)]
+    pub fn take_shift(&mut self) -> Option<i64> {
         if self.evictions.iter().any(|&count| count >= REMEMBERED_EVICTIONS) {
             self.evictions = self.evictions.map(|count| count / 2);
         }
         if self.ghost_hits == [0; 2] {
-            return;
+            return None;
         }
         // A queue that evicts less has fewer ghosts, so each hit on one says more.
         let weight = |own: u32, other: u32| (other / own.max(1)).clamp(1, MAX_WEIGHT);
         let [probation, main] = self.evictions;
         let [for_probation, for_main] = std::mem::take(&mut self.ghost_hits).map(i64::from);
-        let items = for_probation * i64::from(weight(probation, main))
-            - MAIN_BIAS * for_main * i64::from(weight(main, probation));
-        let (change, most) =
-            (items.saturating_mul(mean_item_bytes() as i64), pool.max_extra_probation_bytes());
-        let adjust = |bytes: u64| Some(bytes.saturating_add_signed(change).min(most));
-        _ = pool.eviction.extra_probation_bytes.fetch_update(Relaxed, Relaxed, adjust);
+        Some(
+            for_probation * i64::from(weight(probation, main))
+                - MAIN_BIAS * for_main * i64::from(weight(main, probation)),
+        )
     }
 }

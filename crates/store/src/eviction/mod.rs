@@ -5,6 +5,7 @@
 
 mod feedback;
 mod protection;
+mod shares;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -13,19 +14,11 @@ use crossbeam::utils::CachePadded;
 
 pub(crate) use self::feedback::Feedback;
 pub(crate) use self::protection::Protection;
+pub(crate) use self::shares::QueueShares;
 use crate::log::Queue;
 use crate::pool::{Now, Pool};
 use crate::summary::EvictionSummary;
 
-/// Of the limit. Users are promised 45%, and the rest is for writes that are counted late.
-const PROTECTED_PERCENT: u64 = 46;
-/// Of the limit. It exceeds what is protected, so that the oldest item on probation may go.
-const MIN_PROBATION_PERCENT: u64 = 48;
-/// Of the limit. Reads that follow a write this closely say little about later ones, so they do not
-/// count as hits, as in 2Q (Johnson and Shasha, VLDB 1994). That measured 4% fewer misses.
-const CORRELATED_PERCENT: u64 = 10;
-/// Of the pool's capacity.
-const MAX_PROBATION_PERCENT: u64 = 95;
 /// Of all item memory.
 const FREQUENCY_PROBATION_PERCENT: u64 = 10;
 
@@ -48,12 +41,52 @@ impl Eviction {
 
     /// The main queue goes round at least once while the pool turns over so many times. Otherwise
     /// its idle items would stay for as long as no others are promoted.
-    fn turnovers_per_cycle(self) -> u64 {
+    pub(crate) fn turnovers_per_cycle(self) -> u64 {
         match self {
             Self::Balanced => 2,
             Self::Frequency => 4,
         }
     }
+
+    /// `balanced_bytes` gives what probation is to have under that policy.
+    #[inline(always)]
+    pub(crate) fn queue_to_evict(
+        self,
+        [probation_bytes, main_bytes]: [u64; 2],
+        balanced_bytes: impl FnOnce() -> u64,
+    ) -> Option<Queue> {
+        if main_bytes == 0 {
+            return (probation_bytes > 0).then_some(Queue::Probation);
+        }
+        let target_bytes = match self {
+            Self::Balanced => balanced_bytes(),
+            Self::Frequency => (probation_bytes + main_bytes) * FREQUENCY_PROBATION_PERCENT / 100,
+        };
+        Some(if probation_bytes > target_bytes { Queue::Probation } else { Queue::Main })
+    }
+
+    /// Only feedback has a use for the main queue's ghosts, and they take the others' slots.
+    #[inline(always)]
+    pub(crate) fn leaves_ghost(self, queue: Queue) -> bool {
+        queue == Queue::Probation || self == Self::Balanced
+    }
+}
+
+/// The hits with which an item at the old end of a queue joins the main queue, if it has earned
+/// that. A slow cycle counts for some of the quick ones that an idle item would have missed.
+#[inline(always)]
+pub(crate) fn hits_in_main(queue: Queue, hits: u8, is_slow_cycle: bool) -> Option<u8> {
+    match queue {
+        Queue::Probation if hits > 0 => Some(0),
+        Queue::Main if hits > 0 => Some(if is_slow_cycle { hits / 2 } else { hits - 1 }),
+        _ => None,
+    }
+}
+
+/// Whether probation is so large that the main queue must be small.
+#[inline(always)]
+pub(crate) fn is_far_above(probation_bytes: u64, target_bytes: u64) -> bool {
+    probation_bytes > target_bytes / 8 * 9
 }
 
 /// What all partitions have in common, so that they evict like one cache.
@@ -79,17 +112,7 @@ impl Pool {
 
     /// `all` is the summary of the whole server.
     pub fn queue_to_evict(&self, all: &EvictionSummary) -> Option<Queue> {
-        let ([probation_bytes, main_bytes], eviction) = (all.queue_bytes, self.eviction());
-        if main_bytes == 0 {
-            return (probation_bytes > 0).then_some(Queue::Probation);
-        }
-        let target_bytes = match eviction {
-            Eviction::Balanced => self.balanced_probation_bytes(),
-            Eviction::Frequency => {
-                (probation_bytes + main_bytes) * FREQUENCY_PROBATION_PERCENT / 100
-            }
-        };
-        Some(if probation_bytes > target_bytes { Queue::Probation } else { Queue::Main })
+        self.eviction().queue_to_evict(all.queue_bytes, || self.balanced_probation_bytes())
     }
 
     /// Whether the main queue is to have a turn even if it is small.
@@ -108,38 +131,11 @@ impl Pool {
     pub(crate) fn main_has_room(&self, own: &EvictionSummary, now: Now) -> bool {
         let probation_bytes = own.queue_bytes[Queue::Probation as usize] * self.partitions() as u64;
         let cycle_ticks = now.tick.checked_sub(own.oldest_tick[Queue::Main as usize]);
-        probation_bytes > self.balanced_probation_bytes() / 8 * 9
+        is_far_above(probation_bytes, self.balanced_probation_bytes())
             || cycle_ticks.is_none_or(|ticks| ticks > self.capacity_blocks() as u64)
     }
 
     fn balanced_probation_bytes(&self) -> u64 {
-        let extra_bytes = self.eviction.extra_probation_bytes.load(Relaxed);
-        self.min_probation_bytes() + extra_bytes.min(self.max_extra_probation_bytes())
-    }
-
-    fn correlated_bytes(&self) -> u64 {
-        self.share_of_limit(CORRELATED_PERCENT)
-    }
-
-    /// An item is protected until this much has been written after it.
-    fn protected_bytes(&self) -> u64 {
-        self.share_of_limit(PROTECTED_PERCENT)
-    }
-
-    fn min_probation_bytes(&self) -> u64 {
-        self.share_of_limit(MIN_PROBATION_PERCENT)
-    }
-
-    fn max_extra_probation_bytes(&self) -> u64 {
-        let most_bytes = self.capacity_bytes() as u64 / 100 * MAX_PROBATION_PERCENT;
-        most_bytes.saturating_sub(self.min_probation_bytes())
-    }
-
-    /// It is less if items cannot have even two thirds of the limit, since eviction must always
-    /// find something to take.
-    fn share_of_limit(&self, percent: u64) -> u64 {
-        let available_bytes =
-            self.capacity_bytes().saturating_sub(self.transit_bytes() + self.cold_bytes());
-        self.limit_bytes().min(available_bytes / 2 * 3) as u64 * percent / 100
+        self.shares().probation_bytes(self.eviction.extra_probation_bytes.load(Relaxed))
     }
 }

@@ -103,8 +103,8 @@ impl Protection {
                     .map_or(self.first_serial, |last| self.checkpoints[last].serial),
             )
         };
-        let (_, first_correlated) = older_than(pool.correlated_bytes());
-        let (expired, first_serial) = older_than(pool.protected_bytes());
+        let (_, first_correlated) = older_than(pool.shares().correlated_bytes());
+        let (expired, first_serial) = older_than(pool.shares().protected_bytes());
         self.checkpoints.drain(..expired);
         self.first_serial = first_serial;
         self.correlated_serials = match pool.eviction() {
@@ -118,7 +118,7 @@ impl Protection {
 
 /// How much had been written before the oldest write that is protected.
 fn horizon(pool: &Pool) -> i64 {
-    pool.eviction.written_bytes.load(Relaxed) as i64 - pool.protected_bytes() as i64
+    pool.eviction.written_bytes.load(Relaxed) as i64 - pool.shares().protected_bytes() as i64
 }
 
 fn step_bytes(pool: &Pool) -> u64 {

@@ -35,7 +35,7 @@ impl BlockId {
     }
 }
 
-/// The two queues of S3-FIFO, and one for what has left them in a cache with flash.
+/// The two queues of S3-FIFO, and two for items that have left them without being evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
     /// New items. Those that are not used while in it go no further.
@@ -43,13 +43,15 @@ pub enum Queue {
     Main,
     /// Stubs, and items that are too small for flash.
     Cold,
+    /// Items that their namespace's reserve keeps.
+    Reserved,
 }
 
 impl Queue {
     /// Those of S3-FIFO.
     pub const BOTH: [Self; 2] = [Self::Probation, Self::Main];
     /// The order in which a smaller cache should give their items up.
-    pub const OLDEST_FIRST: [Self; 3] = [Self::Cold, Self::Main, Self::Probation];
+    pub const OLDEST_FIRST: [Self; 4] = [Self::Cold, Self::Main, Self::Reserved, Self::Probation];
 }
 
 #[derive(Default)]
@@ -58,6 +60,7 @@ struct QueueEnds {
     newest: Option<BlockId>,
     /// The newest block, while it takes records.
     open: Option<BlockId>,
+    blocks: usize,
     /// Its blocks, and the blobs of their records.
     bytes: usize,
     /// At the ends of those that are no longer open.
@@ -86,11 +89,12 @@ struct BlockInfo {
 pub(crate) struct Log {
     pool: Arc<Pool>,
     offset_bits: u32,
+    offset_mask: u32,
     /// Apart from `info`, because reads need only this.
     blocks: Vec<Option<Block>>,
     info: Vec<BlockInfo>,
     unused_ids: Vec<BlockId>,
-    queues: [QueueEnds; 3],
+    queues: [QueueEnds; 4],
     waste: WasteList,
     /// By the Unix second.
     sweeps: SweepSchedule,
@@ -104,6 +108,7 @@ impl Log {
     pub fn new(pool: Arc<Pool>) -> Self {
         Self {
             offset_bits: pool.block_bytes().ilog2(),
+            offset_mask: pool.block_bytes() as u32 - 1,
             blocks: Vec::new(),
             info: Vec::new(),
             unused_ids: Vec::new(),
@@ -254,6 +259,27 @@ impl Log {
         }
     }
 
+    /// Moves a closed block to the reserved queue as it is. False if it may have stubs.
+    #[cold]
+    pub fn reserve(&mut self, id: BlockId) -> bool {
+        let is_allowed = self.info[id.index()].queue != Queue::Cold;
+        if is_allowed {
+            self.dequeue(id);
+            let (unused_bytes, info) = (self.unused_bytes(id), &mut self.info[id.index()]);
+            let ends = &mut self.queues[Queue::Reserved as usize];
+            // It goes first, since the newest block may be open.
+            (info.queue, info.older, info.newer) = (Queue::Reserved, None, ends.oldest.replace(id));
+            ends.bytes += self.pool.block_bytes() + info.blob_bytes as usize;
+            (ends.blocks, ends.padding_bytes) =
+                (ends.blocks + 1, ends.padding_bytes + unused_bytes);
+            match info.newer {
+                Some(newer) => self.info[newer.index()].older = Some(id),
+                None => ends.newest = Some(id),
+            }
+        }
+        is_allowed
+    }
+
     pub fn holds(&self, id: BlockId) -> bool {
         self.blocks[id.index()].is_some()
     }
@@ -291,6 +317,10 @@ impl Log {
 
     pub fn queue_bytes(&self, queue: Queue) -> usize {
         self.queues[queue as usize].bytes
+    }
+
+    pub fn queue_blocks(&self, queue: Queue) -> usize {
+        self.queues[queue as usize].blocks
     }
 
     pub fn has_waste(&self) -> bool {
@@ -379,7 +409,7 @@ impl Log {
             Some(older) => self.info[older.index()].newer = Some(id),
             None => ends.oldest = Some(id),
         }
-        ends.bytes += block.len();
+        (ends.blocks, ends.bytes) = (ends.blocks + 1, ends.bytes + block.len());
         let closed = ends.open.replace(id);
         if id.index() == self.blocks.len() {
             self.blocks.push(Some(block));
@@ -423,8 +453,10 @@ impl Log {
         }
     }
 
-    fn free(&mut self, id: BlockId) {
-        let BlockInfo { queue, older, newer, .. } = self.info[id.index()];
+    /// For a block that is closed.
+    #[inline(always)]
+    fn dequeue(&mut self, id: BlockId) {
+        let BlockInfo { queue, older, newer, blob_bytes, .. } = self.info[id.index()];
         let unused_bytes = self.unused_bytes(id);
         let ends = &mut self.queues[queue as usize];
         ends.padding_bytes -= unused_bytes;
@@ -436,8 +468,13 @@ impl Log {
             Some(newer) => self.info[newer.index()].older = older,
             None => ends.newest = older,
         }
-        ends.bytes -= self.pool.block_bytes();
-        if queue == Queue::Cold {
+        ends.bytes -= self.pool.block_bytes() + blob_bytes as usize;
+        ends.blocks -= 1;
+    }
+
+    fn free(&mut self, id: BlockId) {
+        self.dequeue(id);
+        if self.info[id.index()].queue == Queue::Cold {
             self.pool.count_cold_blocks(-1);
         }
         self.sweeps.clear(id);
@@ -452,7 +489,7 @@ impl Log {
 
     #[inline(always)]
     fn locate(&self, address: Address) -> (BlockId, usize) {
-        let offset = address.0 & ((1 << self.offset_bits) - 1);
+        let offset = address.0 & self.offset_mask;
         (BlockId(address.0 >> self.offset_bits), offset as usize)
     }
 

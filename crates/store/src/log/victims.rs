@@ -65,8 +65,33 @@ impl Log {
         blocks.flat_map(|id| self.live_in(id))
     }
 
+    /// No block has so high a number.
+    pub fn block_limit(&self) -> u32 {
+        self.blocks.len() as u32
+    }
+
+    /// The block with this number, if the log holds one.
+    pub fn held(&self, number: u32) -> Option<BlockId> {
+        self.blocks.get(number as usize)?.as_ref().map(|_| BlockId(number))
+    }
+
+    /// Of the block in which a record starts.
+    #[inline]
+    pub fn block_number(&self, address: Address) -> u32 {
+        self.locate(address).0.0
+    }
+
+    pub fn start_of(&self, block_number: u32) -> Address {
+        Address(block_number << self.offset_bits)
+    }
+
+    /// Whether some of its records may have a blob or be stubs.
+    pub fn has_outside_values(&self, id: BlockId) -> bool {
+        self.info[id.index()].blob_bytes > 0 || self.info[id.index()].queue == Queue::Cold
+    }
+
     /// The live records that start in the block.
-    fn live_in(&self, id: BlockId) -> impl Iterator<Item = Address> {
+    pub fn live_in(&self, id: BlockId) -> impl Iterator<Item = Address> {
         let BlockInfo { start, end, .. } = self.info[id.index()];
         let at = move |offset| {
             (offset < end.into()).then(|| (offset, Header::read(&self.block(id)[offset..])))

@@ -60,7 +60,7 @@ impl Partition {
         mut show: impl FnMut(Item<'_>, EvictionState),
     ) {
         let item = self.item_at(address);
-        if Liveness::of(item.head, now, &self.pool).is_live() {
+        if Liveness::of(item.head, now, self).is_live() {
             show(item, EvictionState::of(item, self.log.queue_of(address), now));
         }
         self.unlink(hash, position, address, RemovalCause::Deleted, now);

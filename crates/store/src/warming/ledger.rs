@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::TOMBSTONE_BYTES;
 use crate::hash::{Key, KeyHash};
+use crate::liveness::Liveness;
 use crate::log::Address;
 use crate::partition::{Partition, RemovalCause};
 use crate::pool::Now;
+use crate::prefix_tree::PrefixTree;
 
 /// In all partitions. Forgetting one only costs another question.
 const MAX_ABSENT: usize = 256 << 10;
@@ -17,6 +20,8 @@ const MIN_ABSENT_PER_PARTITION: usize = 1 << 10;
 pub(crate) struct Ledger {
     /// Removed here, so the source's version is void.
     tombstones: HashSet<KeyHash>,
+    /// So are its versions of all keys with these prefixes.
+    pub(crate) flushed: PrefixTree,
     /// The source has said that it lacks these.
     absent: HashSet<KeyHash>,
     asked: HashSet<KeyHash>,
@@ -93,6 +98,7 @@ impl Partition {
             return true;
         };
         self.peek(key, now).is_some()
+            || !Liveness::of_copy(key.bytes, 0, &ledger.flushed).is_live()
             || [&ledger.tombstones, &ledger.absent]
                 .iter()
                 .any(|keys| !keys.is_empty() && keys.contains(&key.hash))
@@ -119,8 +125,11 @@ impl Partition {
 
     #[cold]
     pub(crate) fn record_removal(&mut self, hash: KeyHash, address: Address, cause: RemovalCause) {
-        if cause == RemovalCause::Evicted {
+        if matches!(cause, RemovalCause::Evicted { .. }) {
             self.pool.warming.dropped_items.fetch_add(1, Relaxed);
+        }
+        if cause == RemovalCause::Flushed {
+            return;
         }
         let serial = self.log.head(address).serial();
         if self.ledger.as_ref().is_some_and(|ledger| serial >= ledger.spared_below) {
@@ -131,7 +140,7 @@ impl Partition {
     fn add_tombstone(&mut self, hash: KeyHash) {
         self.review_warming();
         if self.ledger.as_mut().is_some_and(|ledger| ledger.tombstones.insert(hash)) {
-            self.pool.count_tombstone();
+            self.pool.count_tombstones_of(TOMBSTONE_BYTES);
         }
     }
 }

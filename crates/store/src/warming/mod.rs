@@ -18,7 +18,9 @@ pub use self::shipment::{Incoming, Shipment};
 use crate::contents::Contents;
 use crate::pool::Pool;
 
-/// A tombstone takes at most 21 bytes, so together they stay below a twelfth of the budget.
+/// At most.
+const TOMBSTONE_BYTES: usize = 21;
+/// So together they stay below a twelfth of the budget.
 const BUDGET_BYTES_PER_TOMBSTONE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +30,7 @@ pub enum WarmingState {
     Complete,
     /// A flush has made the rest of the source void.
     Flushed,
-    /// More keys were removed than can be remembered.
+    /// More keys were removed, or more prefixes flushed, than can be remembered.
     Overrun,
     Failed,
 }
@@ -84,9 +86,10 @@ impl Pool {
         &self.warming
     }
 
-    fn count_tombstone(&self) {
+    /// For anything that has to be remembered until warming ends.
+    pub(crate) fn count_tombstones_of(&self, bytes: usize) {
         let most = self.limit_bytes() / BUDGET_BYTES_PER_TOMBSTONE;
-        if self.warming.tombstones.fetch_add(1, Relaxed) >= most {
+        if self.warming.tombstones.fetch_add(bytes.div_ceil(TOMBSTONE_BYTES), Relaxed) >= most {
             self.warming.end(WarmingState::Overrun);
         }
     }

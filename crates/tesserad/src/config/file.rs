@@ -5,7 +5,7 @@ use std::path::Path;
 use tessera_host::Failure;
 use toml::de::{DeTable, DeValue};
 
-use super::{LISTENER_ADDRESS, Origin, Setting, keys};
+use super::{Origin, Setting, keys};
 use crate::os::files::read_small;
 
 struct Document<'a> {
@@ -73,17 +73,16 @@ impl Document<'_> {
             let (offset, key) = (name.span().start, format!("{prefix}{}", name.get_ref()));
             let (origin, inner_prefix) = (self.origin(offset), format!("{key}."));
             let is_section = keys::names().any(|known| known.starts_with(&inner_prefix));
+            let is_array = keys::first_key_of(&key).is_some();
             match value.get_ref() {
-                DeValue::Array(listeners) if key == "listener" => {
-                    for listener in listeners.iter() {
-                        let start = listener.span().start;
-                        let table =
-                            listener.get_ref().as_table().ok_or_else(|| self.no_address(start))?;
-                        self.collect_listener(table, start, settings)?;
+                DeValue::Array(elements) if is_array => {
+                    for element in elements.iter() {
+                        let (table, start) = (element.get_ref().as_table(), element.span().start);
+                        self.collect_element(&key, table, start, settings)?;
                     }
                 }
-                DeValue::Table(table) if key == "listener" && !table.is_empty() => {
-                    self.collect_listener(table, offset, settings)?;
+                DeValue::Table(table) if is_array && !table.is_empty() => {
+                    self.collect_element(&key, Some(table), offset, settings)?;
                 }
                 DeValue::Table(inner) if is_section || (prefix.is_empty() && !inner.is_empty()) => {
                     self.collect(&inner_prefix, inner, settings)?;
@@ -101,21 +100,20 @@ impl Document<'_> {
         Ok(())
     }
 
-    /// The address begins a listener, so it is put first wherever in the table it stands.
-    fn collect_listener(
+    /// For one of an array of tables. The key that begins it is put first, wherever it stands.
+    fn collect_element(
         &self,
-        table: &DeTable<'_>,
+        section: &str,
+        table: Option<&DeTable<'_>>,
         start: usize,
         settings: &mut Vec<(usize, Setting)>,
     ) -> Result<(), Failure> {
-        let first = settings.len();
-        self.collect("listener.", table, settings)?;
-        let address = settings[first..].iter_mut().find(|(_, one)| one.key == LISTENER_ADDRESS);
-        address.map(|(offset, _)| *offset = start).ok_or_else(|| self.no_address(start))
-    }
-
-    fn no_address(&self, offset: usize) -> Failure {
-        self.origin(offset).failure(format_args!("each [[listener]] needs {LISTENER_ADDRESS}"))
+        let (first_key, before) = (keys::first_key_of(section).expect("it is one"), settings.len());
+        table.map(|table| self.collect(&format!("{section}."), table, settings)).transpose()?;
+        let first = settings[before..].iter_mut().find(|(_, one)| one.key == first_key);
+        first.map(|(offset, _)| *offset = start).ok_or_else(|| {
+            self.origin(start).failure(format_args!("each [[{section}]] needs {first_key}"))
+        })
     }
 
     /// Shows the line, and what its key allows if that can be told: most often quotes are missing.

@@ -6,6 +6,7 @@ mod file;
 mod flash;
 mod keys;
 mod listener;
+mod namespace;
 mod print;
 mod values;
 mod warm;
@@ -25,6 +26,7 @@ pub use self::file::flag_text;
 use self::flash::FlashConfig;
 pub use self::flash::FlashFile;
 pub use self::listener::{LISTENER_ADDRESS, ListenerTable};
+use self::namespace::{NAMESPACE_PREFIX, NamespaceTable};
 pub use self::print::to_toml;
 pub use self::values::{ClientCerts, Group, ReactorCount, Size, name_of};
 use self::warm::WarmConfig;
@@ -60,6 +62,8 @@ pub struct Config {
     pub max_item: Size,
     pub evictions: bool,
     pub eviction: Eviction,
+    pub sizing: bool,
+    pub namespaces: Vec<NamespaceTable>,
     pub restart_file: String,
     pub flash: FlashConfig,
     pub warm: WarmConfig,
@@ -178,6 +182,8 @@ impl Default for Config {
             max_item: Size(1 << 20),
             evictions: true,
             eviction: Eviction::default(),
+            sizing: true,
+            namespaces: Vec::new(),
             restart_file: String::new(),
             flash: FlashConfig::default(),
             warm: WarmConfig::default(),
@@ -239,6 +245,7 @@ impl Config {
         if config.scheduler.napi_ids > 0 && !config.is_given("scheduler.policy") {
             config.scheduler.policy = Policy::CpuAffinity;
         }
+        config.check_namespaces(config.memory)?;
         Ok(config)
     }
 
@@ -297,8 +304,9 @@ impl Config {
 
     fn apply(&mut self, Setting { key: name, text, origin }: &Setting) -> Result<(), Failure> {
         let key = keys::find(name).map_err(|problem| origin.failure(problem))?;
-        if name.starts_with("listener.") && name != LISTENER_ADDRESS && self.listeners.is_empty() {
-            return Err(origin.failure(format_args!("{name} needs a {LISTENER_ADDRESS} before it")));
+        let first_key = keys::first_key_of(key.section_and_name().0);
+        if let Some(first) = first_key.filter(|&first| first != name && !self.is_given(first)) {
+            return Err(origin.failure(format_args!("{name} needs a {first} before it")));
         }
         let is_in_file = matches!(self.origins.get(key.name), Some(Origin::File { .. }));
         let files_value = is_in_file.then(|| (key.show)(self));
@@ -306,6 +314,8 @@ impl Config {
         (key.set)(self, text.trim()).ok_or_else(|| {
             origin.failure(format_args!("{name} cannot be {text:?}; allowed: {}", key.allowed))
         })?;
+        // A flag adds a namespace, and leaves those of the file as they are.
+        let files_value = files_value.filter(|_| name != NAMESPACE_PREFIX);
         if matches!(origin, Origin::Flag(_)) && files_value.is_some_and(|v| v != (key.show)(self)) {
             self.overridden.insert(key.name, origin.clone());
         }
@@ -313,6 +323,9 @@ impl Config {
             (LISTENER_ADDRESS, Some(table)) => table.origin = Some(origin.clone()),
             ("listener.reactor", Some(table)) => table.pin_origin = Some(origin.clone()),
             _ => {}
+        }
+        if let Some(table) = self.namespaces.last_mut().filter(|_| name == NAMESPACE_PREFIX) {
+            table.origin = Some(origin.clone());
         }
         self.origins.insert(key.name, origin.clone());
         Ok(())

@@ -2,10 +2,8 @@
 
 use std::fmt::Write;
 
+use super::Config;
 use super::keys::{self, Key};
-use super::{Config, LISTENER_ADDRESS};
-
-const LISTENER: &str = "listener";
 
 /// Loading the result gives the same settings. A key for tests appears only if it is switched on.
 pub fn to_toml(config: &Config, only_changed: bool) -> String {
@@ -27,10 +25,10 @@ pub fn to_toml(config: &Config, only_changed: bool) -> String {
     };
     for key in keys::all().filter(|key| !is_hidden(key)) {
         let (section, name) = key.section_and_name();
-        if key.name == LISTENER_ADDRESS {
-            write_listeners(config, &mut text);
-        }
-        if section == LISTENER {
+        if let Some(first_key) = keys::first_key_of(section) {
+            if key.name == first_key {
+                write_array(section, (key.show)(config).len(), config, &mut text);
+            }
             continue;
         }
         for value in (key.show)(config) {
@@ -43,18 +41,15 @@ pub fn to_toml(config: &Config, only_changed: bool) -> String {
     text.trim_start().into()
 }
 
-/// Each of these keys shows one value for each listener.
-fn write_listeners(config: &Config, text: &mut String) {
-    let columns = keys::all().filter_map(|key| match key.section_and_name() {
-        (LISTENER, name) => Some((name, (key.show)(config))),
-        _ => None,
-    });
-    let columns = Vec::from_iter(columns);
-    for listener in 0..config.listeners.len() {
-        let _ = writeln!(text, "\n[[{LISTENER}]]");
+/// Each of the section's keys shows one value for each table.
+fn write_array(section: &str, tables: usize, config: &Config, text: &mut String) {
+    let keys = keys::all().filter(|key| key.section_and_name().0 == section);
+    let columns = Vec::from_iter(keys.map(|key| (key.section_and_name().1, (key.show)(config))));
+    for table in 0..tables {
+        let _ = writeln!(text, "\n[[{section}]]");
         for (name, values) in &columns {
-            if values[listener].as_str() != Some("auto") {
-                let _ = writeln!(text, "{name} = {}", values[listener]);
+            if *name != "reactor" || values[table].as_str() != Some("auto") {
+                let _ = writeln!(text, "{name} = {}", values[table]);
             }
         }
     }

@@ -110,7 +110,7 @@ impl Size {
 
 impl Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = (self.0.trailing_zeros() as usize / 10).min(Self::UNITS.len() - 1);
+        let power = (self.0.max(1).trailing_zeros() as usize / 10).min(Self::UNITS.len() - 1);
         write!(f, "{} {}", self.0 >> (10 * power), Self::UNITS[power])
     }
 }

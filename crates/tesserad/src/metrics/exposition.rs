@@ -1,4 +1,4 @@
-//! Prometheus's text format. Every name and label is the server's own, so nothing needs escaping.
+//! Prometheus's text format. Labels are the server's own, or come escaped from `stats`.
 
 use std::fmt::{Display, Write};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tessera_host::Host;
-use tessera_reactor::{Figures, Reading, VERSION};
+use tessera_reactor::{Figures, NamespaceReading, Reading, SIMULATED_SIZES, VERSION};
 
 use super::exposition::Exposition;
 use crate::os::process;
@@ -62,7 +62,10 @@ const GENERAL: &[Family] = &[
         ("command=\"incr\"", "incr_hits+incr_misses"),
         ("command=\"decr\"", "decr_hits+decr_misses"),
         ("command=\"flush\"", "cmd_flush"),
+        ("command=\"flush_prefix\"", "cmd_flush_prefix"),
     ]),
+    ("tessera_prefix_flushes_pending", "Prefix flushes whose items may still take memory.",
+        &[("", "prefix_flushes_pending")]),
     ("tessera_refused_writes_total", "Writes that got an error.", &[
         ("reason=\"too_large\"", "store_too_large"),
         ("reason=\"no_memory\"", "store_no_memory"),
@@ -120,6 +123,19 @@ const BY_REACTOR: &[(&str, &str, &str)] = &[
     ("tessera_reactor_copy_reads_total", "Reads that a hot key's replica answered.", "copy_reads"),
 ];
 
+/// The same for `stats namespaces`.
+#[rustfmt::skip]
+const BY_NAMESPACE: &[(&str, &str, &str)] = &[
+    ("tessera_namespace_items", "Its items.", "items"),
+    ("tessera_namespace_item_bytes", "What they take in memory.", "bytes"),
+    ("tessera_namespace_flash_bytes", "The size of their values on flash.", "flash_bytes"),
+    ("tessera_namespace_reserve_bytes", "What it may hold without any eviction.", "reserve"),
+    ("tessera_namespace_get_hits_total", "Its keys that a read found.", "hits"),
+    ("tessera_namespace_get_misses_total", "Its keys that a read did not find.", "misses"),
+    ("tessera_namespace_writes_total", "Items that were stored in it.", "writes"),
+    ("tessera_namespace_evictions_total", "Its live items removed to free memory.", "evictions"),
+];
+
 /// What can be told without the reactors' help.
 pub fn process(
     page: &mut Exposition,
@@ -145,7 +161,7 @@ pub fn process(
 
 pub fn cache(
     page: &mut Exposition,
-    Reading { general, reactors, durations, warm_state }: &Reading,
+    Reading { general, reactors, durations, warm_state, namespaces, sizing }: &Reading,
 ) {
     page.family("tessera_warm_state", "1 for the state that warming is in, and 0 for the others.");
     for state in ["off", "running", "done", "failed"] {
@@ -163,6 +179,21 @@ pub fn cache(
         for (reactor, figures) in reactors.iter().enumerate() {
             page.sample(&reactor_label(reactor), find(figures, stat));
         }
+    }
+    for (name, help, stat) in BY_NAMESPACE.iter().filter(|_| !namespaces.is_empty()) {
+        page.family(name, help);
+        for NamespaceReading { prefix, figures } in namespaces {
+            page.sample(&format!("prefix=\"{prefix}\""), find(figures, stat));
+        }
+    }
+    if let Some(sizing) = sizing {
+        let help = "The share of the last hour's gets that a cache of this size would have missed.";
+        page.family("tessera_sizing_miss_ratio", help);
+        for (size, ratio) in SIMULATED_SIZES.into_iter().zip(sizing.miss_ratios) {
+            page.sample(&format!("size=\"{size}x\""), ratio);
+        }
+        page.family("tessera_sizing_sampled_gets", "The gets that this estimate rests on.")
+            .sample("", sizing.sampled_gets);
     }
     let help = "From parsing a request to having its reply ready to send.";
     page.histogram("tessera_request_duration_seconds", help, &durations.requests);

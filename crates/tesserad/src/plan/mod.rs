@@ -120,6 +120,16 @@ impl Plan {
                 "-l, -U and [[listener]] have no effect: -s turns TCP and UDP off",
             ),
             (is_unix && tls.enabled, "-Z has no effect: there is no TLS on a unix socket"),
+            (
+                !config.evictions && config.namespaces.iter().any(|one| one.reserve.0 > 0),
+                "namespace.reserve has no effect: under -M nothing is evicted",
+            ),
+            (
+                config.sizing
+                    && config.is_given("memory.sizing")
+                    && (!config.evictions || self.flash.is_some()),
+                "memory.sizing has no effect: other sizes are not simulated with flash or -M",
+            ),
             (has_tag, "a listener's tag has no effect: there is no proxy"),
             (
                 !is_unix && tls.enabled && config.udp_port != 0,

@@ -37,6 +37,8 @@ pub fn options(
         max_item_bytes: config.max_item.0,
         evictions: config.evictions,
         eviction: config.eviction,
+        sizing: config.sizing,
+        namespaces: config.store_namespaces(),
         flash: plan.flash.clone(),
         max_connections: config.max_connections,
         steering: config.steering,

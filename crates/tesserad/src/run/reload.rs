@@ -64,8 +64,19 @@ impl Reloader {
         }
         check(&wanted, &fixed)?;
         let mut next = running.clone();
-        let applied = Vec::from_iter(reloadable.iter().map(|key| next.copy_key(key, &wanted)));
+        let single = reloadable.iter().filter(|key| !key.starts_with("namespace."));
+        let mut applied = Vec::from_iter(single.map(|key| next.copy_key(key, &wanted)));
         let changes = |prefix: &str| reloadable.iter().any(|key| key.starts_with(prefix));
+        if changes("namespace.") {
+            next.namespaces.clone_from(&wanted.namespaces);
+            applied.push(format!("namespaces ({} in all)", next.namespaces.len()));
+            let is_resized = changes("memory.limit");
+            next.check_namespaces(if is_resized {
+                next.memory
+            } else {
+                Size(self.control.memory_bytes())
+            })?;
+        }
         let is_raised = next.memory.0 > running.memory.0;
         let warnings = is_raised.then(|| memory::check(&next, &plan.layout)).transpose()?;
         changes("memory.limit").then(|| self.check_memory(&next)).transpose()?;
@@ -77,6 +88,9 @@ impl Reloader {
         self.control.set_eviction(next.eviction);
         if changes("memory.limit") {
             self.control.set_memory(next.memory.0);
+        }
+        if changes("namespace.") {
+            self.wakers.wake_any(self.control.set_namespaces(&next.store_namespaces()));
         }
         if changes("flash.") {
             self.control.set_flash_tuning(next.flash.tuning);
@@ -118,7 +132,7 @@ fn can_change(key: &str, running: &Config, wanted: &Config) -> bool {
     match key {
         "memory.limit" => !running.features.preallocate,
         "memory.eviction" | "log.verbosity" | "steering.mode" | "steering.spin_us" => true,
-        "upgrade.timeout_ms" => true,
+        "upgrade.timeout_ms" | "namespace.prefix" | "namespace.reserve" => true,
         "flash.item_size" | "flash.item_age" | "flash.recache" | "flash.compact_below" => true,
         "auth.file" => in_both(|config| !config.auth_file.is_empty()),
         "auth.sasl_file" => in_both(|config| config.sasl),

@@ -21,7 +21,8 @@ pub(crate) enum Wait {
     Congestion,
     /// Too many large values are half received or half sent.
     Transit,
-    /// Eviction has yet to free the blocks for its value. The shard says when to try again.
+    /// Eviction has yet to free the blocks for its value, or sweeping a place for its prefix flush.
+    /// The shard says when to try again.
     Memory,
     /// It has had its share of this turn.
     NextTurn,

@@ -21,6 +21,10 @@ impl Executor {
         let Some(old) = old.filter(|&old| delete.compare.is_none_or(|id| id == self.cas_of(old)))
         else {
             self.counters[CacheCounter::DeleteMisses] += 1;
+            // A larger cache may have had the item.
+            if old.is_none() {
+                self.profiler.remove(job.key, now);
+            }
             return Ok(if old.is_some() { Reply::Exists } else { Reply::NotFound });
         };
         let (stale, size_class) = (Marks::STALE.only_if(delete.invalidate), old.size_class());
@@ -39,6 +43,7 @@ impl Executor {
                 .into_iter()
                 .for_each(|exptime| entry.set_expiry(self.expiry(exptime, now)));
         } else {
+            self.profiler.remove(job.key, now);
             entry.remove();
         }
         self.counters[(size_class, ClassCounter::DeleteHits)] += u64::from(!delete.invalidate);

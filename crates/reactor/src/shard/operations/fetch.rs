@@ -7,6 +7,7 @@ use super::{Executor, Interruption, new_marks, write_hit, write_miss};
 use crate::batch::JobView;
 use crate::buffers::Outbound;
 use crate::shard::counters::{CacheCounter, ClassCounter};
+use crate::shard::profiler::Read;
 
 impl Executor {
     #[inline(never)]
@@ -19,7 +20,7 @@ impl Executor {
         out: &mut Outbound,
     ) -> Result<Reply, Interruption> {
         let mut entry = partition.entry(job.key, now);
-        let had_expired = u64::from(entry.had_expired());
+        let met = entry.met();
         let create = fetch.create.filter(|_| entry.item().is_none());
         if entry.item().is_none() {
             entry.record_miss();
@@ -27,15 +28,18 @@ impl Executor {
         if create.is_some() {
             // Its time is set below, since one that has already passed would hide it.
             let (expiry, marks, cas) = (Expiry::NEVER, new_marks(job), fetch.new_cas);
-            entry.write(NewItem { flags: 0, expiry, marks, cas, blob: None, inline: &[] })?;
+            self.write(entry, NewItem { flags: 0, expiry, marks, cas, blob: None, inline: &[] })?;
             self.counters[CacheCounter::TotalItems] += 1;
             entry = partition.entry(job.key, now);
         }
-        self.counters[CacheCounter::GetExpired] += had_expired;
+        self.counters.count_met(met);
         if entry.item().is_none() {
             let is_touch = fetch.touch.is_some() && !fetch.leases;
             self.counters
                 [if is_touch { CacheCounter::TouchMisses } else { CacheCounter::GetMisses }] += 1;
+            if !is_touch {
+                self.profiler.miss(job.key, now);
+            }
             return Ok(write_miss(job, out));
         }
         self.answer_hit(entry, job, fetch, create, now, out)
@@ -65,13 +69,17 @@ impl Executor {
             is_known: fetch.known_cas == Some(self.cas_of(item)),
             ..self.describe(item, now)
         };
-        let deferred = match item.location() {
-            Some(location) => self.flash.reply((&facts, location), job, out),
-            None => {
-                write_hit(&facts, item.value, (job.style, job.echo), out);
-                None
+        let (deferred, sends_value) = match item.location() {
+            Some(location) => {
+                let deferred = self.flash.reply((&facts, location), job, out);
+                let sends_value = deferred.is_some();
+                (deferred, sends_value)
             }
+            None => (None, write_hit(&facts, item.value, (job.style, job.echo), out)),
         };
+        let (expiry, is_get) = (new_expiry.unwrap_or(item.expiry()), fetch.touch.is_none());
+        let read = Read { value_bytes: facts.value_bytes, expiry, is_get, sends_value };
+        self.profiler.read(job.key, read, now);
         if lease == Lease::Won {
             entry.set_marks(item.marks().with(Marks::WIN_SENT));
         }

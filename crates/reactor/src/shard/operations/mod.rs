@@ -10,13 +10,14 @@ mod store;
 use std::sync::Arc;
 
 use tessera_protocol::{self as protocol, Exptime, Facts, Fetch, Operation, Reply, Style};
-use tessera_store::{Entry, Expiry, Hint, Item, Marks, NoRoom, Now, Partition, Value};
+use tessera_store::{Entry, Expiry, Hint, Item, Key, Marks, NoRoom, Now, Partition, Value};
 
 pub(super) use self::flash::Fetched;
 use self::flash::FlashValues;
-use crate::batch::JobView;
+use crate::batch::{Job, JobView};
 use crate::buffers::Outbound;
 use crate::shard::counters::{CacheCounter, CacheCounters, ClassCounter};
+use crate::shard::profiler::Profiler;
 use crate::shared::{Shared, WallClock};
 
 /// Executes one operation at a time, on whichever partition it is given.
@@ -28,6 +29,7 @@ pub(super) struct Executor {
     scratch: Vec<u8>,
     pub flash: FlashValues,
     pub counters: CacheCounters,
+    pub profiler: Profiler,
     /// Set by whatever may take or free memory, and cleared by whoever acts on that.
     pub has_written: bool,
     /// How much stores have added since eviction last paid for that.
@@ -79,6 +81,7 @@ impl Executor {
             scratch: Vec::new(),
             flash: FlashValues::new(shared.pool.flash()),
             counters: CacheCounters::default(),
+            profiler: Profiler::new(shared),
             has_written: false,
             grown_bytes: 0,
         }
@@ -91,12 +94,13 @@ impl Executor {
         partition: &mut Partition,
         key: &[u8],
         hint: Hint,
-        style: &Style,
+        job: &Job,
         now: Now,
         out: &mut Outbound,
     ) -> bool {
         let Some(item) = partition.use_hinted(key, hint, now) else { return false };
-        self.write_plain_hit(key, item, *style, out);
+        self.profiler.hit(Key { bytes: key, hash: job.hash }, item, now);
+        self.write_plain_hit(key, item, job.style, out);
         true
     }
 
@@ -110,13 +114,15 @@ impl Executor {
     ) -> Result<Reply, Interruption> {
         let Some(item) = entry.item() else {
             self.counters[CacheCounter::GetMisses] += 1;
-            self.counters[CacheCounter::GetExpired] += u64::from(entry.had_expired());
+            self.counters.count_met(entry.met());
+            self.profiler.miss(job.key, now);
             entry.record_miss();
             return Ok(write_miss(job, out));
         };
         if item.location().is_some() {
             return self.answer_hit(entry, job, &Fetch::default(), None, now, out);
         }
+        self.profiler.hit(job.key, item, now);
         self.write_plain_hit(job.key.bytes, item, job.style, out);
         entry.record_use(Marks::FETCHED);
         Ok(Reply::Ok)
@@ -136,7 +142,7 @@ impl Executor {
                 (style, &[]),
                 out,
             ),
-        }
+        };
         self.counters[(item.size_class(), ClassCounter::GetHits)] += 1;
     }
 
@@ -217,15 +223,16 @@ pub(super) fn describe(item: Item<'_>, now: Now) -> Facts<'_> {
     }
 }
 
+/// False if the reply has no value.
 #[inline(always)]
 fn write_hit(
     facts: &Facts<'_>,
     value: Value<'_>,
     (style, echo): (Style, &[u8]),
     out: &mut Outbound,
-) {
+) -> bool {
     if !protocol::write_hit_start(&mut out.bytes, facts, style, echo) {
-        return;
+        return false;
     }
     if let Some(blob) = value.blob {
         out.push_blob(blob);
@@ -235,6 +242,7 @@ fn write_hit(
         out.bytes.extend_from_slice(value.inline[1]);
     }
     protocol::write_hit_end(&mut out.bytes, style);
+    true
 }
 
 #[inline(always)]

@@ -26,12 +26,14 @@ impl Executor {
         out: &mut Outbound,
     ) {
         let Operation::Fetch(fetch) = command.operation else {
+            self.profiler.replica_hit(command.key, item.value.bytes());
             return self.write_plain_hit(command.key, item, command.style, out);
         };
         let is_known = fetch.known_cas == Some(self.cas_of(item));
         // The replica has the time at which it was made, and has been in use since.
         let facts = Facts { is_known, idle_seconds: 0, ..self.describe(item, now) };
-        write_hit(&facts, item.value, (command.style, command.echo), out);
+        let sends_value = write_hit(&facts, item.value, (command.style, command.echo), out);
+        self.profiler.replica_hit(command.key, if sends_value { facts.value_bytes } else { 0 });
         self.counters[(item.size_class(), ClassCounter::GetHits)] += 1;
     }
 }

@@ -29,6 +29,7 @@ impl Executor {
             _ => self.store_on_condition(entry, store, new)?,
         };
         let size_class = SizeClass::for_item(job.key.bytes.len(), new.value().bytes());
+        self.profiler.receive(job.key.bytes, new.value().bytes());
         self.counters.count_store(size_class, store.mode, outcome.reply);
         Ok(outcome)
     }
@@ -37,6 +38,7 @@ impl Executor {
     pub(super) fn refuse(&mut self, entry: Entry<'_>, store: Option<Store>, error: Error) -> Reply {
         // The client meant to replace the old value, so it must not be served again.
         if store.is_some_and(|store| store.drops_old_if_refused) {
+            self.profiler.remove(entry.key(), entry.now());
             entry.remove();
         }
         let too_large = error == Error::TooLarge;
@@ -48,7 +50,9 @@ impl Executor {
 
     #[inline(always)]
     pub(super) fn write(&mut self, entry: Entry<'_>, new: NewItem<'_>) -> Result<Outcome, NoRoom> {
+        let (key, now) = (entry.key(), entry.now());
         let written = entry.write(new)?;
+        self.profiler.write(key, &new, now);
         self.grown_bytes += written.grown_bytes;
         Ok(Outcome { cas: written.cas, value_bytes: new.value().bytes(), ..Reply::Stored.into() })
     }

@@ -22,6 +22,7 @@ pub const KEYS: &[Key] = &[
     },
     switch!("memory.evictions", evictions),
     one_of!("memory.eviction", eviction, Eviction::NAMED, "balanced, frequency"),
+    switch!("memory.sizing", sizing),
     switch!("memory.preallocate", features.preallocate),
     switch!("memory.lock", locks_memory),
     text!("memory.file", restart_file, "the path of a file, or \"\" for none"),

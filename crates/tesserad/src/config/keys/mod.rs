@@ -5,12 +5,13 @@ mod cores;
 mod flash;
 mod machine;
 mod monitoring;
+mod namespace;
 mod network;
 mod warm;
 
 use toml::Value;
 
-use super::Config;
+use super::{Config, LISTENER_ADDRESS, NAMESPACE_PREFIX};
 
 pub struct Key {
     pub name: &'static str,
@@ -32,6 +33,14 @@ impl Key {
     pub fn section_and_name(&self) -> (&'static str, &'static str) {
         self.name.split_once('.').expect("a key has a section")
     }
+}
+
+/// The sections that are arrays of tables, each with the key that begins a table.
+const ARRAYS: [(&str, &str); 2] = [("listener", LISTENER_ADDRESS), ("namespace", NAMESPACE_PREFIX)];
+
+/// `None` unless the section is an array of tables.
+pub fn first_key_of(section: &str) -> Option<&'static str> {
+    ARRAYS.into_iter().find_map(|(name, first_key)| (name == section).then_some(first_key))
 }
 
 const KIB: usize = 1 << 10;
@@ -90,6 +99,7 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
     [
         network::KEYS,
         machine::KEYS,
+        namespace::KEYS,
         flash::KEYS,
         warm::KEYS,
         cores::KEYS,
