@@ -1,0 +1,206 @@
+//! Asks the servers. Each has one thread for its figures and one for the walks over its keys, so
+//! that neither a slow walk nor another server holds the figures up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::client::{Access, Client, Error, Target};
+use crate::model::{self, Absent, BigKey, Prefixes, Reading, Section, Server, TimedStats};
+
+const GROUPS: [&str; 6] = ["reactors", "namespaces", "sizing", "hotkeys", "hotkeys bytes", "items"];
+
+const WALK_PAUSE: Duration = Duration::from_secs(30);
+/// The pause is at least this many times the walks, so the server walks for 2% of the time at most.
+const WALK_BACKOFF: u32 = 50;
+/// `stats bigkeys` visits every item before it replies, so it gets this many timeouts.
+const WALK_TIMEOUTS: u32 = 24;
+const BUSY_TRIES: u32 = 4;
+const BUSY_PAUSE: Duration = Duration::from_millis(300);
+
+pub struct Plan {
+    pub access: Access,
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub sample_keys: usize,
+    pub shows_keys: bool,
+}
+
+/// A server whose threads keep it up to date until the process ends.
+pub struct Watched(Mutex<Server>);
+
+impl Watched {
+    pub fn start(target: &Target, plan: &Arc<Plan>) -> Arc<Self> {
+        let watched = Arc::new(Self(Mutex::new(Server::new(target, plan.interval))));
+        for job in [Self::keep_reading, Self::keep_walking] {
+            let (watched, target, plan) = (Arc::clone(&watched), target.clone(), Arc::clone(plan));
+            thread::spawn(move || job(&watched, &target, &plan));
+        }
+        watched
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Server> {
+        self.0.lock().expect("a panic ends the process")
+    }
+
+    fn keep_reading(&self, target: &Target, plan: &Plan) {
+        let mut reader = None;
+        loop {
+            let reading = reader.take().map_or_else(|| Reader::connect(target, plan), Ok).and_then(
+                |mut connected| connected.read(plan).inspect(|_| reader = Some(connected)),
+            );
+            match reading {
+                Ok(reading) => self.lock().record(reading),
+                Err(error) => self.lock().record_failure(error.to_string()),
+            }
+            // A whole interval even after a late reply, or the next rates would be too high.
+            thread::sleep(plan.interval);
+        }
+    }
+
+    fn keep_walking(&self, target: &Target, plan: &Plan) {
+        let mut last: Option<(u64, Instant, Duration)> = None;
+        loop {
+            let (generation, is_up) = {
+                let server = self.lock();
+                (server.generation, server.summary.is_some() && server.error.is_none())
+            };
+            // A new process has other keys. But a server that flaps is not to be walked all the time.
+            let is_due = last.is_none_or(|(walked, ended, took)| {
+                let pause = if walked == generation { WALK_PAUSE } else { plan.interval };
+                ended.elapsed() >= pause.max(took * WALK_BACKOFF)
+            });
+            if is_up && is_due {
+                let began = Instant::now();
+                let (prefixes, waited) = prefixes(target, plan);
+                self.keep_unless_busy(prefixes);
+                let big_keys = big_keys(target, plan);
+                self.lock().big_keys = big_keys;
+                last = Some((generation, Instant::now(), began.elapsed().saturating_sub(waited)));
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// memcached's crawler is often busy for a while, and the last sample is better than none.
+    fn keep_unless_busy(&self, prefixes: Section<Prefixes>) {
+        let mut server = self.lock();
+        if server.prefixes.is_err() || !matches!(prefixes, Err(Absent::Busy)) {
+            server.prefixes = prefixes;
+        }
+    }
+}
+
+/// Reads all the servers at the same time, each twice so that there are rates.
+pub fn once(targets: &[Target], plan: &Plan) -> Vec<Server> {
+    let read = |target| {
+        let mut server = Server::new(target, plan.interval);
+        let outcome = Reader::connect(target, plan).and_then(|mut reader| {
+            server.record(reader.read(plan)?);
+            thread::sleep(plan.interval);
+            reader.read(plan).map(|reading| server.record(reading))
+        });
+        match outcome {
+            // Only now, so that the walks are not part of the load that is reported.
+            Ok(()) => {
+                (server.prefixes, server.big_keys) =
+                    (prefixes(target, plan).0, big_keys(target, plan))
+            }
+            Err(error) => {
+                server = Server::new(target, plan.interval);
+                server.record_failure(error.to_string());
+            }
+        }
+        server
+    };
+    thread::scope(|scope| {
+        let threads =
+            Vec::from_iter(targets.iter().map(|target| scope.spawn(move || read(target))));
+        threads.into_iter().map(|thread| thread.join().expect("no reply causes a panic")).collect()
+    })
+}
+
+struct Reader {
+    client: Client,
+    /// The groups that this process does not know, and need not be asked for again. An upgrade
+    /// keeps the connection and changes the process.
+    unsupported: (Option<u64>, BTreeSet<&'static str>),
+}
+
+impl Reader {
+    fn connect(target: &Target, plan: &Plan) -> Result<Self, Error> {
+        let client = Client::connect(target, &plan.access, plan.timeout)?;
+        Ok(Self { client, unsupported: Default::default() })
+    }
+
+    fn read(&mut self, plan: &Plan) -> Result<Reading, Error> {
+        let general = general_stats(&mut self.client)?;
+        let (pid, unsupported) = &mut self.unsupported;
+        if std::mem::replace(pid, general.stats.count("pid")) != *pid {
+            unsupported.clear();
+        }
+        let mut groups = BTreeMap::new();
+        for group in GROUPS {
+            let is_needless = group == "items" && general.stats.count("eviction_age").is_some();
+            if group.starts_with("hotkeys") && !plan.shows_keys {
+                groups.insert(group, Err(no_keys()));
+            } else if !is_needless && !unsupported.contains(group) {
+                let reply = self.client.stats(group)?;
+                if matches!(reply, Err(Absent::Unsupported)) {
+                    unsupported.insert(group);
+                }
+                groups.insert(group, reply.map(|stats| TimedStats { stats, at: Instant::now() }));
+            }
+        }
+        Ok(Reading { general, groups })
+    }
+}
+
+fn general_stats(client: &mut Client) -> Result<TimedStats, Error> {
+    let stats = client.stats("")?.ok().filter(|stats| stats.count("uptime").is_some());
+    let stats = stats.ok_or_else(|| Error::Io("its statistics are not a cache's".into()))?;
+    Ok(TimedStats { stats, at: Instant::now() })
+}
+
+fn no_keys() -> Absent {
+    Absent::because("Keys are left out (--no-keys).")
+}
+
+/// Asks on a connection of its own. A failure leaves the other figures standing.
+fn walk<T>(
+    target: &Target,
+    plan: &Plan,
+    ask: impl FnOnce(Client) -> Result<Section<T>, Error>,
+) -> Section<T> {
+    if !plan.shows_keys {
+        return Err(no_keys());
+    }
+    Client::connect(target, &plan.access, plan.timeout).and_then(ask).unwrap_or_else(|error| {
+        Err(Absent::Because(format!("The server could not be asked: {error}.")))
+    })
+}
+
+/// Also tells how long it waited for a busy crawler.
+fn prefixes(target: &Target, plan: &Plan) -> (Section<Prefixes>, Duration) {
+    let mut tries = 0;
+    loop {
+        let prefixes = walk(target, plan, |mut client| {
+            let general = general_stats(&mut client)?;
+            let sample = client.sample(plan.sample_keys)?;
+            Ok(sample.map(|sample| Prefixes::estimate(&sample, &general.stats)))
+        });
+        if tries + 1 == BUSY_TRIES || !matches!(prefixes, Err(Absent::Busy)) {
+            return (prefixes, BUSY_PAUSE * tries);
+        }
+        tries += 1;
+        thread::sleep(BUSY_PAUSE);
+    }
+}
+
+fn big_keys(target: &Target, plan: &Plan) -> Section<Vec<BigKey>> {
+    walk(target, plan, |mut client| {
+        client.timeout *= WALK_TIMEOUTS;
+        Ok(client.stats("bigkeys")?.map(|stats| model::big_keys(&stats)))
+    })
+}

@@ -1,0 +1,7 @@
+//! What `--once` prints.
+
+mod json;
+mod text;
+
+pub use json::json;
+pub use text::text;

@@ -1,0 +1,46 @@
+//! Takes the terminal over, and gives it back however the program ends.
+
+use std::io::{self, Stdout};
+use std::mem::ManuallyDrop;
+use std::{panic, process};
+
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
+use ratatui::crossterm::{cursor, execute};
+use ratatui::{Frame, Terminal};
+
+/// ratatui's own `drop` panics if the terminal has hung up, and its panic hook leaves the cursor
+/// hidden. So neither is used.
+pub struct FullScreen(ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>);
+
+impl FullScreen {
+    pub fn enter() -> io::Result<Self> {
+        let print_panic = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            restore();
+            print_panic(panic);
+            // Also in builds that unwind, where the other threads would go on drawing.
+            process::exit(101);
+        }));
+        let screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
+        terminal::enable_raw_mode()?;
+        execute!(io::stdout(), EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;
+        Ok(screen)
+    }
+
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
+        self.0.draw(draw).map(drop)
+    }
+}
+
+impl Drop for FullScreen {
+    fn drop(&mut self) {
+        restore();
+    }
+}
+
+/// If this fails the terminal has gone, and there is nobody to tell.
+fn restore() {
+    let _ = terminal::disable_raw_mode();
+    let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
+}
