@@ -102,11 +102,17 @@ pub fn traffic(server: &Server) -> Panel {
 
 pub fn prefixes(server: &Server) -> Panel {
     Panel::new("What fills the cache?", &server.prefixes, |prefixes| {
+        let most = prefixes
+            .list
+            .iter()
+            .map(|prefix| prefix.item_bytes)
+            .fold(prefixes.unaccounted_bytes, u64::max);
         let line = |name: &str, size, items: Option<u64>| {
-            let share = share(Some(size), Some(prefixes.item_bytes));
+            let [bar, share] =
+                [most, prefixes.item_bytes].map(|whole| share(Some(size), Some(whole)));
             let mean = items.and_then(|items| size.checked_div(items));
             let (items, mean) = (or_unknown(items, count), or_unknown(mean, bytes));
-            row(share, [name.into(), bytes(size), or_unknown(share, rough_percent), items, mean])
+            row(bar, [name.into(), bytes(size), or_unknown(share, rough_percent), items, mean])
         };
         let mut rows = Vec::from_iter(prefixes.list.iter().map(|prefix| {
             let name = if prefix.pattern == "*" { "(no common prefix)" } else { &prefix.pattern };

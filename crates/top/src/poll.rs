@@ -1,4 +1,4 @@
-//! Asks the servers. Each has one thread for its figures and one for the walks over its keys, so
+//! Asks the servers. Each has one thread for its figures and one for each walk over its keys, so
 //! that neither a slow walk nor another server holds the figures up.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,12 +12,14 @@ use crate::model::{self, Absent, BigKey, Prefixes, Reading, Section, Server, Tim
 const GROUPS: [&str; 6] = ["reactors", "namespaces", "sizing", "hotkeys", "hotkeys bytes", "items"];
 
 const WALK_PAUSE: Duration = Duration::from_secs(30);
-/// The pause is at least this many times the walks, so the server walks for 2% of the time at most.
+/// The pause is at least this many times the walk, so the server walks for 2% of the time at most.
 const WALK_BACKOFF: u32 = 50;
+/// After a restart or an outage, the keys are others and the last walk may have failed.
+const FRESH_WALK_BACKOFF: u32 = 5;
 /// `stats bigkeys` visits every item before it replies, so it gets this many timeouts.
 const WALK_TIMEOUTS: u32 = 24;
 const BUSY_TRIES: u32 = 4;
-const BUSY_PAUSE: Duration = Duration::from_millis(300);
+const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Plan {
     pub access: Access,
@@ -33,7 +35,7 @@ pub struct Watched(Mutex<Server>);
 impl Watched {
     pub fn start(target: &Target, plan: &Arc<Plan>) -> Arc<Self> {
         let watched = Arc::new(Self(Mutex::new(Server::new(target, plan.interval))));
-        for job in [Self::keep_reading, Self::keep_walking] {
+        for job in [Self::keep_reading, Self::keep_sampling, Self::keep_finding_big_keys] {
             let (watched, target, plan) = (Arc::clone(&watched), target.clone(), Arc::clone(plan));
             thread::spawn(move || job(&watched, &target, &plan));
         }
@@ -59,37 +61,46 @@ impl Watched {
         }
     }
 
-    fn keep_walking(&self, target: &Target, plan: &Plan) {
+    fn keep_sampling(&self, target: &Target, plan: &Plan) {
+        self.repeat_walk(plan, || {
+            let prefixes = prefixes(target, plan);
+            let mut server = self.lock();
+            // memcached's crawler is often busy for a while, and the last sample is better than none.
+            if server.prefixes.is_err() || !matches!(prefixes, Err(Absent::Busy)) {
+                server.prefixes = prefixes;
+            }
+        });
+    }
+
+    fn keep_finding_big_keys(&self, target: &Target, plan: &Plan) {
+        self.repeat_walk(plan, || {
+            let big_keys = big_keys(target, plan);
+            self.lock().big_keys = big_keys;
+        });
+    }
+
+    fn repeat_walk(&self, plan: &Plan, walk: impl Fn()) {
         let mut last: Option<(u64, Instant, Duration)> = None;
         loop {
             let (generation, is_up) = {
                 let server = self.lock();
                 (server.generation, server.summary.is_some() && server.error.is_none())
             };
-            // A new process has other keys. But a server that flaps is not to be walked all the time.
             let is_due = last.is_none_or(|(walked, ended, took)| {
-                let pause = if walked == generation { WALK_PAUSE } else { plan.interval };
-                ended.elapsed() >= pause.max(took * WALK_BACKOFF)
+                ended.elapsed() >= walk_pause(took, walked != generation).max(plan.interval)
             });
             if is_up && is_due {
                 let began = Instant::now();
-                let (prefixes, waited) = prefixes(target, plan);
-                self.keep_unless_busy(prefixes);
-                let big_keys = big_keys(target, plan);
-                self.lock().big_keys = big_keys;
-                last = Some((generation, Instant::now(), began.elapsed().saturating_sub(waited)));
+                walk();
+                last = Some((generation, Instant::now(), began.elapsed()));
             }
             thread::sleep(Duration::from_millis(100));
         }
     }
+}
 
-    /// memcached's crawler is often busy for a while, and the last sample is better than none.
-    fn keep_unless_busy(&self, prefixes: Section<Prefixes>) {
-        let mut server = self.lock();
-        if server.prefixes.is_err() || !matches!(prefixes, Err(Absent::Busy)) {
-            server.prefixes = prefixes;
-        }
-    }
+fn walk_pause(last_took: Duration, is_fresh: bool) -> Duration {
+    if is_fresh { last_took * FRESH_WALK_BACKOFF } else { WALK_PAUSE.max(last_took * WALK_BACKOFF) }
 }
 
 /// Reads all the servers at the same time, each twice so that there are rates.
@@ -105,7 +116,7 @@ pub fn once(targets: &[Target], plan: &Plan) -> Vec<Server> {
             // Only now, so that the walks are not part of the load that is reported.
             Ok(()) => {
                 (server.prefixes, server.big_keys) =
-                    (prefixes(target, plan).0, big_keys(target, plan))
+                    (prefixes(target, plan), big_keys(target, plan))
             }
             Err(error) => {
                 server = Server::new(target, plan.interval);
@@ -181,8 +192,7 @@ fn walk<T>(
     })
 }
 
-/// Also tells how long it waited for a busy crawler.
-fn prefixes(target: &Target, plan: &Plan) -> (Section<Prefixes>, Duration) {
+fn prefixes(target: &Target, plan: &Plan) -> Section<Prefixes> {
     let mut tries = 0;
     loop {
         let prefixes = walk(target, plan, |mut client| {
@@ -191,7 +201,7 @@ fn prefixes(target: &Target, plan: &Plan) -> (Section<Prefixes>, Duration) {
             Ok(sample.map(|sample| Prefixes::estimate(&sample, &general.stats)))
         });
         if tries + 1 == BUSY_TRIES || !matches!(prefixes, Err(Absent::Busy)) {
-            return (prefixes, BUSY_PAUSE * tries);
+            return prefixes;
         }
         tries += 1;
         thread::sleep(BUSY_PAUSE);
@@ -203,4 +213,17 @@ fn big_keys(target: &Target, plan: &Plan) -> Section<Vec<BigKey>> {
         client.timeout *= WALK_TIMEOUTS;
         Ok(client.stats("bigkeys")?.map(|stats| model::big_keys(&stats)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_walk_is_repeated_less_often() {
+        for (took_ms, is_fresh, seconds) in [(10, false, 30), (4000, false, 200), (4000, true, 20)]
+        {
+            assert_eq!(walk_pause(Duration::from_millis(took_ms), is_fresh).as_secs(), seconds);
+        }
+    }
 }

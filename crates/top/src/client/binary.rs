@@ -1,10 +1,10 @@
 //! As much of the binary protocol as a server under SASL needs.
 
-use std::io::Read;
+use std::io::{BufRead, Read};
 
 use tessera_protocol::client::MAX_LINE_BYTES;
 
-use super::{Client, Error, Login, Reply, refusal};
+use super::{Client, Error, Login, Reply, refusal, text};
 use crate::model::{Absent, Section, Stats};
 
 const HEADER_BYTES: usize = 24;
@@ -57,6 +57,10 @@ pub fn log_in(client: &mut Client, login: &Login) -> Result<(), Error> {
 
 pub fn stats(client: &mut Client, group: &str) -> Result<Section<Stats>, Error> {
     send(client, STAT, group, "")?;
+    // Tessera may word a refusal as a line of text even here.
+    if !group.is_empty() && client.stream.fill_buf()?.starts_with(b"C") {
+        return Ok(Err(refusal(&text::line(client)?)));
+    }
     let mut reply = Reply::default();
     loop {
         let Response { status, key, value } = receive(client)?;

@@ -8,7 +8,7 @@ use super::{Client, Error, Login, Reply, refusal};
 use crate::model::{Absent, Sample, Section, Stats};
 
 /// Without its ending.
-fn line(client: &mut Client) -> Result<Vec<u8>, Error> {
+pub fn line(client: &mut Client) -> Result<Vec<u8>, Error> {
     let mut line = Vec::new();
     (&mut client.stream).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
     if line.pop_if(|last| *last == b'\n').is_none() {

@@ -50,7 +50,7 @@ impl View {
         if servers.len() > 1 && listed > 1 {
             top = servers::list(servers, self.server, listed, now);
         }
-        top.extend(servers::heading(server, now));
+        top.extend(servers::heading(server, area.width.into(), now));
         let [header, body, footer] = Layout::vertical([
             Constraint::Length(top.len() as u16),
             Constraint::Fill(1),

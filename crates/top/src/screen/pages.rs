@@ -76,7 +76,7 @@ fn flash(server: &Server) -> Option<Tile> {
 }
 
 fn overview(frame: &mut Frame<'_>, area: Rect, server: &Server) {
-    const ROW_HEIGHT: u16 = 7;
+    const ROW_HEIGHT: u16 = 8;
     let is_wide = area.width >= WIDE;
     let [top, rest] = Layout::vertical([
         Constraint::Length(if is_wide { (area.height / 5).clamp(4, 9) } else { 4 }),

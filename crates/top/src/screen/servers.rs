@@ -12,15 +12,19 @@ use crate::panels;
 use crate::units::{bandwidth, or_unknown};
 
 const MAX_NAME: usize = 28;
-const COLUMN: usize = 13;
+const COLUMN: usize = 14;
 
-pub fn heading(server: &Server, now: Instant) -> Vec<Line<'static>> {
+pub fn heading(server: &Server, width: usize, now: Instant) -> Vec<Line<'static>> {
     let mut facts = panels::facts(server);
     let sent = server.rates.map(|rates| rates.sent_bytes_per_second);
     facts.extend(sent.map(|sent| format!("{} out", or_unknown(sent, bandwidth))));
     let mut line = Line::from(format!(" {} ", server.name).fg(TRAFFIC).reversed().bold());
     for (index, fact) in facts.into_iter().enumerate() {
-        line.extend([Span::styled(if index == 0 { " " } else { " · " }, FAINT), fact.into()]);
+        let separator = Span::styled(if index == 0 { " " } else { " · " }, FAINT);
+        if line.width() + separator.width() + fact.len() > width {
+            break;
+        }
+        line.extend([separator, fact.into()]);
     }
     let trouble = server.trouble(now).map(|trouble| Line::styled(format!(" {trouble}"), ALARM));
     [line].into_iter().chain(trouble).collect()

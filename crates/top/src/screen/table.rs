@@ -11,8 +11,8 @@ use crate::panels::Panel;
 
 const GAP: usize = 2;
 /// Figures are dropped before a name is cut shorter than this.
-const MIN_NAME: usize = 24;
-const MIN_BAR: usize = 6;
+const MIN_NAME: usize = 21;
+const MIN_BAR: usize = 8;
 
 /// Skips up to `scroll` rows, and returns how many it could skip at most.
 pub fn draw(
@@ -79,7 +79,10 @@ impl Columns {
             if panel.rows.iter().any(|row| row.bar.is_some()) { MIN_BAR + GAP } else { 0 };
         let left =
             |figures: &[usize]| width.saturating_sub(figures.iter().map(|width| width + GAP).sum());
-        while figures.len() > 1 && left(&figures) < name.min(MIN_NAME) + min_bar {
+        // The first two figures matter more than the bar.
+        let needed =
+            |figures: &[usize]| name.min(MIN_NAME) + if figures.len() > 2 { min_bar } else { 0 };
+        while figures.len() > 1 && left(&figures) < needed(&figures) {
             figures.pop();
         }
         let left = left(&figures);
