@@ -14,7 +14,7 @@ umask 022
 stage() {
     local prefix=$1 docs=$1/share/doc/tessera
     cargo build --release --locked
-    install -D --strip -t "$prefix/bin" "$target"/release/{tesserad,tessera-{arbiter,load,sim}}
+    install -D --strip -t "$prefix/bin" "$target"/release/{tesserad,tessera-{arbiter,load,sim,top}}
     install -D -m 644 -t "$prefix/lib/systemd/system" deploy/systemd/*
     install -D -m 644 deploy/sysusers.conf "$prefix/lib/sysusers.d/tessera.conf"
     "$prefix/bin/tesserad" generate "$prefix/share"
