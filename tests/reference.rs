@@ -11,7 +11,7 @@ const PAGE: &str = include_str!("../docs/stats.md");
 /// Everything that adds a field, or may come to.
 const ALL_FEATURES: &str = "-Z -o ssl_session_cache,track_sizes -D : -t 2 \
     --set metrics.listen=127.0.0.1:0 --set partition.hot_keys=true --set cores.elastic=true \
-    --set flash.churn=true";
+    --set flash.churn=true --set namespace.prefix=user:";
 const KEY: &str = "user:1";
 
 type Names = BTreeSet<String>;
@@ -73,7 +73,8 @@ fn the_page_lists_every_stats_field() {
     let servers = [Server::start_tunnelled(ALL_FEATURES), Server::start("")];
     let mut clients = servers.each_ref().map(client_with_item);
     let mut problems = Vec::new();
-    for group in ["", "settings", "items", "slabs", "sizes", "conns", "reactors", "extstore"] {
+    let memcacheds = ["", "settings", "items", "slabs", "sizes", "conns", "extstore"];
+    for group in memcacheds.into_iter().chain(["reactors", "bigkeys", "namespaces", "sizing"]) {
         let fields = clients.iter_mut().flat_map(|client| client.stats(group).into_keys());
         let heading = format!("`{}`", format!("stats {group}").trim());
         problems
@@ -106,17 +107,10 @@ fn the_page_lists_every_field_of_a_prefix() {
 
 #[test]
 fn the_page_lists_every_metric_with_its_type_and_labels() {
-    let mut server = Server::start_tunnelled(ALL_FEATURES);
-    let address = server.await_log("metrics at http://").replace("/metrics", "").parse().unwrap();
-    let mut page = String::new();
-    // A scrape leaves out the cache's figures if a reactor is slow to answer.
-    eventually("a scrape is complete", || {
-        let mut client = Client::connect(address);
-        client.send("GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n");
-        page.clear();
-        client.0.read_to_string(&mut page).unwrap();
-        page.contains("\ntessera_items ")
-    });
+    // Only a server without flash estimates other sizes.
+    let servers =
+        [Server::start_tunnelled(ALL_FEATURES), Server::start("--set metrics.listen=127.0.0.1:0")];
+    let page = servers.map(scrape).concat();
     let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     let (mut served, mut problems) = (Names::new(), Vec::new());
     for (family, kind) in families {
@@ -136,10 +130,26 @@ fn the_page_lists_every_metric_with_its_type_and_labels() {
     assert_none(problems);
 }
 
-/// Values such as `command="get"` have a row each. Reactors' numbers and the version do not.
+fn scrape(mut server: Server) -> String {
+    let address = server.await_log("metrics at http://").replace("/metrics", "").parse().unwrap();
+    let mut page = String::new();
+    // A scrape leaves out the cache's figures if a reactor is slow to answer.
+    eventually("a scrape is complete", || {
+        let mut client = Client::connect(address);
+        client.send("GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n");
+        page.clear();
+        client.0.read_to_string(&mut page).unwrap();
+        page.contains("\ntessera_items ")
+    });
+    page
+}
+
+/// Values such as `command="get"` have a row each. Reactors, prefixes and the version do not.
 fn without_varying_values(sample: &str) -> String {
     match sample.split_once('=') {
-        Some((start, _)) if start.ends_with("{reactor") || start.ends_with("{version") => {
+        Some((start, _))
+            if ["{reactor", "{prefix", "{version"].iter().any(|end| start.ends_with(end)) =>
+        {
             format!("{start}}}")
         }
         _ => sample.into(),

@@ -20,6 +20,7 @@ mod mutilate;
 mod one_shots;
 mod overwrites;
 mod prediction;
+mod prefix_flush;
 mod priorities;
 mod ramp;
 mod report;
@@ -27,6 +28,7 @@ mod restart;
 mod scheduling;
 mod servers;
 mod sessions;
+mod sizing;
 mod skew;
 mod steering;
 mod turns;
@@ -111,6 +113,8 @@ enum Section {
     Wakeups,
     Misses,
     Sessions,
+    Sizing,
+    PrefixFlush,
     Steering,
     Turns,
     Skew,
@@ -177,7 +181,8 @@ impl Bench {
         match section {
             Section::Steering | Section::Turns | Section::Skew | Section::Prediction => None,
             Section::Priorities | Section::Scheduling | Section::Balance => None,
-            Section::Elastic | Section::Ramp | Section::Restart => None,
+            Section::Elastic | Section::Ramp | Section::Restart | Section::PrefixFlush => None,
+            Section::Sizing => self.args.trace.is_none().then_some("--trace"),
             _ if self.args.memcached.is_none() => Some("--memcached"),
             Section::Mutilate | Section::FirstTrial if self.args.mutilate.is_none() => {
                 Some("--mutilate")
@@ -202,6 +207,8 @@ impl Bench {
             Section::Wakeups => wakeups::measure(self),
             Section::Misses => misses::measure(self),
             Section::Sessions => sessions::measure(self),
+            Section::Sizing => sizing::measure(self),
+            Section::PrefixFlush => prefix_flush::measure(self),
             Section::Steering => steering::measure(self),
             Section::Turns => turns::measure(self),
             Section::Skew => skew::measure(self),

@@ -41,9 +41,7 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         ("Zipf 0.9, with new keys halfway".into(), 2, zipf_changing, 8.0),
     ];
     for path in &bench.args.other_trace {
-        let file = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = file.split('.').next().unwrap_or_default().into();
-        rows.push((name, 1, (read_keys(path)?, Sizes::fixed(2000)), 0.0));
+        rows.push((trace_name(path), 1, (read_keys(path)?, Sizes::fixed(2000)), 0.0));
     }
     let mut report = Report::default();
     let names = SERVERS.map(|(name, ..)| name);
@@ -74,7 +72,12 @@ pub fn measure(bench: &Bench) -> Result<Report> {
     Ok(report)
 }
 
-fn read_keys(trace: &Path) -> Result<Vec<u64>> {
+pub fn trace_name(trace: &Path) -> String {
+    let file = trace.file_name().unwrap_or_default().to_string_lossy();
+    file.split('.').next().unwrap_or_default().into()
+}
+
+pub fn read_keys(trace: &Path) -> Result<Vec<u64>> {
     let Keys::Trace(ids) = Trace::read(trace, None, REQUESTS)?.keys else {
         unreachable!("a trace lists its keys")
     };

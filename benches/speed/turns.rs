@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::time::ClockId;
 use tessera_load::Latencies;
 use tessera_load::report::{Table, number, whole};
-use tessera_reactor::Options;
+use tessera_reactor::{Namespace, Options};
 use tessera_sim::{Simulation, StandaloneReactor};
 
 use crate::report::Report;
@@ -28,6 +28,7 @@ pub fn measure(bench: &Bench) -> Result<Report> {
         Simulation::new(Options { memory_bytes: 1 << 30, ..tessera_sim::options(1) });
     simulation.connect();
     let admission = simulation.admission();
+    let control = admission.control_handle();
     pin(&[bench.server_cpu])?;
     // As in the server. It sleeps for good once the cache is full.
     std::thread::spawn(move || admission.keep_memory_warm());
@@ -54,6 +55,21 @@ pub fn measure(bench: &Bench) -> Result<Report> {
     timed.insert(3 * ITEMS, 0)?;
     timed.expect("evictions 0").err().ok_or("nothing was evicted")?;
     add_row("Evicts", timed);
+
+    // One reactor needs no waking, since it is given its turns here.
+    let namespaces = [Namespace { prefix: b"0"[..].into(), reserve_bytes: 0 }];
+    for namespaces in [&namespaces[..], &[]] {
+        _ = control.set_namespaces(namespaces);
+        timed.turn(b"")?;
+        timed.read_until_idle()?;
+    }
+    add_row("Counts its items for new namespaces", timed);
+
+    timed.turn(b"flush_prefix 0\r\n")?;
+    timed.read_until_idle()?;
+    timed.expect("curr_items 0")?;
+    add_row("Frees all items after `flush_prefix`", timed);
+    timed.insert(OVERFLOWING_ITEMS, 0)?;
 
     // A flush takes few turns, so it takes several for a percentile.
     let mut flushes = Latencies::default();

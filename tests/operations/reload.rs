@@ -66,7 +66,30 @@ fn what_can_change_does_and_the_rest_is_named() {
 }
 
 #[test]
+fn namespaces_come_and_go_and_the_items_stay() {
+    let mut server = Configured::start("[[namespace]]\nreserve = 8\nprefix = 'a'", "-t 2");
+    let mut client = server.0.connect();
+    ["a1", "ab1", "ab2", "c"].into_iter().for_each(|key| _ = client.set(key, b"value"));
+    assert_eq!(["1:items", "1:reserve"].map(|name| client.stat("namespaces", name)), [3, 8 << 20]);
+
+    let text = "namespace = [{ prefix = 'ab' }, { prefix = 'a' }]";
+    assert!(server.reload(text, "reloaded").contains("namespaces (2 in all)"));
+    eventually("the items are counted", || client.stat("namespaces", "counting") == 0);
+    let items = ["1:items", "2:items", "other:items"].map(|name| client.stat("namespaces", name));
+    assert_eq!(items, [1, 2, 1]);
+    server.reload(text, "nothing to apply");
+
+    assert_eq!(client.ask("cache_memlimit 16"), "OK");
+    let log = server.reload("[[namespace]]\nprefix = 'a'\nreserve = 9", "keeping the old");
+    assert!(log.contains("over half of the 16 MiB"), "{log}");
+    server.reload("", "reloaded");
+    assert!(client.stats("namespaces").is_empty() && client.get("ab1").is_some());
+}
+
+#[test]
 fn a_bad_file_changes_nothing() {
+    let too_many: String =
+        (0..257).map(|one| format!("[[namespace]]\nprefix = 'p{one}'\n")).collect();
     let mut server = Configured::start("", "-t 1");
     for (line, expected) in [
         ("[memory", ":2: `[memory` is not valid TOML"),
@@ -77,6 +100,14 @@ fn a_bad_file_changes_nothing() {
         ("auth.file = '/nonexistent'", "No such file"),
         ("memory.file = '/nonexistent/cache'", "create the folder /nonexistent"),
         ("tls.enabled = true", "must be given"),
+        ("namespace = [{ prefix = 'a' }, { prefix = 'a' }]", "namespace \"a\" is given twice"),
+        (&too_many, "namespace \"p256\" is one too many"),
+        (
+            "namespace = [{ prefix = 'a', reserve = 20 }, { prefix = 'b', reserve = 13 }]",
+            "\"b\" brings the reserves to 33 MiB",
+        ),
+        ("[[namespace]]\nreserve = 1", "each [[namespace]] needs namespace.prefix"),
+        ("[[namespace]]\nprefix = ''", "namespace.prefix cannot be \"\""),
         ("[[listener]]\naddress = 'mtls:127.0.0.1:1'", "add -Z"),
     ] {
         let log = server.reload(&format!("log.verbosity = 1\n{line}"), "keeping the old config");

@@ -4,6 +4,7 @@ mod clients;
 mod failures;
 mod format;
 mod load;
+mod prefixes;
 #[path = "../support/mod.rs"]
 mod support;
 mod warming;

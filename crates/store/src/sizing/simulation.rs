@@ -20,7 +20,7 @@ const MAX_KEYS: usize = 24 << 10;
 /// One key in 16. Simulating more of small items would cost over 1% of their instructions.
 const MAX_THRESHOLD: u32 = u32::MAX / 16;
 /// Items of this size are all simulated, and smaller ones in proportion.
-const FULL_RATE_BYTES: u64 = 32 << 10;
+const FULL_RATE_BYTES: u64 = 16 << 10;
 /// The threshold is reviewed after so many accesses, and once a second.
 const ACCESSES_PER_REVIEW: u32 = 1024;
 /// More would keep reactors waiting for each other's cache lines.
@@ -80,6 +80,7 @@ macro_rules! each {
 #[derive(Default)]
 struct Traffic {
     accesses: u32,
+    misses: u32,
     bytes: u64,
     /// The Unix second, and the accesses in it up to the last review.
     second: (u32, u32),
@@ -212,6 +213,7 @@ impl Simulation {
 
     #[inline(never)]
     fn miss(&mut self, hash: KeyHash, id: Option<KeyId>) {
+        self.traffic.misses += 1;
         self.refills.add_miss(hash);
         id.map(|id| self.read(id));
         self.count_misses(id);
@@ -261,10 +263,10 @@ impl Simulation {
 
     #[cold]
     fn lower_threshold_if_needed(&mut self, pool: &Pool, unix_seconds: u32) {
-        let Traffic { accesses, bytes, second: (second, earlier) } = self.traffic;
+        let Traffic { accesses, misses, bytes, second: (second, earlier) } = self.traffic;
         let this_second = accesses + if second == unix_seconds { earlier } else { 0 };
         self.traffic = Traffic { second: (unix_seconds, this_second), ..Traffic::default() };
-        let mean_bytes = (bytes / u64::from(accesses)).min(FULL_RATE_BYTES);
+        let mean_bytes = (bytes / u64::from(accesses - misses).max(1)).min(FULL_RATE_BYTES);
         let by_size = (u64::from(u32::MAX) * mean_bytes / FULL_RATE_BYTES) as u32;
         let mut threshold = self.threshold.min(by_size.max(MAX_THRESHOLD));
         let free_keys = self.keys.capacity() - self.keys.len();
