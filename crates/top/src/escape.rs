@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use tessera_protocol::MAX_KEY_BYTES;
 
 const MAX_MESSAGE_BYTES: usize = 100;
+const MAX_SENTENCE_BYTES: usize = 1000;
 const IN_KEYS: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 const IN_PATTERNS: &AsciiSet = &IN_KEYS.add(b'*');
 
@@ -26,12 +27,17 @@ pub fn message(bytes: &[u8]) -> String {
 
 /// For a library's message, which is short but may quote the server.
 pub fn sentence(text: &str) -> String {
-    percent_encode(text.as_bytes(), CONTROLS).take(1000).collect()
+    percent_encode(&text.as_bytes()[..text.len().min(MAX_SENTENCE_BYTES)], CONTROLS).to_string()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_sentence_is_cut() {
+        assert_eq!(sentence(&"a".repeat(60_000)).len(), MAX_SENTENCE_BYTES);
+    }
 
     #[test]
     fn every_byte_becomes_printable_and_can_be_recovered() {

@@ -123,7 +123,11 @@ pub fn prefixes(server: &Server) -> Panel {
             let place = prefixes.list.partition_point(|prefix| prefix.item_bytes >= missed);
             rows.insert(place, line("(not accounted for)", missed, None));
         }
-        let columns = &["prefix", "memory", "share", "items", "mean size"];
+        let columns = if prefixes.includes_flash {
+            &["prefix", "size", "share", "items", "mean size"]
+        } else {
+            &["prefix", "memory", "share", "items", "mean size"]
+        };
         let mut panel = Panel::table(columns, rows.into_iter(), "The cache is empty.");
         panel.note.get_or_insert(match prefixes.sampled_keys {
             keys if prefixes.is_complete => format!("Counted from all {keys} keys."),
@@ -158,8 +162,13 @@ pub fn sizing(server: &Server) -> Panel {
     });
     // Without a curve, the evictions still say something. With flash, items leave by another way.
     if server.sizing.is_err() && server.flash.is_none() {
+        let refused = summary.and_then(|summary| summary.writes_refused_for_memory).unwrap_or(0);
         panel.answer =
             summary.and_then(|summary| summary.evictions).map(|evictions| match evictions {
+                // Under -M, a full cache evicts nothing.
+                0 if refused > 0 => {
+                    format!("Yes: {} writes were refused for lack of memory.", count(refused))
+                }
                 0 => "Nothing has been evicted so far.".into(),
                 _ => format!("Perhaps: {} items have been evicted.", count(evictions)),
             });

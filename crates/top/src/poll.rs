@@ -49,10 +49,7 @@ impl Watched {
     fn keep_reading(&self, target: &Target, plan: &Plan) {
         let mut reader = None;
         loop {
-            let reading = reader.take().map_or_else(|| Reader::connect(target, plan), Ok).and_then(
-                |mut connected| connected.read(plan).inspect(|_| reader = Some(connected)),
-            );
-            match reading {
+            match read(&mut reader, target, plan) {
                 Ok(reading) => self.lock().record(reading),
                 Err(error) => self.lock().record_failure(error.to_string()),
             }
@@ -105,12 +102,13 @@ fn walk_pause(last_took: Duration, is_fresh: bool) -> Duration {
 
 /// Reads all the servers at the same time, each twice so that there are rates.
 pub fn once(targets: &[Target], plan: &Plan) -> Vec<Server> {
-    let read = |target| {
+    let report = |target| {
         let mut server = Server::new(target, plan.interval);
-        let outcome = Reader::connect(target, plan).and_then(|mut reader| {
-            server.record(reader.read(plan)?);
+        let mut reader = None;
+        let outcome = read(&mut reader, target, plan).and_then(|first| {
+            server.record(first);
             thread::sleep(plan.interval);
-            reader.read(plan).map(|reading| server.record(reading))
+            read(&mut reader, target, plan).map(|second| server.record(second))
         });
         match outcome {
             // Only now, so that the walks are not part of the load that is reported.
@@ -127,9 +125,20 @@ pub fn once(targets: &[Target], plan: &Plan) -> Vec<Server> {
     };
     thread::scope(|scope| {
         let threads =
-            Vec::from_iter(targets.iter().map(|target| scope.spawn(move || read(target))));
+            Vec::from_iter(targets.iter().map(|target| scope.spawn(move || report(target))));
         threads.into_iter().map(|thread| thread.join().expect("no reply causes a panic")).collect()
     })
+}
+
+/// Takes a reading, and keeps the connection for the next if it is still of use.
+fn read(kept: &mut Option<Reader>, target: &Target, plan: &Plan) -> Result<Reading, Error> {
+    let old = kept.take();
+    let mut read_from = |mut reader: Reader| reader.read(plan).inspect(|_| *kept = Some(reader));
+    match old.map(&mut read_from) {
+        // A server whose `idle_timeout` is below the interval closes it after every reading.
+        None | Some(Err(Error::Closed)) => read_from(Reader::connect(target, plan)?),
+        Some(outcome) => outcome,
+    }
 }
 
 struct Reader {

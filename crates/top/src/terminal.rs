@@ -7,7 +7,12 @@ use std::{panic, process};
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
-use ratatui::{Frame, Terminal};
+use ratatui::layout::Rect;
+use ratatui::{Frame, Terminal, TerminalOptions, Viewport};
+
+/// ratatui allocates for every cell, and a terminal may claim 65,535 by 65,535. A failed allocation
+/// aborts without the panic hook, which would leave the terminal raw.
+const MAX_AREA: Rect = Rect::new(0, 0, 1024, 256);
 
 /// ratatui's own `drop` panics if the terminal has hung up, and its panic hook leaves the cursor
 /// hidden. So neither is used.
@@ -22,13 +27,19 @@ impl FullScreen {
             // Also in builds that unwind, where the other threads would go on drawing.
             process::exit(101);
         }));
-        let screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
+        let options = TerminalOptions { viewport: Viewport::Fixed(Rect::ZERO) };
+        let backend = CrosstermBackend::new(io::stdout());
+        let screen = Self(ManuallyDrop::new(Terminal::with_options(backend, options)?));
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;
         Ok(screen)
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
+        let area = MAX_AREA.intersection(self.0.size()?.into());
+        if area != self.0.get_frame().area() {
+            self.0.resize(area)?;
+        }
         self.0.draw(draw).map(drop)
     }
 }

@@ -1,10 +1,10 @@
 //! As much of the binary protocol as a server under SASL needs.
 
-use std::io::{BufRead, Read};
+use std::io::Read;
 
 use tessera_protocol::client::MAX_LINE_BYTES;
 
-use super::{Client, Error, Login, Reply, refusal, text};
+use super::{Client, Error, Login, Reply, refusal};
 use crate::model::{Absent, Section, Stats};
 
 const HEADER_BYTES: usize = 24;
@@ -12,6 +12,7 @@ const REQUEST: u8 = 0x80;
 const RESPONSE: u8 = 0x81;
 
 const STAT: u8 = 0x10;
+const SASL_LIST_MECHANISMS: u8 = 0x20;
 const SASL_AUTH: u8 = 0x21;
 
 const SUCCESS: u16 = 0;
@@ -51,16 +52,21 @@ fn receive(client: &mut Client) -> Result<Response, Error> {
 }
 
 pub fn log_in(client: &mut Client, login: &Login) -> Result<(), Error> {
+    // A server that asks for no login has no business seeing the password.
+    send(client, SASL_LIST_MECHANISMS, "", "")?;
+    let Response { status, value, .. } = receive(client)?;
+    match status {
+        UNKNOWN_COMMAND => return Ok(()),
+        SUCCESS if value.split(|&byte| byte == b' ').any(|name| name == b"PLAIN") => {}
+        SUCCESS => return Err(Error::NoPlainLogin),
+        _ => return Err(Error::unexpected(&value)),
+    }
     send(client, SASL_AUTH, "PLAIN", &format!("\0{}\0{}", login.user, login.password))?;
     if receive(client)?.status == SUCCESS { Ok(()) } else { Err(Error::LoginRefused) }
 }
 
 pub fn stats(client: &mut Client, group: &str) -> Result<Section<Stats>, Error> {
     send(client, STAT, group, "")?;
-    // Tessera may word a refusal as a line of text even here.
-    if !group.is_empty() && client.stream.fill_buf()?.starts_with(b"C") {
-        return Ok(Err(refusal(&text::line(client)?)));
-    }
     let mut reply = Reply::default();
     loop {
         let Response { status, key, value } = receive(client)?;
@@ -68,6 +74,12 @@ pub fn stats(client: &mut Client, group: &str) -> Result<Section<Stats>, Error> 
             SUCCESS if key.is_empty() => return Ok(Ok(reply.stats)),
             SUCCESS => reply.add(&key, &value)?,
             _ if group.is_empty() => return Err(Error::unexpected(&value)),
+            // This protocol has the same reply for a group that is refused and one that is unknown.
+            NOT_FOUND if group.contains("keys") => {
+                return Ok(Err(Absent::because(
+                    "The server does not report it, or does not show its keys (-X).",
+                )));
+            }
             NOT_FOUND | UNKNOWN_COMMAND => return Ok(Err(Absent::Unsupported)),
             _ => return Ok(Err(refusal(&value))),
         }

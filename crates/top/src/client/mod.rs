@@ -31,6 +31,8 @@ pub enum Error {
     LoginNeeded,
     #[error("it refuses the login; check --auth-file and --sasl")]
     LoginRefused,
+    #[error("it does not offer SASL PLAIN; add that to its mechanisms")]
+    NoPlainLogin,
     #[error("its reply is too long")]
     TooLong,
     #[error("it says \"{0}\"")]

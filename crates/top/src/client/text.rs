@@ -7,8 +7,10 @@ use tessera_protocol::client::{DumpLine, MAX_LINE_BYTES, parse_dump_line, write_
 use super::{Client, Error, Login, Reply, refusal};
 use crate::model::{Absent, Sample, Section, Stats};
 
+const LOGIN_NEEDED: &[u8] = b"CLIENT_ERROR unauthenticated";
+
 /// Without its ending.
-pub fn line(client: &mut Client) -> Result<Vec<u8>, Error> {
+fn line(client: &mut Client) -> Result<Vec<u8>, Error> {
     let mut line = Vec::new();
     (&mut client.stream).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
     if line.pop_if(|last| *last == b'\n').is_none() {
@@ -27,7 +29,7 @@ pub fn log_in(client: &mut Client, login: &Login) -> Result<(), Error> {
     client.send(b"version\r\n")?;
     match line(client)? {
         line if line.starts_with(b"VERSION") => return Ok(()),
-        line if line.starts_with(b"CLIENT_ERROR") => {}
+        line if line.starts_with(LOGIN_NEEDED) => {}
         line => return Err(Error::unexpected(&line)),
     }
     let mut request = Vec::new();
@@ -49,7 +51,7 @@ pub fn stats(client: &mut Client, group: &str) -> Result<Section<Stats>, Error> 
         }
         return match &line[..] {
             b"END" => Ok(Ok(reply.stats)),
-            _ if line.starts_with(b"CLIENT_ERROR unauthenticated") => Err(Error::LoginNeeded),
+            _ if line.starts_with(LOGIN_NEEDED) => Err(Error::LoginNeeded),
             _ if group.is_empty() || reply.lines > 0 => Err(Error::unexpected(&line)),
             b"ERROR" => Ok(Err(Absent::Unsupported)),
             _ if is_error(&line) => Ok(Err(refusal(&line))),

@@ -19,6 +19,7 @@ pub struct Sample {
 pub struct Prefixes {
     pub sampled_keys: u64,
     pub is_complete: bool,
+    pub includes_flash: bool,
     pub item_bytes: u64,
     pub unaccounted_bytes: u64,
     pub list: Vec<Prefix>,
@@ -39,7 +40,12 @@ impl Prefixes {
         let items = stats.count("curr_items").filter(|_| !sample.is_complete).unwrap_or(0);
         let scale = (items as f64 / sampled_keys.max(1) as f64).max(1.0);
         let sampled_bytes = sample.items.iter().map(|&(_, bytes)| u64::from(bytes)).sum();
-        let item_bytes = stats.count("bytes").unwrap_or(0).max(sampled_bytes);
+        // The sizes in Tessera's dump include values on flash, which `bytes` leaves out. memcached's
+        // dump gives only what stays in memory.
+        let is_tessera = stats.text("version").is_some_and(|version| version.contains("-tessera-"));
+        let flash_bytes = stats.count("extstore_bytes_used").filter(|_| is_tessera);
+        let memory_bytes = stats.count("bytes").unwrap_or(0);
+        let item_bytes = memory_bytes.saturating_add(flash_bytes.unwrap_or(0)).max(sampled_bytes);
 
         let groups = patterns::group(&sample.items);
         let sizes = Vec::from_iter(groups.values().map(Vec::as_slice));
@@ -54,7 +60,14 @@ impl Prefixes {
         list.sort_by_key(|prefix| Reverse(prefix.item_bytes));
         let unaccounted_bytes =
             list.iter().fold(item_bytes, |left, prefix| left.saturating_sub(prefix.item_bytes));
-        Self { sampled_keys, is_complete: sample.is_complete, item_bytes, unaccounted_bytes, list }
+        Self {
+            sampled_keys,
+            is_complete: sample.is_complete,
+            includes_flash: flash_bytes.is_some(),
+            item_bytes,
+            unaccounted_bytes,
+            list,
+        }
     }
 }
 
@@ -94,6 +107,26 @@ mod tests {
         let prefixes = estimate(&[]);
         assert_eq!(prefixes.list[0].item_bytes / 100_000, 100);
         assert_eq!((prefixes.unaccounted_bytes + 1000) / 100_000, 50);
+    }
+
+    #[test]
+    fn values_on_flash_count_where_the_dump_includes_them() {
+        for (version, size, total) in
+            [("1.6.45-tessera-0.1.0", 1000, 1_000_000), ("1.6.45", 100, 100_000)]
+        {
+            let mut stats = Stats::default();
+            stats.insert(b"version", version.as_bytes());
+            stats.insert(b"curr_items", b"1000");
+            stats.insert(b"bytes", b"100000");
+            stats.insert(b"extstore_bytes_used", b"900000");
+            let items = Vec::from_iter((0..100).map(|id| (format!("user:{id}").into(), size)));
+            let prefixes = Prefixes::estimate(&Sample { items, is_complete: false }, &stats);
+            assert_eq!(
+                (prefixes.list[0].item_bytes, prefixes.item_bytes),
+                (total, total),
+                "{version}"
+            );
+        }
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub struct Summary {
     pub item_bytes: Option<u64>,
     pub limit_bytes: Option<u64>,
     pub evictions: Option<u64>,
+    pub writes_refused_for_memory: Option<u64>,
     pub eviction_age_seconds: Option<u64>,
     pub prefix_flushes_pending: Option<u64>,
 }
@@ -55,6 +56,7 @@ impl Summary {
             item_bytes: stats.count("bytes"),
             limit_bytes: stats.count("limit_maxbytes"),
             evictions: stats.count("evictions"),
+            writes_refused_for_memory: stats.count("store_no_memory"),
             eviction_age_seconds: stats.count("eviction_age").or_else(|| tail_age(classes?)),
             prefix_flushes_pending: stats.count("prefix_flushes_pending"),
         }

@@ -56,22 +56,25 @@ fn a_server_without_logins_is_not_sent_the_password() {
     assert_eq!((code, HAS_SEEN_IT.load(Relaxed)), (0, false));
 }
 
-fn serve_binary(mut stream: TcpStream) -> io::Result<()> {
+/// Without `mechanisms`, it asks for no login.
+fn serve_binary(mut stream: TcpStream, mechanisms: Option<&str>) -> io::Result<()> {
     let packet = |status: u8, key: &str, value: &str| {
         let mut header = [0; 24];
         (header[0], header[3], header[7]) = (0x81, key.len() as u8, status);
         header[11] = (key.len() + value.len()) as u8;
         [&header, key.as_bytes(), value.as_bytes()].concat()
     };
-    let mut is_in = false;
+    let mut is_in = mechanisms.is_none();
     loop {
         let (mut header, mut body) = ([0; 24], String::new());
         stream.read_exact(&mut header)?;
         (&stream).take(header[11].into()).read_to_string(&mut body)?;
+        assert!(mechanisms == Some("PLAIN") || !body.contains("hunter2"));
         is_in |= header[1] == 0x21 && body == "PLAIN\0ada\0hunter2";
         let reply = match (header[1], tessera(&body, 1)) {
+            (0x20, _) => mechanisms.map_or(packet(0x81, "", ""), |names| packet(0, "", names)),
             _ if !is_in => packet(0x20, "", "Auth failure."),
-            _ if body == "hotkeys" => b"CLIENT_ERROR stats hotkeys not allowed\r\n".into(),
+            _ if body == "hotkeys" => packet(1, "", "Not found"),
             (0x21, _) => packet(0, "", "Authenticated"),
             (0x10, Some(list)) => pairs(&list)
                 .chain([("", "")])
@@ -85,13 +88,32 @@ fn serve_binary(mut stream: TcpStream) -> io::Result<()> {
 
 #[test]
 fn sasl_gives_the_statistics_but_no_sample() {
-    let address = listen(serve_binary);
+    let address = listen(|stream| serve_binary(stream, Some("PLAIN")));
     let with = |login| report(&[&address, "--sasl", "--auth-file", path(&file(login))]).1;
     let servers = with("ada:hunter2");
     assert_eq!(servers[0]["hot_keys_by_bytes"][0]["key"], "page:/home");
     assert_says(&servers[0]["unavailable"]["prefixes"], "binary protocol");
     assert_says(&servers[0]["unavailable"]["hot_keys"], "(-X)");
     assert_says(&with("ada:wrong")[0]["error"], "refuses the login");
+}
+
+#[test]
+fn sasl_sends_the_password_only_where_plain_is_offered() {
+    let login = file("ada:hunter2");
+    let with = |mechanisms| {
+        let address = listen(move |stream| serve_binary(stream, mechanisms));
+        report(&[&address, "--sasl", "--auth-file", path(&login)])
+    };
+    assert_eq!(with(None).0, 0);
+    assert_says(&with(Some("SCRAM-SHA-256")).1[0]["error"], "does not offer SASL PLAIN");
+}
+
+#[test]
+fn another_error_is_not_taken_for_a_request_to_log_in() {
+    let refuse = |line: &str| (line == "version").then(|| "CLIENT_ERROR no such thing\r\n".into());
+    let address = listen(move |stream| converse(stream, tessera, refuse));
+    let (_, servers) = report(&[&address, "--auth-file", path(&file("ada:hunter2"))]);
+    assert_says(&servers[0]["error"], "no such thing");
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub fn tessera(group: &str, second: u64) -> Option<String> {
     Some(match group {
         "" => format!(
             "{},version 1.6.45-tessera-0.1.0,eviction_age {},prefix_flushes_pending 0,\
-             extstore_limit_maxbytes 8589934592,extstore_bytes_used 3000000000,\
+             extstore_limit_maxbytes 8589934592,extstore_bytes_used 30000000,\
              extstore_objects_used 90000,extstore_objects_read {second}00,\
              extstore_bytes_read {second}000000,extstore_bytes_written {second}00000,\
              extstore_objects_evicted 0,flash_is_bypassed 0",
@@ -75,7 +75,7 @@ pub fn tessera(group: &str, second: u64) -> Option<String> {
         "namespaces" => format!(
             "counting 0,1:prefix session:,1:reserve 268435456,1:items 500000,1:bytes 200000000,\
              1:flash_bytes 0,1:hits {second}9900,1:misses {second}00,1:writes {second}0,1:evictions 0,\
-             other:items 500000,other:bytes 800000000,other:flash_bytes 3000000000,\
+             other:items 500000,other:bytes 800000000,other:flash_bytes 30000000,\
              other:hits {second}000,other:misses {second}00,other:writes {second}00,other:evictions {second}0"
         ),
         _ => return None,

@@ -1,6 +1,7 @@
 //! `--once` against servers that behave, refuse and misbehave.
 
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -126,4 +127,29 @@ fn mistakes_on_the_command_line_name_their_remedy() {
         assert_eq!(output.status.code(), Some(2), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stderr).contains(words), "{output:?}");
     }
+}
+
+#[test]
+fn a_connection_that_was_closed_as_idle_is_opened_again() {
+    let address = listen(|stream| {
+        let (socket, mut readings) = (stream.try_clone()?, 0);
+        converse(stream, memcached, |line| {
+            readings += u32::from(line == "stats");
+            if readings == 2 {
+                socket.shutdown(Shutdown::Both).unwrap();
+            }
+            None
+        })
+    });
+    let (code, servers) = report(&[&address]);
+    assert_eq!((code, servers[0]["rates"].is_object()), (0, true), "{servers}");
+}
+
+#[test]
+fn a_full_cache_that_may_not_evict_needs_more_memory() {
+    let full =
+        |group: &str, second| Some(memcached(group, second)? + ",evictions 0,store_no_memory 7");
+    let output =
+        Command::new(PROGRAM).args(["--once", "-i", "0.1", &plain(full)]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("Yes: 7 writes"), "{output:?}");
 }

@@ -40,8 +40,11 @@ fn wait_until(mut is_done: impl FnMut() -> bool) -> bool {
 
 impl Session {
     fn start(command: &mut Command) -> Self {
-        let pty = openpty(&Winsize { ws_row: 36, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }, None)
-            .unwrap();
+        Self::start_at(command, 120, 36)
+    }
+
+    fn start_at(command: &mut Command, ws_col: u16, ws_row: u16) -> Self {
+        let pty = openpty(&Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
         let side = || pty.slave.try_clone().unwrap();
         let child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
         let (keyboard, output) = (File::from(pty.master), Arc::<Mutex<Vec<u8>>>::default());
@@ -101,6 +104,17 @@ fn every_way_out_restores_the_terminal() {
         session.expect(LEAVE_AND_SHOW_CURSOR);
         assert_eq!((session.exit_code(), session.is_raw()), (Some(0), false), "{way:?}");
     }
+}
+
+#[test]
+fn a_huge_terminal_takes_bounded_memory() {
+    let address = plain(tessera);
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -v 4000000 && exec "$@""#, "sh", PROGRAM, &address]);
+    let mut session = Session::start_at(&mut command, u16::MAX, u16::MAX);
+    session.expect("Quit");
+    session.keyboard.write_all(b"q").unwrap();
+    assert_eq!((session.exit_code(), session.is_raw()), (Some(0), false));
 }
 
 #[test]
