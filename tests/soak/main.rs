@@ -124,7 +124,12 @@ fn operate(
         std::thread::sleep(STEP);
         if number.is_multiple_of(STEPS_PER_FLUSH) {
             flushes.begun.fetch_add(1, SeqCst);
-            assert_eq!(admin.ask("flush_all"), "OK");
+            // A checker's keys begin with its number.
+            let commands = match number.is_multiple_of(2 * STEPS_PER_FLUSH) {
+                true => vec!["flush_all".into()],
+                false => Vec::from_iter((0..10).map(|digit| format!("flush_prefix {digit}"))),
+            };
+            commands.iter().for_each(|command| assert_eq!(admin.ask(command), "OK"));
             flushes.ended.fetch_add(1, SeqCst);
         }
         if number.is_multiple_of(STEPS_PER_RELOAD) {
@@ -134,7 +139,9 @@ fn operate(
             admin.send("lru_crawler metadump all\r\n");
             while admin.raw_line() != "END\r\n" {}
         }
-        admin.stats(["", "items", "conns", "reactors", "hotkeys"][number as usize % 5]);
+        let groups =
+            ["", "items", "conns", "reactors", "hotkeys", "bigkeys", "namespaces", "sizing"];
+        admin.stats(groups[number as usize % groups.len()]);
         server.resident_bytes("VmRSS")
     };
     (1..).take_while(|_| goes_on()).map(step).collect()
@@ -143,7 +150,8 @@ fn operate(
 /// Gives the memory limit.
 fn configure(path: &Path, round: u32) -> i64 {
     let (mebibytes, mode) = [(32, "adaptive"), (16, "eventfd")][round as usize % 2];
-    std::fs::write(path, format!("memory.limit = {mebibytes}\nsteering.mode = \"{mode}\"\n"))
-        .unwrap();
+    let namespace = format!("namespace = {{ prefix = \"{}-\", reserve = 2 }}", round % 3);
+    let text = format!("memory.limit = {mebibytes}\nsteering.mode = \"{mode}\"\n{namespace}\n");
+    std::fs::write(path, text).unwrap();
     mebibytes << 20
 }

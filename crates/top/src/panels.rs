@@ -2,7 +2,7 @@
 
 use crate::model::{Absent, Flash, HotKey, Section, Server};
 use crate::units::{
-    bandwidth, bytes, count, duration, fraction, or_unknown, percent, rate, rough_percent,
+    bandwidth, bytes, count, counted, duration, fraction, or_unknown, percent, rate, rough_percent,
 };
 
 #[derive(Default)]
@@ -73,8 +73,8 @@ pub fn facts(server: &Server) -> Vec<String> {
             or_unknown(summary.item_bytes, bytes),
             or_unknown(summary.limit_bytes, bytes)
         ),
-        format!("{} items", or_unknown(summary.items, count)),
-        format!("{} connections", or_unknown(summary.connections, count)),
+        or_unknown(summary.items, |items| counted(items, "item")),
+        or_unknown(summary.connections, |connections| counted(connections, "connection")),
     ];
     let flushes = summary.prefix_flushes_pending.filter(|&pending| pending > 0);
     facts.extend(flushes.map(|pending| format!("prefix flushes pending: {pending}")));
@@ -130,6 +130,7 @@ pub fn prefixes(server: &Server) -> Panel {
         };
         let mut panel = Panel::table(columns, rows.into_iter(), "The cache is empty.");
         panel.note.get_or_insert(match prefixes.sampled_keys {
+            1 => "Counted from one key.".into(),
             keys if prefixes.is_complete => format!("Counted from all {keys} keys."),
             keys => format!("Estimated from a sample of {keys} keys."),
         });
@@ -137,12 +138,16 @@ pub fn prefixes(server: &Server) -> Panel {
     })
 }
 
+const NO_EVICTIONS: &str = "Nothing has been evicted so far.";
+
 pub fn sizing(server: &Server) -> Panel {
     let summary = server.summary.as_ref();
     let mut panel = Panel::new("Would more memory help?", &server.sizing, |sizing| {
         let answer = Some(sizing.advice.clone());
         if sizing.is_too_early {
-            return Panel { answer, ..Panel::default() };
+            let has_evicted = summary.and_then(|summary| summary.evictions) != Some(0);
+            let note = (!has_evicted).then(|| NO_EVICTIONS.into());
+            return Panel { answer, note, ..Panel::default() };
         }
         let worst = sizing.curve.iter().map(|point| point.miss_ratio).fold(0.0, f64::max);
         let rows =
@@ -169,7 +174,7 @@ pub fn sizing(server: &Server) -> Panel {
                 0 if refused > 0 => {
                     format!("Yes: {} writes were refused for lack of memory.", count(refused))
                 }
-                0 => "Nothing has been evicted so far.".into(),
+                0 => NO_EVICTIONS.into(),
                 _ => format!("Perhaps: {} items have been evicted.", count(evictions)),
             });
     }

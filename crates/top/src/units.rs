@@ -24,6 +24,10 @@ pub fn count(value: u64) -> String {
     rate(value as f64)
 }
 
+pub fn counted(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
 pub fn bytes(value: u64) -> String {
     scaled(value as f64, 1024.0, [" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"])
 }

@@ -32,7 +32,7 @@ impl Largest {
 
     pub fn write(&self, out: &mut StatsWriter<'_>) {
         for (rank, one) in (1..).zip(&self.0) {
-            out.stat(format_args!("{rank}:key"), dump::escaped(&one.key));
+            out.stat(format_args!("{rank}:key"), dump::lightly_escaped(&one.key));
             out.stat(format_args!("{rank}:value_bytes"), one.value_bytes);
             out.stat(format_args!("{rank}:idle_seconds"), one.idle_seconds);
         }

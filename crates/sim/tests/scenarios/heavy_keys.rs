@@ -30,6 +30,20 @@ fn a_large_value_that_is_seldom_read_leads_by_bytes() {
 }
 
 #[test]
+fn it_is_found_even_if_it_is_read_less_than_once_a_second() {
+    let mut cache = Cache::new(2, 64 * MIB, true);
+    cache.ask(&(set("large", 600_000, 0) + &set("small", 50, 0)));
+    for second in 0..30 {
+        cache.ask(&("get small\r\n".repeat(600) + ["get large\r\n", "", ""][second % 3]));
+        cache.wait(Duration::from_secs(1));
+    }
+    assert!(cache.ask("stats hotkeys bytes\r\n").starts_with("STAT 1:key large\r\n"));
+    assert!((180_000..250_000).contains(&cache.stat("hotkeys bytes", "1:bytes_per_second")));
+    cache.wait(Duration::from_secs(12));
+    assert_eq!(cache.ask("stats hotkeys bytes\r\n"), "END\r\n");
+}
+
+#[test]
 fn the_largest_items_are_listed_in_order_wherever_their_values_are() {
     for flash in [None, Some(tessera_sim::flash(512, 128 << 10, 8 * MIB).churning())] {
         let mut cache = Cache::with(Options { flash, ..tessera_sim::options(3) });
@@ -42,7 +56,7 @@ fn the_largest_items_are_listed_in_order_wherever_their_values_are() {
             .ask(&(set("flushed", 70_000, 0) + &set("a\x1b[2J", 60_000, 0) + "flush_prefix f\r\n"));
         let stats = cache.ask("stats bigkeys\r\n");
         let keys = Vec::from_iter(stats.lines().filter_map(|line| line.split(":key ").nth(1)));
-        assert_eq!(keys[0], "a%1B%5B2J");
+        assert_eq!(keys[0], "a%1B[2J");
         assert_eq!(keys[1..], Vec::from_iter((20..=50).rev().map(|number| format!("big{number}"))));
         assert_eq!(cache.stat("bigkeys", "32:value_bytes"), 20_000);
     }

@@ -193,8 +193,10 @@ fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> Str
     simulation.holds_disk = |_| false;
     let held = simulation.held_disk_operations().len();
     (0..held).for_each(|_| simulation.finish_disk(0, None));
-    // Long enough for the last prefix flushes to be swept.
-    simulation.pass(Duration::from_secs(7));
+    simulation.pass(Duration::from_millis(50));
+    // The last prefix flushes are swept after a rest.
+    simulation.now_ns += 7_000_000_000;
+    simulation.pass(Duration::from_millis(5));
     let last = simulation.connect();
     let mut ask = |request: &[u8]| {
         simulation.wire(last).send(request);

@@ -133,7 +133,8 @@ impl Model<'_> {
 
     fn set_join_or_get(&mut self) -> Step {
         let (key, verbs) = (self.key(30), ["set", "set", "set", "append", "prepend"]);
-        if self.rng.u8(..40) == 0 {
+        // Seldom, or flash would never be full enough to be compacted.
+        if self.id == 1 && self.rng.u8(..40) == 0 {
             return exactly(format!("flush_prefix {}\r\n", self.flush_prefix()), "OK\r\n");
         }
         let Some(&verb) = verbs.get(self.rng.usize(..2 * verbs.len())) else { return self.get(8) };

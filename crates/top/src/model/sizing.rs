@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Absent, Section, Stats};
-use crate::units::rough_percent;
+use crate::units::{counted, rough_percent};
 
 /// With fewer, the curve is mostly noise.
 const MIN_SAMPLED_GETS: u64 = 1000;
@@ -44,7 +44,10 @@ impl Sizing {
         let sampled_gets = stats.count("sampled_gets").unwrap_or(0);
         let is_too_early = sampled_gets < MIN_SAMPLED_GETS;
         let advice = if is_too_early {
-            format!("It is too early to tell: the server has sampled only {sampled_gets} gets.")
+            format!(
+                "It is too early to tell: the server has sampled {}.",
+                counted(sampled_gets, "get")
+            )
         } else {
             advice(curve.map(|point| point.miss_ratio))
         };

@@ -48,7 +48,7 @@ impl View {
         let mut top = Vec::new();
         let listed = usize::from(area.height / 6);
         if servers.len() > 1 && listed > 1 {
-            top = servers::list(servers, self.server, listed, now);
+            top = servers::list(servers, self.server, (area.width.into(), listed), now);
         }
         top.extend(servers::heading(server, area.width.into(), now));
         let [header, body, footer] = Layout::vertical([

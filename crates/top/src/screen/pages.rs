@@ -77,6 +77,7 @@ fn flash(server: &Server) -> Option<Tile> {
 
 fn overview(frame: &mut Frame<'_>, area: Rect, server: &Server) {
     const ROW_HEIGHT: u16 = 8;
+    const MIN_ROW_HEIGHT: u16 = 6;
     let is_wide = area.width >= WIDE;
     let [top, rest] = Layout::vertical([
         Constraint::Length(if is_wide { (area.height / 5).clamp(4, 9) } else { 4 }),
@@ -103,7 +104,9 @@ fn overview(frame: &mut Frame<'_>, area: Rect, server: &Server) {
     tiles.extend(others.filter(|(panel, _)| !panel.rows.is_empty()));
 
     let rows = tiles.chunks(if is_wide { 2 } else { 1 });
-    let rows = Vec::from_iter(rows.take((rest.height / ROW_HEIGHT).max(1).into()));
+    // In a window of 80 by 24, the third question is worth shorter rows.
+    let count = (rest.height / ROW_HEIGHT).max((rest.height / MIN_ROW_HEIGHT).clamp(1, 2));
+    let rows = Vec::from_iter(rows.take(count.into()));
     let weights = rows.iter().enumerate().map(|(index, tiles)| {
         let is_empty = tiles.iter().all(|(panel, _)| panel.rows.is_empty());
         match index {

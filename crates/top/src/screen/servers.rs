@@ -31,12 +31,20 @@ pub fn heading(server: &Server, width: usize, now: Instant) -> Vec<Line<'static>
 }
 
 /// A heading and up to `rows` servers, among them the chosen one.
-pub fn list(servers: &[&Server], chosen: usize, rows: usize, now: Instant) -> Vec<Line<'static>> {
+pub fn list(
+    servers: &[&Server],
+    chosen: usize,
+    (line_width, rows): (usize, usize),
+    now: Instant,
+) -> Vec<Line<'static>> {
     let title = format!("server {} of {}", chosen + 1, servers.len());
     let names = servers.iter().map(|server| server.name.chars().count());
     let width = names.fold(title.len(), usize::max).min(MAX_NAME);
-    let figures =
-        |cells: &[&str]| String::from_iter(cells.iter().map(|cell| format!("{cell:>COLUMN$}")));
+    // A figure that is cut short would read as another.
+    let fitting = line_width.saturating_sub(3 + width) / COLUMN;
+    let figures = |cells: &[&str]| {
+        String::from_iter(cells.iter().take(fitting).map(|cell| format!("{cell:>COLUMN$}")))
+    };
     let columns = figures(panels::traffic(servers[chosen]).columns);
     let mut lines = vec![Line::styled(format!("   {title:width$}{columns}"), FAINT)];
     let first = (chosen + 1).saturating_sub(rows);

@@ -12,13 +12,16 @@ use crate::turn::Clock;
 
 const SETS: usize = 16;
 const WAYS: usize = 4;
+/// Rates are of this second and the last, or for a key with few samples, of up to so many.
+const SECONDS: usize = 16;
+const FEW_SAMPLES: u32 = 4 * SECONDS as u32;
 /// One byte in so many is looked at.
 const MEAN_GAP_BYTES: f32 = (128 << 10) as f32;
 
 #[derive(Clone, Copy)]
-pub(super) enum Direction {
-    Sent,
-    Received,
+pub(super) enum Use {
+    Read,
+    Write,
 }
 
 pub(super) struct HeavyKeys {
@@ -35,8 +38,8 @@ struct Slot {
     hash: Option<KeyHash>,
     /// In bytes.
     votes: f32,
-    /// In the last second, and in this one.
-    traffic: [Traffic; 2],
+    /// By second, from this one back.
+    traffic: [Traffic; SECONDS],
     key: ArrayVec<u8, MAX_KEY_BYTES>,
 }
 
@@ -44,7 +47,7 @@ struct Slot {
 #[derive(Clone, Copy, Default)]
 struct Traffic {
     samples: u32,
-    /// By [`Direction`].
+    /// By [`Use`].
     requests: [f32; 2],
     bytes: f32,
 }
@@ -56,6 +59,19 @@ pub(crate) struct HeavyKey {
     pub bytes_per_second: u64,
 }
 
+impl Slot {
+    /// The seconds that its rates are of.
+    fn window(&self) -> &[Traffic] {
+        let first_sample = self.traffic.iter().rposition(|one| one.samples > 0);
+        let oldest = first_sample.filter(|_| samples(&self.traffic) <= FEW_SAMPLES);
+        &self.traffic[..=oldest.unwrap_or(0).max(1)]
+    }
+}
+
+fn samples(traffic: &[Traffic]) -> u32 {
+    traffic.iter().map(|one| one.samples).sum()
+}
+
 impl HeavyKeys {
     pub fn new(hasher: Hasher, options: &Options) -> Self {
         let countdown = if options.hot_keys { 0 } else { i64::MAX };
@@ -64,30 +80,34 @@ impl HeavyKeys {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, key: &[u8], value_bytes: usize, direction: Direction) {
+    pub fn add(&mut self, key: &[u8], value_bytes: usize, kind: Use) {
         self.countdown -= value_bytes as i64;
         if self.countdown < 0 {
-            self.record(key, value_bytes as f32, direction);
+            self.record(key, value_bytes as f32, kind);
         }
     }
 
     /// Call once a second.
     pub fn age(&mut self) {
         for slot in &mut self.slots {
-            slot.traffic = [slot.traffic[1], Traffic::default()];
-            slot.votes = slot.votes.min(slot.traffic[0].bytes) / 2.0;
+            slot.traffic.rotate_right(1);
+            slot.traffic[0] = Traffic::default();
+            slot.votes = slot.votes.min(slot.window().iter().map(|one| one.bytes).sum()) * 0.75;
         }
     }
 
-    /// Those with several samples in this second and the last.
+    /// Those with several samples.
     pub fn list(&self, clock: &Clock) -> Vec<HeavyKey> {
-        let seconds = 1.0 + clock.microseconds() as f32 / 1e6;
-        let describe = |Slot { traffic: [last, this], key, .. }: &Slot| {
-            let rate = |of: fn(&Traffic) -> f32| ((of(last) + of(this)) / seconds).round() as u64;
-            (last.samples + this.samples > 2).then(|| HeavyKey {
-                key: key[..].into(),
-                reads_per_second: rate(|one| one.requests[Direction::Sent as usize]),
-                writes_per_second: rate(|one| one.requests[Direction::Received as usize]),
+        let describe = |slot: &Slot| {
+            let window = slot.window();
+            let seconds = (window.len() - 1) as f32 + clock.microseconds() as f32 / 1e6;
+            let rate = |of: fn(&Traffic) -> f32| {
+                (window.iter().map(of).sum::<f32>() / seconds).round() as u64
+            };
+            (samples(window) > 2).then(|| HeavyKey {
+                key: slot.key[..].into(),
+                reads_per_second: rate(|one| one.requests[Use::Read as usize]),
+                writes_per_second: rate(|one| one.requests[Use::Write as usize]),
                 bytes_per_second: rate(|one| one.bytes),
             })
         };
@@ -95,7 +115,7 @@ impl HeavyKeys {
     }
 
     #[cold]
-    fn record(&mut self, key: &[u8], value_bytes: f32, direction: Direction) {
+    fn record(&mut self, key: &[u8], value_bytes: f32, kind: Use) {
         // With exponential gaps, a value's chance to be sampled depends on its size alone.
         self.countdown = (-(1.0 - self.rng.f32()).ln() * MEAN_GAP_BYTES) as i64;
         let requests = -(-value_bytes / MEAN_GAP_BYTES).exp_m1().recip();
@@ -112,12 +132,12 @@ impl HeavyKeys {
             set[way] = Slot { hash: Some(hash), key, ..Slot::default() };
             Some(way)
         });
-        if let Some(Slot { votes: all_votes, traffic: [_, this], .. }) =
+        if let Some(Slot { votes: all_votes, traffic: [this, ..], .. }) =
             way.map(|way| &mut set[way])
         {
             *all_votes += votes;
             (this.samples, this.bytes) = (this.samples + 1, this.bytes + bytes);
-            this.requests[direction as usize] += requests;
+            this.requests[kind as usize] += requests;
         }
     }
 }

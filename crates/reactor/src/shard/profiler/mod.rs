@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tessera_store::{Access, Expiry, Item, ItemShape, Key, NewItem, Now, Pool};
 
 pub(crate) use self::heavy_keys::HeavyKey;
-use self::heavy_keys::{Direction, HeavyKeys};
+use self::heavy_keys::{HeavyKeys, Use};
 pub(crate) use self::namespaces::NamespaceFigures;
 use self::namespaces::{NamespaceReads, Outcome};
 use super::counters::CacheCounters;
@@ -93,7 +93,12 @@ impl Profiler {
             self.namespaces.count(key.bytes, Outcome::Hit);
         }
         if sends_value {
-            self.heavy_keys.add(key.bytes, value_bytes, Direction::Sent);
+            // A read that touches its item is a write to the router's sample too.
+            self.heavy_keys.add(
+                key.bytes,
+                value_bytes,
+                if is_get { Use::Read } else { Use::Write },
+            );
         }
         self.simulate(key, now, || Access::Hit { item: shape(key, value_bytes, expiry), is_get });
     }
@@ -102,7 +107,7 @@ impl Profiler {
     #[inline(always)]
     pub fn replica_hit(&mut self, key: &[u8], sent_bytes: usize) {
         self.namespaces.count(key, Outcome::Hit);
-        self.heavy_keys.add(key, sent_bytes, Direction::Sent);
+        self.heavy_keys.add(key, sent_bytes, Use::Read);
     }
 
     #[inline(always)]
@@ -114,7 +119,7 @@ impl Profiler {
     /// For a value that a client has sent, whether it is stored or not.
     #[inline(always)]
     pub fn receive(&mut self, key: &[u8], value_bytes: usize) {
-        self.heavy_keys.add(key, value_bytes, Direction::Received);
+        self.heavy_keys.add(key, value_bytes, Use::Write);
     }
 
     #[inline(always)]
