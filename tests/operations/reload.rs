@@ -106,6 +106,7 @@ fn a_bad_file_changes_nothing() {
             "namespace = [{ prefix = 'a', reserve = 20 }, { prefix = 'b', reserve = 13 }]",
             "\"b\" brings the reserves to 33 MiB",
         ),
+        ("[[namespace]]\nprefix = 'a: '", "namespace.prefix cannot be \"a: \""),
         ("[[namespace]]\nreserve = 1", "each [[namespace]] needs namespace.prefix"),
         ("[[namespace]]\nprefix = ''", "namespace.prefix cannot be \"\""),
         ("[[listener]]\naddress = 'mtls:127.0.0.1:1'", "add -Z"),

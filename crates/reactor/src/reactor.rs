@@ -127,7 +127,7 @@ impl Reactor {
             let Self { turn, frontend, shard, balance, idler, .. } = self;
             balance.end_window(frontend.mover(), shard, idler, turn);
         }
-        self.shard.begin_turn();
+        self.shard.begin_turn(&self.turn);
         self.frontend.begin_turn();
     }
 

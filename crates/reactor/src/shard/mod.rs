@@ -105,9 +105,9 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub fn begin_turn(&mut self) {
+    pub fn begin_turn(&mut self, turn: &Turn) {
         self.reclaimer.begin_turn();
-        self.prefix_flusher.begin_turn();
+        self.prefix_flusher.begin_turn(turn);
     }
 
     pub fn begin_second(&mut self, turn: &Turn) {
@@ -152,7 +152,9 @@ impl Shard {
     #[inline]
     pub fn run_maintenance(&mut self, turn: &mut Turn) {
         if self.needs_maintenance {
-            let Self { cache, reclaimer, installer, .. } = self;
+            let Self { cache, reclaimer, installer, prefix_flusher, .. } = self;
+            (0..prefix_flusher.extra_steps(&cache.shared.pool, turn))
+                .all(|_| cache.run_maintenance(turn));
             let has_more = installer.advance(cache, reclaimer, turn) | cache.run_maintenance(turn);
             self.needs_maintenance = reclaimer.shrink(cache, turn) || has_more;
             self.cache.executor.has_written = true;

@@ -24,6 +24,8 @@ pub(super) struct PartitionTable {
     /// In the shared modes, a reactor waits for a lock.
     waits_for_locks: bool,
     flush_epoch: u32,
+    /// Among the owned partitions: where [`Self::any`] last stopped.
+    last_place: usize,
     /// Owners that want a partition back which this reactor has let go of.
     pub owners_to_wake: Vec<ReactorId>,
     /// Jobs that were done on partitions of other owners, until the shard counts them.
@@ -73,6 +75,7 @@ impl PartitionTable {
             ownership: Ownership::new(&shared.options, id),
             waits_for_locks: shared.options.shares_partitions(),
             flush_epoch: 0,
+            last_place: 0,
             owners_to_wake: Vec::new(),
             borrowed_jobs: 0,
             locked_jobs: None,
@@ -163,10 +166,14 @@ impl PartitionTable {
         outcome.map(|(outcome, _)| outcome)
     }
 
-    /// Goes through the owned partitions that are not borrowed, until `work` gives true.
+    /// Goes round the owned partitions that are not borrowed, until `work` gives true. The next
+    /// call goes on from there, so that one with endless work does not starve the others.
     pub fn any(&mut self, now: Now, mut work: impl FnMut(&mut Partition) -> bool) -> bool {
-        (0..self.ownership.ours().len())
-            .any(|place| self.with(self.ownership.ours()[place], now, &mut work) == Some(true))
+        let count = self.ownership.ours().len();
+        (0..count).any(|_| {
+            self.last_place = (self.last_place + 1) % count;
+            self.with(self.ownership.ours()[self.last_place], now, &mut work) == Some(true)
+        })
     }
 
     /// Goes through the owned partitions that are not borrowed.

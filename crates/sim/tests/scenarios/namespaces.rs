@@ -166,7 +166,7 @@ fn what_exceeds_a_reserve_is_evicted_and_so_is_the_rest_once_it_is_gone() {
     reload(&mut cache, &[("session:", 5 * MIB)]);
     assert!(cache.ask("cache_memlimit 9\r\n").starts_with("MEMLIMIT_ADJUST_FAILED"));
     reload(&mut cache, &[("session:", 0)]);
-    write(&mut cache, "later", 4 * MEMORY, 1000);
+    write(&mut cache, "later", 8 * MEMORY, 1000);
     assert_eq!(cache.stat("namespaces", "1:items"), 0);
 }
 

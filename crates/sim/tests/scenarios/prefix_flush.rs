@@ -72,7 +72,7 @@ fn its_memory_is_used_before_anything_is_evicted_or_refused() {
         cache.fill("kept", 6000, 1000, 0);
         cache.fill("round0:", 6000, 1000, 0);
         // They come faster than passes begin by themselves.
-        for round in 1..4 {
+        for round in 1..10 {
             let sets = (0..6000).map(|number| set(&format!("round{round}:{number}"), 1000, 0));
             let flush = format!("flush_prefix round{}\r\n", round - 1);
             let replies = cache.ask(&(flush + &sets.collect::<String>()))
@@ -94,6 +94,23 @@ fn a_thousand_a_second_never_wait() {
     }
     assert!(cache.stat("", "prefix_flushes_pending") < 2500);
     assert_eq!(cache.hits("user:", 40_000), 20_000);
+}
+
+#[test]
+fn a_saturated_reactor_with_long_turns_keeps_up_too() {
+    let mut cache = Cache::with(Options { memory_bytes: 128 * MIB, ..tessera_sim::options(1) });
+    cache.fill("k", 100_000, 1000, 0);
+    let readers = [(); 4].map(|()| cache.simulation.connect());
+    // At one block a turn, a sweep would take over a minute.
+    for turn in 0..2500 {
+        let flushes = (0..10).map(|number| format!("flush_prefix {turn}:{number}\r\n"));
+        cache.simulation.wire(cache.wire).send(String::from_iter(flushes).as_bytes());
+        readers.iter().for_each(|&one| cache.simulation.wire(one).send(&b"mg k\r\n".repeat(100)));
+        cache.simulation.turn(0, |bytes| bytes);
+        cache.simulation.now_ns += 10_000_000;
+    }
+    let answered = cache.simulation.wire(cache.wire).replies.len() / "OK\r\n".len();
+    assert!(answered >= 24_980, "only {answered} of 25,000 were answered in time");
 }
 
 #[test]

@@ -194,9 +194,11 @@ fn play(rng: &mut Rng, memory_bytes: usize, flash: Flash, roles: &[Role]) -> Str
     let held = simulation.held_disk_operations().len();
     (0..held).for_each(|_| simulation.finish_disk(0, None));
     simulation.pass(Duration::from_millis(50));
-    // The last prefix flushes are swept after a rest.
-    simulation.now_ns += 7_000_000_000;
-    simulation.pass(Duration::from_millis(5));
+    // A sweep that eviction began ends in the next second, and the last one comes after a rest.
+    for _ in 0..2 {
+        simulation.now_ns += 7_000_000_000;
+        simulation.pass(Duration::from_millis(5));
+    }
     let last = simulation.connect();
     let mut ask = |request: &[u8]| {
         simulation.wire(last).send(request);

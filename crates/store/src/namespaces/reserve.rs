@@ -82,7 +82,9 @@ impl Partition {
             return self.reserved.reported_bytes > 0;
         };
         let is_counting = self.census.as_ref().is_some_and(|one| one.namespaces.is_counting());
-        let is_due = self.reserved.outdated_blocks > 0 || self.pool.is_overdue_in_main(tick, now);
+        let is_due = self.reserved.outdated_blocks > 0
+            || self.pool.reserve_bytes() == 0
+            || self.pool.is_overdue_in_main(tick, now);
         (is_due && !is_counting && self.pool.used_blocks() < self.pool.capacity_blocks())
             || self.reserved.reported_bytes != self.log.queue_bytes(Queue::Reserved)
     }
@@ -92,7 +94,6 @@ impl Partition {
         self.report_reserved();
         let oldest = self.log.oldest(Queue::Reserved);
         let Some(block) = oldest.filter(|_| self.is_reserved_review_due(now)) else { return 0 };
-        self.reserved.outdated_blocks = self.reserved.outdated_blocks.saturating_sub(1);
         let (mut records, mut hashes, mut gained_bytes) = (ArrayVec::new(), ArrayVec::new(), 0);
         self.log.close(block);
         if self.log.holds(block) {
@@ -108,9 +109,10 @@ impl Partition {
             let is_reserved = self.is_reserved(head.header, self.namespace_of(head));
             let queue = if is_reserved { Queue::Reserved } else { Queue::Main };
             if self.relocate(address, hash, queue, head.header.hits(), now).is_err() {
-                break;
+                return gained_bytes;
             }
         }
+        self.reserved.outdated_blocks = self.reserved.outdated_blocks.saturating_sub(1);
         self.report_reserved();
         gained_bytes
     }

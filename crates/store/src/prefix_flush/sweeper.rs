@@ -16,11 +16,13 @@ use crate::record::Head;
 
 /// Passes rest so that each reactor reads no more records than this, in about 5% of its time.
 const RECORDS_PER_SECOND: usize = 2_000_000;
-/// Writes that need memory may begin a pass so many rests early.
+/// Writes that need memory may begin so many passes early that then free little.
 const EARLY_PASSES: u32 = 4;
 /// After this many blocks in a row without a flushed item, eviction stops waiting for the pass.
 const MAX_BARREN_BLOCKS: u32 = 16;
 
+/// A pass that frees this fraction of what it goes through has paid for itself.
+const FRUITFUL_DIVISOR: usize = 16;
 const FREE_BLOCKS_PER_STEP: usize = 256;
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ struct Pass {
     /// From one block to the next.
     stride: u64,
     barren_blocks: u32,
+    gained_bytes: usize,
 }
 
 impl FlushSweeper {
@@ -78,7 +81,7 @@ impl Pass {
             blocks == 0 || pairs.last() == Some((1, 0))
         };
         let stride = (blocks * 618 / 1000..).find(is_coprime).expect("one above their number is");
-        Self { through, steps: 0..blocks, stride, barren_blocks: 0 }
+        Self { through, steps: 0..blocks, stride, barren_blocks: 0, gained_bytes: 0 }
     }
 }
 
@@ -155,7 +158,15 @@ impl Partition {
         let pass = self.sweeper.pending.as_mut().and_then(|pending| pending.pass.as_mut());
         let pass = pass.expect("sweeping a block leaves it alone");
         pass.barren_blocks = if gained_bytes > 0 { 0 } else { pass.barren_blocks + 1 };
+        pass.gained_bytes += gained_bytes;
         if pass.steps.is_empty() {
+            let least_bytes = match self.pool.evictions_allowed() {
+                true => count as usize * self.pool.block_bytes() / FRUITFUL_DIVISOR,
+                false => 0,
+            };
+            let owed_until =
+                if pass.gained_bytes > least_bytes { 0 } else { self.sweeper.rested_at };
+            self.sweeper.rested_at = owed_until.max(now.unix_seconds + rest_seconds);
             self.finish_pass(through);
         }
         gained_bytes

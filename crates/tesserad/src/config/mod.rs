@@ -311,7 +311,8 @@ impl Config {
         let is_in_file = matches!(self.origins.get(key.name), Some(Origin::File { .. }));
         let files_value = is_in_file.then(|| (key.show)(self));
         // Charts pass "-m 8192" as one argument, which leaves a space before the value.
-        (key.set)(self, text.trim()).ok_or_else(|| {
+        let trimmed = if name == NAMESPACE_PREFIX { text } else { text.trim() };
+        (key.set)(self, trimmed).ok_or_else(|| {
             origin.failure(format_args!("{name} cannot be {text:?}; allowed: {}", key.allowed))
         })?;
         // A flag adds a namespace, and leaves those of the file as they are.
