@@ -70,7 +70,7 @@ fn every_command_works_on_values_that_are_forced_to_flash() {
 #[test]
 fn nothing_is_lost_while_flash_has_room() {
     let seen = ["get_extstore", "flash_write_waits", "extstore_compact_rescues"];
-    run(SEEDS / 5, 1 << 20, Flash::Sound(36), &[Role::Spilled; 7], &seen);
+    run(SEEDS / 5, 1 << 20, Flash::Sound(32), &[Role::Spilled; 7], &seen);
 }
 
 #[test]
