@@ -25,6 +25,8 @@ const STEPS_PER_FLUSH: u32 = 70;
 const STEPS_PER_RELOAD: u32 = 20;
 /// The peak of the last third, against that of the first.
 const MAX_GROWTH: f64 = 1.1;
+/// Values leave memory at once, so its peak swings by a quarter with what happens to be in transit.
+const MAX_GROWTH_WITH_FLASH: f64 = 1.4;
 
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
@@ -107,7 +109,8 @@ fn soak(driver: &str, has_flash: bool, length: Duration) {
         |third: &[f64]| third.iter().fold(0.0, |peak, &bytes| bytes.max(peak)) / f64::from(1 << 20);
     let peaks = Vec::from_iter(samples.chunks(samples.len().div_ceil(3)).map(peak));
     println!("Peak MiB in each third: {peaks:.1?}. Descriptors before and after: {descriptors}");
-    assert!(peaks[2] <= MAX_GROWTH * peaks[0], "memory has grown");
+    let max_growth = if has_flash { MAX_GROWTH_WITH_FLASH } else { MAX_GROWTH };
+    assert!(peaks[2] <= max_growth * peaks[0], "memory has grown");
     assert!(server.stop(Signal::SIGTERM).success());
     println!("PASSED: {length:?} with {driver}");
 }
