@@ -16,7 +16,7 @@ const ITEM_OVERHEAD_BYTES: u32 = FIXED_BYTES as u32 + 8;
 /// The sample has room for one key for every so many bytes of the limit, within the bounds below.
 const LIMIT_BYTES_PER_KEY: usize = 2 << 10;
 const MIN_KEYS: usize = 8 << 10;
-const MAX_KEYS: usize = 24 << 10;
+const MAX_KEYS: usize = 12 << 10;
 /// One key in 16. Simulating more of small items would cost over 1% of their instructions.
 const MAX_THRESHOLD: u32 = u32::MAX / 16;
 /// Items of this size are all simulated, and smaller ones in proportion.
