@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 
 use crate::client::Target;
 use crate::poll::{Plan, Watched};
@@ -17,10 +17,11 @@ use crate::terminal::FullScreen;
 const REDRAW: Duration = Duration::from_millis(250);
 
 pub fn run(targets: &[Target], plan: Plan) -> io::Result<()> {
-    let must_stop = Arc::new(AtomicBool::new(false));
+    let [must_quit, must_suspend] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&must_stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&must_quit))?;
     }
+    signal_hook::flag::register(SIGTSTP, Arc::clone(&must_suspend))?;
     let mut screen = FullScreen::enter()?;
     let plan = Arc::new(plan);
     let watched = Vec::from_iter(targets.iter().map(|target| Watched::start(target, &plan)));
@@ -30,7 +31,10 @@ pub fn run(targets: &[Target], plan: Plan) -> io::Result<()> {
     thread::spawn(move || while sender.send(event::read()).is_ok() {});
 
     let mut view = View::default();
-    while !must_stop.load(Relaxed) {
+    while !must_quit.load(Relaxed) {
+        if must_suspend.swap(false, Relaxed) {
+            screen.suspend()?;
+        }
         screen.draw(|frame| {
             // The locks are released before anything is written to a terminal that may be slow.
             let guards = Vec::from_iter(watched.iter().map(|watched| watched.lock()));
@@ -43,6 +47,7 @@ pub fn run(targets: &[Target], plan: Plan) -> io::Result<()> {
         };
         match key.map(|key| (key.code, key.modifiers)) {
             Some((KeyCode::Char('q'), _) | (KeyCode::Char('c'), KeyModifiers::CONTROL)) => break,
+            Some((KeyCode::Char('z'), KeyModifiers::CONTROL)) => screen.suspend()?,
             Some((code, _)) => view.press(code, watched.len()),
             None => {}
         }

@@ -9,6 +9,8 @@ use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScr
 use ratatui::crossterm::{cursor, execute};
 use ratatui::layout::Rect;
 use ratatui::{Frame, Terminal, TerminalOptions, Viewport};
+use signal_hook::consts::SIGTSTP;
+use signal_hook::low_level::emulate_default_handler;
 
 /// ratatui allocates for every cell, and a terminal may claim 65,535 by 65,535. A failed allocation
 /// aborts without the panic hook, which would leave the terminal raw.
@@ -30,9 +32,17 @@ impl FullScreen {
         let options = TerminalOptions { viewport: Viewport::Fixed(Rect::ZERO) };
         let backend = CrosstermBackend::new(io::stdout());
         let screen = Self(ManuallyDrop::new(Terminal::with_options(backend, options)?));
-        terminal::enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;
+        take_over()?;
         Ok(screen)
+    }
+
+    /// Stops the process until the shell continues it, and lends the shell the terminal meanwhile.
+    pub fn suspend(&mut self) -> io::Result<()> {
+        restore();
+        emulate_default_handler(SIGTSTP)?;
+        take_over()?;
+        // So that the next frame is drawn in full.
+        self.0.resize(Rect::ZERO)
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
@@ -48,6 +58,11 @@ impl Drop for FullScreen {
     fn drop(&mut self) {
         restore();
     }
+}
+
+fn take_over() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    execute!(io::stdout(), EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))
 }
 
 /// If this fails the terminal has gone, and there is nobody to tell.

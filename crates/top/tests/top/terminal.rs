@@ -12,6 +12,7 @@ use std::{env, thread};
 use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::termios::{LocalFlags, tcgetattr};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tessera_top::terminal::FullScreen;
 
@@ -69,6 +70,17 @@ impl Session {
         assert!(has_come, "no {words:?} in {}", self.output.lock().unwrap().escape_ascii());
     }
 
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    fn press_or_signal(&mut self, way: Result<&str, Signal>) {
+        match way {
+            Ok(key) => self.keyboard.write_all(key.as_bytes()).unwrap(),
+            Err(signal) => kill(self.pid(), signal).unwrap(),
+        }
+    }
+
     fn is_raw(&self) -> bool {
         !tcgetattr(&self.terminal)
             .unwrap()
@@ -97,12 +109,26 @@ fn every_way_out_restores_the_terminal() {
         let mut session = Session::start(Command::new(PROGRAM).arg(&address));
         session.expect(&address);
         assert!(session.is_raw());
-        match way {
-            Ok(key) => session.keyboard.write_all(key.as_bytes()).unwrap(),
-            Err(signal) => kill(Pid::from_raw(session.child.id() as i32), signal).unwrap(),
-        }
+        session.press_or_signal(way);
         session.expect(LEAVE_AND_SHOW_CURSOR);
         assert_eq!((session.exit_code(), session.is_raw()), (Some(0), false), "{way:?}");
+    }
+}
+
+#[test]
+fn the_shell_has_the_terminal_while_it_is_suspended() {
+    let address = plain(tessera);
+    let mut session = Session::start(Command::new(PROGRAM).arg(&address));
+    session.expect(&address);
+    for way in [Ok("\x1a"), Err(Signal::SIGTSTP)] {
+        session.press_or_signal(way);
+        session.expect(LEAVE_AND_SHOW_CURSOR);
+        let status = waitpid(session.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
+        assert!(matches!(status, WaitStatus::Stopped(..)) && !session.is_raw(), "{way:?}");
+        kill(session.pid(), Signal::SIGCONT).unwrap();
+        // It has not changed, so only a whole frame has it.
+        session.expect(&address);
+        assert!(session.is_raw());
     }
 }
 
