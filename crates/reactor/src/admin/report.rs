@@ -56,22 +56,21 @@ impl<'a> Report<'a> {
     }
 
     pub fn write(&self, group: StatsGroup, style: Style, out: &mut Vec<u8>) {
-        if group == StatsGroup::Reset {
-            return Reply::Reset.write(out, style);
-        }
         let mut writer = StatsWriter::new(out, style);
-        let out = &mut writer;
         match group {
-            StatsGroup::General | StatsGroup::Reset => self.general(out),
-            StatsGroup::Settings => self.settings(out),
-            StatsGroup::Items => self.items(out),
-            StatsGroup::Slabs => self.slabs(out),
-            StatsGroup::Prefixes => self.prefixes(out),
-            StatsGroup::Reactors => self.reactors(out),
-            StatsGroup::HotKeys(ranking) => self.hot_keys.write(ranking, out),
-            StatsGroup::Namespaces => namespaces::write(&self.shared.pool, self.snapshots, out),
-            StatsGroup::Sizing => self.sizing(out),
-            StatsGroup::Flash => self.segments(out),
+            StatsGroup::Reset => return Reply::Reset.write(out, style),
+            StatsGroup::General => self.general(&mut writer),
+            StatsGroup::Settings => self.settings(&mut writer),
+            StatsGroup::Items => self.items(&mut writer),
+            StatsGroup::Slabs => self.slabs(&mut writer),
+            StatsGroup::Prefixes => self.prefixes(&mut writer),
+            StatsGroup::Reactors => self.reactors(&mut writer),
+            StatsGroup::HotKeys(ranking) => self.hot_keys.write(ranking, &mut writer),
+            StatsGroup::Namespaces => {
+                namespaces::write(&self.shared.pool, self.snapshots, &mut writer);
+            }
+            StatsGroup::Sizing => self.sizing(&mut writer),
+            StatsGroup::Flash => self.segments(&mut writer),
         }
         writer.finish();
     }

@@ -131,14 +131,8 @@ impl StatsCollector {
             self.shared.pool.flash().inspect(|flash| flash.reset_counters());
             self.shared.process.reset_stats();
         }
-        self.post_to_all(|asker| StatsMessage::SendSnapshot { asker, request }, scope);
-    }
-
-    fn post_to_all(&self, message: impl Fn(ReactorId) -> StatsMessage, scope: &mut Scope<'_>) {
         let asker = scope.turn.id();
-        for reactor in scope.turn.peers().chain([asker]) {
-            scope.turn.post(&self.mailboxes, reactor, message(asker));
-        }
+        scope.turn.post_to_all(&self.mailboxes, || StatsMessage::SendSnapshot { asker, request });
     }
 
     fn add(&mut self, snapshot: Snapshot, scope: &mut Scope<'_>) {
@@ -150,7 +144,9 @@ impl StatsCollector {
         let keys = self.hot_keys.keys();
         if !keys.is_empty() {
             self.awaited_sizes = self.shared.options.reactors();
-            self.post_to_all(|asker| StatsMessage::SendSizes { asker, keys: keys.clone() }, scope);
+            let asker = scope.turn.id();
+            let message = || StatsMessage::SendSizes { asker, keys: keys.clone() };
+            scope.turn.post_to_all(&self.mailboxes, message);
         }
         self.finish_round_if_complete(scope);
     }

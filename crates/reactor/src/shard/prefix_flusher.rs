@@ -58,8 +58,7 @@ impl PrefixFlusher {
         let pending = pool.flush_prefix(prefix).inspect_err(|_| self.is_waiting = true)?;
         // In a steady stream of flushes, the owners' look once a second will do.
         if pending == 1 || pending.is_multiple_of(MAX_PENDING_FLUSHES / 4) {
-            let us = turn.id();
-            turn.peers().chain([us]).for_each(|owner| turn.post(&self.mailboxes, owner, ()));
+            turn.post_to_all(&self.mailboxes, || ());
         }
         Ok(())
     }

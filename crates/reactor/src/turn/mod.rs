@@ -103,13 +103,6 @@ impl Turn {
         self.id
     }
 
-    /// Every other reactor.
-    #[inline]
-    pub fn peers(&self) -> impl Iterator<Item = ReactorId> + use<> {
-        let id = self.id;
-        (0..self.reactors).map(ReactorId).filter(move |&peer| peer != id)
-    }
-
     #[inline(always)]
     pub fn activity(&self) -> Activity {
         self.activity
@@ -139,6 +132,11 @@ impl Turn {
     pub fn post<M>(&mut self, mailboxes: &Mailboxes<M>, to: ReactorId, message: M) {
         mailboxes.deliver(to, message);
         self.posted_to.extend((to != self.id).then_some(to));
+    }
+
+    /// This reactor gets one too.
+    pub fn post_to_all<M>(&mut self, mailboxes: &Mailboxes<M>, message: impl Fn() -> M) {
+        (0..self.reactors).for_each(|to| self.post(mailboxes, ReactorId(to), message()));
     }
 
     /// Makes a reactor take another turn.
