@@ -53,7 +53,7 @@ impl LendingReview {
         shard: &mut Shard,
         turn: &Turn,
     ) {
-        if !self.is_allowed || self.churn.is_some() {
+        if self.churn.is_some() {
             return;
         }
         let counts = turn.counters - std::mem::replace(&mut self.counters, turn.counters);
@@ -64,6 +64,6 @@ impl LendingReview {
             batch_size: ratio(counts.received(), counts[Counter::BusyTurns] * u64::from(owners)),
             served_share: ratio(counts[Counter::Served], counts[Counter::Executed]),
         };
-        shard.set_lending(self.policy.decide(shard.lends(), load), turn);
+        shard.set_lending(self.is_allowed && self.policy.decide(shard.lends(), load), turn);
     }
 }

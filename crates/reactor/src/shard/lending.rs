@@ -5,6 +5,8 @@ use crate::turn::Turn;
 
 pub(super) struct Lending {
     lends: bool,
+    /// Some active reactor lent at the last review, this one included.
+    anybody_lends: bool,
     /// All partitions are being fetched back for a moment, although they are lent.
     is_gathering: bool,
     /// Some partitions may not be where `lends` says.
@@ -13,12 +15,20 @@ pub(super) struct Lending {
 
 impl Lending {
     pub fn new(lends: bool, cache: &mut Cache) -> Self {
-        Self { lends, is_gathering: false, is_unsettled: !lends && !cache.table.keep_all() }
+        let is_unsettled = !lends && !cache.table.keep_all();
+        Self { lends, anybody_lends: lends, is_gathering: false, is_unsettled }
     }
 
     #[inline]
     pub fn lends(&self) -> bool {
         self.lends
+    }
+
+    /// Whether it would still execute its own clients' requests for a partition that it gave away.
+    /// That would go to the idlest reactor, which lends if any does.
+    #[inline]
+    pub fn would_borrow_back(&self) -> bool {
+        self.anybody_lends
     }
 
     pub fn set(&mut self, lends: bool, cache: &mut Cache, turn: &Turn) {
@@ -27,6 +37,7 @@ impl Lending {
             self.settle(cache, turn);
             cache.shared.lenders.set(turn.id(), lends);
         }
+        self.anybody_lends = cache.shared.lenders.has_any(cache.shared.active_set.len());
     }
 
     /// Call when a partition has come from another owner.

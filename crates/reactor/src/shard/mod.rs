@@ -219,7 +219,7 @@ impl Shard {
             turn.counters[Counter::Executed] += done as u64;
             turn.counters[Counter::Served] += if is_own { 0 } else { done as u64 };
             if let Some(load) = &mut self.load {
-                let stay_here = is_own && self.lending.lends();
+                let stay_here = is_own && self.lending.would_borrow_back();
                 load.add(&requests.jobs[first..requests.done], origin, stay_here);
             }
             if !outcome.is_err_and(|cause| self.unblock_next(cause, requests, turn)) {

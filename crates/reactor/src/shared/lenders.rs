@@ -21,6 +21,11 @@ impl Lenders {
         self.by_reactor[reactor.index()].load(Relaxed)
     }
 
+    /// Among the first `reactors`.
+    pub fn has_any(&self, reactors: u16) -> bool {
+        self.by_reactor[..reactors.into()].iter().any(|lends| lends.load(Relaxed))
+    }
+
     pub fn set(&self, reactor: ReactorId, lends: bool) {
         self.by_reactor[reactor.index()].store(lends, Relaxed);
         self.changes.fetch_add(1, Release);

@@ -64,6 +64,28 @@ fn under_light_load_no_request_wakes_another_reactor_and_a_reload_changes_that()
 }
 
 #[test]
+fn a_busy_reactor_gives_away_no_partition_that_it_would_only_borrow_back() {
+    let options = Options { hot_keys: false, ..options(2) };
+    let gets = [0, 2].map(|id| format!("get {}\r\n", key_in(id, &options))).concat();
+    let mut cache = Cache::with(options);
+    let control = cache.simulation.admission().control_handle();
+    for (mode, lending, moves) in
+        [(SteeringMode::Adaptive, [0, 1], false), (SteeringMode::Eventfd, [0, 0], true)]
+    {
+        cache.simulation.wake_any(control.set_steering(mode, 0));
+        // Reactor 0 has requests waiting for a whole second, so it never sleeps.
+        cache.simulation.wire(cache.wire).send(gets.repeat(250_000).as_bytes());
+        for _ in 0..1000 {
+            cache.simulation.now_ns += 1_000_000;
+            (0..2).for_each(|reactor| cache.simulation.turn(reactor, |bytes| bytes));
+        }
+        cache.wait(MOMENT);
+        assert_eq!(cache.by_reactor("lending"), lending, "{mode:?}");
+        assert_eq!(sum(&mut cache, "partition_moves") > 0, moves, "{mode:?}");
+    }
+}
+
+#[test]
 fn a_borrower_that_loses_its_cpu_delays_only_that_partition() {
     let options = options(2);
     let [held, same_owner, other_owner] = [1, 3, 0].map(|id| key_in(id, &options));
