@@ -23,10 +23,8 @@ use crate::support::{Client, FORCED_TO_FLASH, MOVING, RESIZING, Server, eventual
 const STEP: Duration = Duration::from_millis(100);
 const STEPS_PER_FLUSH: u32 = 70;
 const STEPS_PER_RELOAD: u32 = 20;
-/// The peak of the last third, against that of the first.
+/// Of the resident memory, until the last third of the run.
 const MAX_GROWTH: f64 = 1.1;
-/// Values leave memory at once, so its peak swings by a quarter with what happens to be in transit.
-const MAX_GROWTH_WITH_FLASH: f64 = 1.4;
 
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
@@ -105,12 +103,17 @@ fn soak(driver: &str, has_flash: bool, length: Duration) {
     eventually("only our connection is left", || admin.stat("", "curr_connections") == 1);
     eventually("the descriptors are as at the start", || server.descriptors() == descriptors);
 
-    let peak =
-        |third: &[f64]| third.iter().fold(0.0, |peak, &bytes| bytes.max(peak)) / f64::from(1 << 20);
-    let peaks = Vec::from_iter(samples.chunks(samples.len().div_ceil(3)).map(peak));
-    println!("Peak MiB in each third: {peaks:.1?}. Descriptors before and after: {descriptors}");
-    let max_growth = if has_flash { MAX_GROWTH_WITH_FLASH } else { MAX_GROWTH };
-    assert!(peaks[2] <= max_growth * peaks[0], "memory has grown");
+    let by_third = |figure: fn(&[f64]) -> f64| {
+        let thirds = samples.chunks(samples.len().div_ceil(3));
+        Vec::from_iter(thirds.map(|third| figure(third) / f64::from(1 << 20)))
+    };
+    let peaks = by_third(|third| third.iter().copied().fold(0.0, f64::max));
+    let means = by_third(|third| third.iter().sum::<f64>() / third.len() as f64);
+    println!("MiB in each third: peaks {peaks:.1?}, means {means:.1?}");
+    println!("Descriptors before and after: {descriptors}");
+    // With flash, values leave memory at once, and the peak swings with what is in transit.
+    let growth = if has_flash { means[2] / means[1] } else { peaks[2] / peaks[0] };
+    assert!(growth <= MAX_GROWTH, "memory has grown");
     assert!(server.stop(Signal::SIGTERM).success());
     println!("PASSED: {length:?} with {driver}");
 }
