@@ -11,6 +11,7 @@
 pub mod cli;
 pub mod client;
 pub mod escape;
+mod job;
 pub mod live;
 pub mod model;
 mod panels;

@@ -9,8 +9,6 @@ use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScr
 use ratatui::crossterm::{cursor, execute};
 use ratatui::layout::Rect;
 use ratatui::{Frame, Terminal, TerminalOptions, Viewport};
-use signal_hook::consts::SIGTSTP;
-use signal_hook::low_level::emulate_default_handler;
 
 /// ratatui allocates for every cell, and a terminal may claim 65,535 by 65,535. A failed allocation
 /// aborts without the panic hook, which would leave the terminal raw.
@@ -36,10 +34,8 @@ impl FullScreen {
         Ok(screen)
     }
 
-    /// Stops the process until the shell continues it, and lends the shell the terminal meanwhile.
-    pub fn suspend(&mut self) -> io::Result<()> {
-        restore();
-        emulate_default_handler(SIGTSTP)?;
+    /// Takes the terminal over again after [`restore`].
+    pub fn resume(&mut self) -> io::Result<()> {
         take_over()?;
         // So that the next frame is drawn in full.
         self.0.resize(Rect::ZERO)
@@ -66,7 +62,10 @@ fn take_over() -> io::Result<()> {
 }
 
 /// If this fails the terminal has gone, and there is nobody to tell.
-fn restore() {
-    let _ = terminal::disable_raw_mode();
-    let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
+pub(crate) fn restore() {
+    // Leaving the screen twice would move the shell's cursor.
+    if terminal::is_raw_mode_enabled().is_ok_and(|is_raw| is_raw) {
+        let _ = terminal::disable_raw_mode();
+        let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
+    }
 }

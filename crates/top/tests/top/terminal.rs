@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -118,13 +119,16 @@ fn every_way_out_restores_the_terminal() {
 #[test]
 fn the_shell_has_the_terminal_while_it_is_suspended() {
     let address = plain(tessera);
-    let mut session = Session::start(Command::new(PROGRAM).arg(&address));
+    // The child would inherit it if the signal were ignored here.
+    signal_hook::flag::register(Signal::SIGTSTP as i32, Arc::default()).unwrap();
+    let mut session = Session::start(Command::new(PROGRAM).arg(&address).process_group(0));
     session.expect(&address);
     for way in [Ok("\x1a"), Err(Signal::SIGTSTP)] {
         session.press_or_signal(way);
         session.expect(LEAVE_AND_SHOW_CURSOR);
         let status = waitpid(session.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
-        assert!(matches!(status, WaitStatus::Stopped(..)) && !session.is_raw(), "{way:?}");
+        assert_eq!(status, WaitStatus::Stopped(session.pid(), Signal::SIGTSTP), "{way:?}");
+        assert!(!session.is_raw());
         kill(session.pid(), Signal::SIGCONT).unwrap();
         // It has not changed, so only a whole frame has it.
         session.expect(&address);
