@@ -24,8 +24,8 @@ impl Lending {
         self.lends
     }
 
-    /// Whether it would still execute its own clients' requests for a partition that it gave away.
-    /// That would go to the idlest reactor, which lends if any does.
+    /// A guess at whether it would still execute its own clients' requests for a partition that it
+    /// gave away. That would go to the idlest reactor, which is the likeliest to lend.
     #[inline]
     pub fn would_borrow_back(&self) -> bool {
         self.anybody_lends

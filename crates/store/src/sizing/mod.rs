@@ -90,7 +90,7 @@ impl Pool {
         self.sizing.threshold.load(Relaxed)
     }
 
-    /// It never waits.
+    /// It does not wait for the simulation's lock.
     #[inline(never)]
     pub fn record_access(&self, hash: KeyHash, access: Access, now: Now) {
         let Sizing { simulation, waiting, .. } = &self.sizing;
