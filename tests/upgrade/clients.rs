@@ -52,18 +52,19 @@ fn an_upgrade_may_come_at_any_byte_of_a_request() {
 
 #[test]
 fn a_slow_reader_holds_up_nobody_and_loses_nothing() {
-    let upgrading = Upgrading::start("");
+    let upgrading = Upgrading::start("-I 32m -m 256");
     let (mut slow, mut other, old) =
         (upgrading.server.connect(), upgrading.server.connect(), upgrading.pid());
-    let large = vec![7; 900_000];
+    // More than the sockets hold. Between two replies, the connection could leave at once.
+    let large = vec![7; 30_000_000];
     slow.set("large", &large);
-    slow.send("get large\r\n".repeat(100));
-    assert!(slow.value().unwrap() == large);
+    slow.send("get large\r\n".repeat(3));
+    slow.0.get_ref().peek(&mut [0]).unwrap();
     kill(old, Signal::SIGUSR2).unwrap();
     eventually("the successor serves", || other.stat("", "pid") != i64::from(old.as_raw()));
     eventually("it has a pid file", || upgrading.pid() != old);
     assert!(upgrading.upgrade().unwrap_err().contains("another upgrade is under way"));
-    (1..100).for_each(|_| assert!(slow.value().unwrap() == large));
+    (0..3).for_each(|_| assert!(slow.value().unwrap() == large));
     eventually("the old process exits", || has_ended(old));
     assert_eq!(slow.ask("mn"), "MN");
 }
