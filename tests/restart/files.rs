@@ -35,6 +35,21 @@ fn a_bad_file_is_named_and_set_aside() {
 }
 
 #[test]
+fn memcached_never_finds_its_metadata_beside_our_file() {
+    let cache = CacheFolder::new();
+    let beside = |extension| cache.file().with_extension(extension);
+    std::fs::write(cache.file(), [0; 4096]).unwrap();
+    std::fs::write(beside("meta"), "Tmain").unwrap();
+    let server = cache.start("");
+    assert!(!beside("meta").exists() && beside("bad1.meta").exists());
+
+    // A memcached that was still running has stopped.
+    std::fs::write(beside("meta"), "Tmain").unwrap();
+    assert!(server.stop(SIGTERM).success());
+    assert!(cache.file().exists() && !beside("meta").exists());
+}
+
+#[test]
 fn a_failed_save_is_an_error_and_leaves_no_half_file() {
     let cache = CacheFolder::new();
     let mut server = Server::spawn(tesserad_under("-f 500", &cache.flags("")));

@@ -19,6 +19,9 @@ use crate::os::files::with_suffix;
 use crate::plan::restart_file::lock_path;
 use crate::run::inherited::Locks;
 
+/// memcached keeps this beside its own file. Beside any other, it makes memcached crash.
+const MEMCACHED_METADATA: &str = ".meta";
+
 pub struct RestartFile {
     path: PathBuf,
     /// Held on a separate file, because the restart file is removed once it has been loaded.
@@ -82,6 +85,8 @@ impl RestartFile {
     pub fn set_aside(&self) -> Result<PathBuf, Failure> {
         let mut names = (1..).map(|number| with_suffix(&self.path, &format!(".bad{number}")));
         let aside = names.find(|name| name.symlink_metadata().is_err()).expect("they are endless");
+        let [from, to] = [&self.path, &aside].map(|path| with_suffix(path, MEMCACHED_METADATA));
+        _ = fs::rename(from, to);
         let renamed = fs::rename(&self.path, &aside).and_then(|()| self.sync_folder());
         renamed.map_err(Failure::system(format_args!("cannot use {self}, nor set it aside")))?;
         Ok(aside)
@@ -94,6 +99,7 @@ impl RestartFile {
             let outcome = write(&file)?;
             file.sync_data()?;
             self.check_lock()?;
+            _ = fs::remove_file(with_suffix(&self.path, MEMCACHED_METADATA));
             fs::rename(&temporary, &self.path)?;
             self.sync_folder().map(|()| outcome)
         });
