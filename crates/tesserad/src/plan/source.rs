@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tessera_host::Failure;
 
 use crate::config::Config;
@@ -69,15 +69,8 @@ fn tls(config: &Config, host: &str) -> Result<(Arc<ClientConfig>, ServerName<'st
         let all = Some(all.map_err(unusable(config, key))?).filter(|all| !all.is_empty());
         all.ok_or_else(|| config.key_error(key, "has no certificate in PEM"))
     };
-    let mut roots = RootCertStore::empty();
-    for authority in certificates("warm.ca_cert", &read("warm.ca_cert", &config.warm.ca_cert)?)? {
-        roots.add(authority).map_err(unusable(config, "warm.ca_cert"))?;
-    }
-    #[allow(deprecated, reason = "the same provider as the listeners'")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.expect("ring has those versions").with_root_certificates(roots);
+    let listed = certificates("warm.ca_cert", &read("warm.ca_cert", &config.warm.ca_cert)?)?;
+    let builder = tessera_trust::trusting(listed).map_err(unusable(config, "warm.ca_cert"))?;
     let client = if config.warm.client_cert.is_empty() {
         builder.with_no_client_auth()
     } else {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::{ClientConfig, ClientConnection};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -46,15 +46,8 @@ impl Tls {
         client_cert: Option<&Path>,
         name: Option<&str>,
     ) -> Result<Self, String> {
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(&read(ca_cert)?).map_err(unusable(ca_cert))? {
-            roots.add(authority).map_err(unusable(ca_cert))?;
-        }
-        #[allow(deprecated, reason = "the same provider as the server's")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.expect("ring has those versions").with_root_certificates(roots);
+        let listed = certificates(&read(ca_cert)?).map_err(unusable(ca_cert))?;
+        let builder = tessera_trust::trusting(listed).map_err(unusable(ca_cert))?;
         let config = match client_cert {
             None => builder.with_no_client_auth(),
             Some(path) => {
