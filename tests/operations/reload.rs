@@ -145,6 +145,12 @@ fn the_reload_command_fails_on_whatever_the_server_refuses() {
         ("[memory", "user:word", 64, "is not valid TOML"),
         ("memory.limit = 32", "nobody", 64, "keeping the old passwords"),
         ("memory.limit = 32", "user:word", 0, "nothing to apply"),
+        (
+            "memory.limit = 32\nsteering.ring_slots = 8",
+            "user:word",
+            0,
+            "restart is needed for steer",
+        ),
     ] {
         std::fs::write(&server.1, text).unwrap();
         std::fs::write(&passwords, logins).unwrap();

@@ -27,23 +27,38 @@ pub struct Reloader {
     pub settings: Arc<StatsSettings>,
 }
 
+struct Reloaded {
+    summary: String,
+    warnings: Vec<String>,
+    /// The secrets that have been read because their keys changed.
+    replaced: Replaced,
+}
+
+impl Reloaded {
+    /// Gives the same in one line, for whoever has asked.
+    fn log(self) -> String {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        tracing::info!("{}", self.summary);
+        Vec::from_iter([self.summary].into_iter().chain(self.warnings)).join("; ")
+    }
+}
+
 impl Reloader {
     /// An error if anything was refused. The outcome has been logged too.
     pub fn reload(&self, plan: &mut Plan) -> Outcome {
         let reloaded = self.reload_file(plan);
-        let replaced = reloaded.as_ref().map_or(Replaced::default(), |(_, replaced)| *replaced);
-        let outcome = (reloaded.map(|(line, _)| line))
+        let replaced = reloaded.as_ref().map_or(Replaced::default(), |one| one.replaced);
+        let outcome = (reloaded.map(Reloaded::log))
             .map_err(|failure| format!("keeping the old configuration: {failure}"))
-            .inspect(|line| tracing::info!("{line}"))
             .inspect_err(|line| tracing::warn!("{line}"));
         let secrets = plan.secrets.reload(replaced);
         outcome.and_then(|line| secrets.map(|()| line))
     }
 
-    /// Gives a line for the log, and the secrets that it has read because their keys changed.
-    fn reload_file(&self, plan: &mut Plan) -> Result<(String, Replaced), Failure> {
+    fn reload_file(&self, plan: &mut Plan) -> Result<Reloaded, Failure> {
         let Some(path) = plan.command_line.file.as_ref().map(|path| plan.config.path(path)) else {
-            return Ok(("there is no --config file to reload".into(), Replaced::default()));
+            let summary = "there is no --config file to reload".into();
+            return Ok(Reloaded { summary, warnings: Vec::new(), replaced: Replaced::default() });
         };
         check_rereadable(&path).map_err(Failure::Usage)?;
         let running = &plan.config;
@@ -102,17 +117,18 @@ impl Reloader {
             self.wakers.wake_any(self.control.set_steering(next.steering, next.spin_us));
         }
         self.settings.update(&next);
-        warnings.iter().flatten().for_each(|warning| tracing::warn!("{warning}"));
+        let mut warnings = Vec::from_iter(warnings.iter().flatten().map(ToString::to_string));
         for (key, flag) in wanted.overridden.iter().filter(|(key, _)| can_change(key)) {
-            tracing::warn!("the file's {key} has no effect, because {flag} sets it");
+            warnings.push(format!("the file's {key} has no effect, because {flag} sets it"));
         }
         if !fixed.is_empty() {
-            tracing::warn!("an upgrade or a restart is needed for {}", fixed.join(", "));
+            warnings.push(format!("an upgrade or a restart is needed for {}", fixed.join(", ")));
         }
         plan.config = next;
         let applied =
             if reloadable.is_empty() { "nothing to apply".into() } else { applied.join(", ") };
-        Ok((format!("reloaded {}: {applied}", path.display()), replaced))
+        let summary = format!("reloaded {}: {applied}", path.display());
+        Ok(Reloaded { summary, warnings, replaced })
     }
 
     fn check_memory(&self, wanted: &Config) -> Result<(), Failure> {
