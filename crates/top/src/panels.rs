@@ -42,6 +42,13 @@ impl Panel {
         }
     }
 
+    /// The age comes first, since a narrow screen cuts the note short.
+    fn aged(self, seconds: Option<u64>) -> Self {
+        let age = seconds.map(|seconds| format!("As of {} ago.", duration(seconds)));
+        let sentences = Vec::from_iter(age.into_iter().chain(self.note));
+        Self { note: (!sentences.is_empty()).then(|| sentences.join(" ")), ..self }
+    }
+
     /// What each column needs, in characters.
     pub fn widths(&self) -> Vec<usize> {
         Vec::from_iter(self.columns.iter().enumerate().map(|(column, heading)| {
@@ -134,7 +141,7 @@ pub fn prefixes(server: &Server) -> Panel {
             keys if prefixes.is_complete => format!("Counted from all {keys} keys."),
             keys => format!("Estimated from a sample of {keys} keys."),
         });
-        panel
+        panel.aged(server.seconds_since(server.prefixes_at))
     })
 }
 
@@ -236,6 +243,7 @@ pub fn big_keys(server: &Server) -> Panel {
             row(share(key.value_bytes, most), [key.key.clone(), value, idle])
         });
         Panel::table(&["key", "value", "idle"], rows, "The cache is empty.")
+            .aged(server.seconds_since(server.big_keys_at))
     })
 }
 

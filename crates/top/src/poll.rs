@@ -64,7 +64,7 @@ impl Watched {
             let mut server = self.lock();
             // memcached's crawler is often busy for a while, and the last sample is better than none.
             if server.prefixes.is_err() || !matches!(prefixes, Err(Absent::Busy)) {
-                server.prefixes = prefixes;
+                (server.prefixes, server.prefixes_at) = (prefixes, Some(Instant::now()));
             }
         });
     }
@@ -72,7 +72,8 @@ impl Watched {
     fn keep_finding_big_keys(&self, target: &Target, plan: &Plan) {
         self.repeat_walk(plan, || {
             let big_keys = big_keys(target, plan);
-            self.lock().big_keys = big_keys;
+            let mut server = self.lock();
+            (server.big_keys, server.big_keys_at) = (big_keys, Some(Instant::now()));
         });
     }
 

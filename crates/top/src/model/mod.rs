@@ -96,6 +96,9 @@ pub struct Server {
     pub hot_keys_by_bytes: Section<Vec<HotKey>>,
     pub big_keys: Section<Vec<BigKey>>,
     pub prefixes: Section<Prefixes>,
+    /// When those two were taken, if they are kept up to date.
+    pub big_keys_at: Option<Instant>,
+    pub prefixes_at: Option<Instant>,
     pub namespaces: Section<Namespaces>,
     pub sizing: Section<Sizing>,
     /// The oldest comes first.
@@ -121,6 +124,8 @@ impl Server {
             hot_keys_by_bytes: Err(Absent::Pending),
             big_keys: Err(Absent::Pending),
             prefixes: Err(Absent::Pending),
+            big_keys_at: None,
+            prefixes_at: None,
             namespaces: Err(Absent::Pending),
             sizing: Err(Absent::Pending),
             history: VecDeque::new(),
@@ -147,7 +152,8 @@ impl Server {
         self.reactors = stats("reactors").map(|stats| lists::reactors(stats, interval("reactors")));
         self.namespaces =
             stats("namespaces").map(|stats| lists::namespaces(stats, interval("namespaces")));
-        self.sizing = stats("sizing").and_then(Sizing::new);
+        self.sizing =
+            stats("sizing").and_then(|stats| Sizing::new(stats, summary.evictions != Some(0)));
         self.hot_keys = stats("hotkeys").map(lists::hot_keys);
         // An older Tessera ignores the word `bytes`, and ranks by requests.
         self.hot_keys_by_bytes = stats("hotkeys bytes").map(lists::hot_keys).and_then(|keys| {
@@ -167,6 +173,11 @@ impl Server {
     pub fn record_failure(&mut self, error: String) {
         (self.error, self.previous, self.rates) = (Some(error), None, None);
         self.remember(Moment::default());
+    }
+
+    /// How much older than the other figures a walk is, if by a second or more.
+    pub fn seconds_since(&self, walked_at: Option<Instant>) -> Option<u64> {
+        Some(self.read_at?.saturating_duration_since(walked_at?).as_secs()).filter(|&age| age > 0)
     }
 
     /// Why the figures are not those of the present, if they are not.

@@ -24,7 +24,7 @@ pub struct Point {
 }
 
 impl Sizing {
-    pub fn new(stats: &Stats) -> Section<Self> {
+    pub fn new(stats: &Stats, has_evicted: bool) -> Section<Self> {
         match stats.text("status").as_deref() {
             Some("on") => {}
             Some("off") => return Err(Absent::because("The server's sizing estimate is off.")),
@@ -49,7 +49,7 @@ impl Sizing {
                 counted(sampled_gets, "get")
             )
         } else {
-            advice(curve.map(|point| point.miss_ratio))
+            advice(curve.map(|point| point.miss_ratio), has_evicted)
         };
         let window_seconds = stats.count("window_seconds");
         Ok(Self { advice, is_too_early, curve, window_seconds, sampled_gets })
@@ -61,9 +61,13 @@ fn differs(more: f64, fewer: f64) -> bool {
     more - fewer >= (more / 10.0).max(0.002)
 }
 
-fn advice([half, now, twice, four_times]: [f64; 4]) -> String {
+fn advice([half, now, twice, four_times]: [f64; 4], has_evicted: bool) -> String {
     let [at_half, from, at_twice, at_four_times] =
         [half, now, twice, four_times].map(rough_percent);
+    let no_more = match has_evicted {
+        true => "More memory would hardly help.",
+        false => "Not so far, as nothing has been evicted.",
+    };
     if differs(now, twice) {
         format!("Twice the memory would cut misses from {from} to {at_twice}.")
     } else if differs(now, four_times) {
@@ -72,13 +76,9 @@ fn advice([half, now, twice, four_times]: [f64; 4]) -> String {
              {at_four_times}."
         )
     } else if differs(half, now) {
-        format!(
-            "More memory would hardly help. Half of it would raise misses from {from} to {at_half}."
-        )
+        format!("{no_more} Half the memory would raise misses from {from} to {at_half}.")
     } else {
-        format!(
-            "More memory would hardly help. Even with half of it, misses would stay near {from}."
-        )
+        format!("{no_more} Even with half the memory, misses would be about {at_half}.")
     }
 }
 
@@ -91,11 +91,13 @@ mod tests {
         for (curve, words) in [
             ([0.2, 0.12, 0.07, 0.05], "Twice the memory would cut misses from 12% to 7%."),
             ([0.5, 0.5, 0.49, 0.1], "four times would cut misses from 50% to 10%."),
-            ([0.3, 0.02, 0.02, 0.02], "Half of it would raise misses from 2% to 30%."),
-            ([0.001, 0.001, 0.0, 0.0], "misses would stay near 0.1%."),
-            ([0.0; 4], "misses would stay near 0%."),
+            ([0.3, 0.02, 0.02, 0.02], "Half the memory would raise misses from 2% to 30%."),
+            ([0.001, 0.001, 0.0, 0.0], "misses would be about 0.1%."),
+            ([0.75, 0.72, 0.72, 0.72], "misses would be about 75%."),
+            ([0.0; 4], "misses would be about 0%."),
         ] {
-            assert!(advice(curve).ends_with(words), "{}", advice(curve));
+            assert!(advice(curve, true).ends_with(words), "{}", advice(curve, true));
         }
+        assert!(advice([0.7; 4], false).starts_with("Not so far, as nothing has been evicted."));
     }
 }

@@ -40,6 +40,16 @@ fn screens_of_tessera() {
 }
 
 #[test]
+fn the_walks_say_how_old_they_are() {
+    let now = now();
+    let mut server = server("cache-1", tessera, now);
+    [server.prefixes_at, server.big_keys_at] =
+        [22, 7].map(|seconds| Some(now - Duration::from_secs(seconds)));
+    let screens = pages(&server, &["2", "3", "4", "5", "6"], (80, 24), now);
+    assert!(screens.contains("As of 22s ago. Estimated") && screens.contains("As of 7s ago."));
+}
+
+#[test]
 fn screen_of_memcached() {
     let now = now();
     assert_snapshot!("memcached", screen(&[&server("old", memcached, now)], "", (100, 24), now));
