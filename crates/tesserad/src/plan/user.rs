@@ -9,7 +9,9 @@ use crate::config::Config;
 pub fn user_to_become(config: &Config) -> Result<Option<User>, Failure> {
     let name = &config.user;
     if !Uid::current().is_root() && !Uid::effective().is_root() {
-        if !name.is_empty() {
+        // After an upgrade it is that user already, and nothing is amiss.
+        let is_that_user = |user: User| user.uid == Uid::effective();
+        if !name.is_empty() && !User::from_name(name).ok().flatten().is_some_and(is_that_user) {
             tracing::info!("-u {name:?} is ignored, because only root can change user");
         }
         return Ok(None);
