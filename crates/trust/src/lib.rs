@@ -1,12 +1,14 @@
 //! Which servers are trusted by warming and by `tessera-top`, which are TLS clients.
 //!
 //! webpki judges first. It refuses a server's certificate with `CA:TRUE`, which is what
-//! `openssl req -x509` makes. Such a certificate is accepted if it is itself listed.
+//! `openssl req -x509` makes. Such a certificate is accepted if it is itself listed. Its key
+//! usage is not checked, since whoever has its key could sign a certificate for any use.
 //!
 //! This crate is internal to Tessera, and its interface may change in any release.
 
 #![forbid(unsafe_code)]
 
+use std::io;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -15,8 +17,8 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
-    SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError,
+    RootCertStore, SignatureScheme,
 };
 
 /// Begins the settings of a client that trusts these certificates, and whom they have signed.
@@ -69,7 +71,7 @@ impl ServerCertVerifier for ServerVerifier {
                 if !self.listed.contains(certificate) {
                     let why =
                         "the server's certificate has CA:TRUE, so it must itself be in the CA file";
-                    return Err(Error::General(why.into()));
+                    return Err(Error::Other(OtherError(Arc::new(io::Error::other(why)))));
                 }
                 verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
                 Ok(ServerCertVerified::assertion())
