@@ -143,7 +143,7 @@ fn the_reload_command_fails_on_whatever_the_server_refuses() {
         // This file would do for a start.
         ("memory.limit = 4", "user:word", 64, "without a restart it can be"),
         ("[memory", "user:word", 64, "is not valid TOML"),
-        ("memory.limit = 32", "nobody", 64, "keeping the old passwords"),
+        ("memory.limit = 32", "nobody", 64, "apply; keeping the old passwords"),
         ("memory.limit = 32", "user:word", 0, "nothing to apply"),
         (
             "memory.limit = 32\nsteering.ring_slots = 8",

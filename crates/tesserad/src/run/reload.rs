@@ -52,7 +52,10 @@ impl Reloader {
             .map_err(|failure| format!("keeping the old configuration: {failure}"))
             .inspect_err(|line| tracing::warn!("{line}"));
         let secrets = plan.secrets.reload(replaced);
-        outcome.and_then(|line| secrets.map(|()| line))
+        outcome.and_then(|line| match secrets {
+            Ok(()) => Ok(line),
+            Err(refusal) => Err(format!("{line}; {refusal}")),
+        })
     }
 
     fn reload_file(&self, plan: &mut Plan) -> Result<Reloaded, Failure> {
