@@ -25,14 +25,13 @@ fn the_doctor_gives_every_check_as_text_and_as_json() {
     assert_eq!((code, json_code, checks.len(), &report["status"]), (1, 1, 18, &"fail".into()));
     for check in checks {
         let [status, name] = ["status", "name"].map(|field| check[field].as_str().unwrap());
-        assert!(text.contains(&format!("  {name} ")), "{name}: {text}");
+        // That one watches the machine's load, which can change between the two runs.
+        let statuses = if name == "shared_cpus" { &["ok", "warn"][..] } else { &[status] };
+        let is_shown = |status| text.contains(&format!("\n{status:4}  {name} "));
+        assert!(statuses.iter().any(is_shown), "{name}: {text}");
         assert_eq!(check["remedy"].is_null(), status == "ok");
     }
-    // The flags decide these. Others, such as `shared_cpus`, can change between the two runs.
-    for (status, name) in [("fail", "memory_limit"), ("warn", "authentication")] {
-        assert!(text.contains(&format!("\n{status}  {name} ")), "{name}: {text}");
-        assert!(checks.iter().any(|check| check["name"] == name && check["status"] == status));
-    }
+    assert!(text.contains("fail  memory_limit") && text.contains("warn  authentication"), "{text}");
     assert_eq!(run("doctor -l 127.0.0.1 -p -1 -m 2").0, 0);
 }
 
